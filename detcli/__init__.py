@@ -1,0 +1,56 @@
+"""Turn an object detector's raw output tensors into detections.
+
+The names in `__all__` are the public interface. They load on first use, which keeps the command quick to start.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from detcli.api import Postprocessor, nms
+    from detcli.config.loading import load_config
+    from detcli.config.schema import Config
+    from detcli.config.values import Size
+    from detcli.core.coder import decode_boxes, encode_boxes
+    from detcli.core.detections import Detections
+    from detcli.errors import DetcliError
+    from detcli.ops.correlation import correlate
+    from detcli.ops.squeeze import squeeze
+
+__all__ = [
+    "Config",
+    "DetcliError",
+    "Detections",
+    "Postprocessor",
+    "Size",
+    "correlate",
+    "decode_boxes",
+    "encode_boxes",
+    "load_config",
+    "nms",
+    "squeeze",
+]
+
+_HOMES = {
+    "Config": "config.schema",
+    "DetcliError": "errors",
+    "Detections": "core.detections",
+    "Postprocessor": "api",
+    "Size": "config.values",
+    "correlate": "ops.correlation",
+    "decode_boxes": "core.coder",
+    "encode_boxes": "core.coder",
+    "load_config": "config.loading",
+    "nms": "api",
+    "squeeze": "ops.squeeze",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'detcli' has no attribute {name!r}")
+        value = globals()[name] = getattr(import_module(f"detcli.{_HOMES[name]}"), name)
+        return value

@@ -1,0 +1,1 @@
+"""Finding the right config, and saying why results are as they are."""

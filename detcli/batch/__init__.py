@@ -1,0 +1,1 @@
+"""Many frames: threads, resuming, shards and Dask."""

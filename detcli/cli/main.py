@@ -1,0 +1,73 @@
+"""The entry point: picks a command, and turns errors into messages and exit statuses."""
+
+import os
+import sys
+from importlib import import_module
+from typing import Annotated
+
+import typer
+
+from detcli import __version__
+from detcli.cli import terminal
+from detcli.errors import DetcliError
+
+# Each is the function `command` in the module of the same name, which is imported only when it is needed.
+COMMANDS = (
+    "postprocess",
+    "export",
+    "init",
+    "inspect",
+    "doctor",
+    "explain",
+    "compare",
+    "eval",
+    "tune",
+    "anchors",
+    "squeeze",
+    "correlate",
+)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from detcli.native import describe_engine
+
+        print(f"detcli {__version__}, {describe_engine()}")
+        raise typer.Exit
+
+
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and the engine.")
+    ] = False,
+) -> None:
+    """Turn an object detector's raw output tensors into detections."""
+
+
+def _build_app(arguments: list[str]) -> typer.Typer:
+    app = typer.Typer(
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()(_options)
+    for name in arguments[:1] if arguments and arguments[0] in COMMANDS else COMMANDS:
+        app.command(name)(import_module(f"detcli.cli.{name}").command)
+    return app
+
+
+def main() -> None:
+    # Nothing here multiplies large matrices, and OpenBLAS's idle threads spin on the cores that the frames need.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    try:
+        _build_app(sys.argv[1:])(prog_name="detcli")
+    except DetcliError as error:
+        terminal.error(error)
+        sys.exit(2)
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        terminal.error(DetcliError(f"{place}{error.strerror or error}."))
+        sys.exit(2)
+    except KeyboardInterrupt:
+        sys.exit(130)

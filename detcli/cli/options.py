@@ -1,0 +1,56 @@
+"""The options that several commands share, and the config that they amount to."""
+
+from collections.abc import Mapping, Sequence
+from typing import Annotated
+
+import typer
+
+from detcli.config.loading import load_config
+from detcli.config.overrides import parse_settings
+from detcli.config.schema import Config
+
+ConfigOption = Annotated[
+    str, typer.Option("--config", "-c", metavar="FILE|PRESET", help="A YAML config, or a preset's name.")
+]
+InputsArgument = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[INPUT]...",
+        help="Tensor files, folders or globs; - reads paths from standard input. Default: input.path.",
+        show_default=False,
+    ),
+]
+SetOption = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Override a setting, as in nms.method=regular. Repeatable."),
+]
+ImagesOption = Annotated[
+    str | None, typer.Option("--images", metavar="DIR", help="The photos, each named after its frame.")
+]
+SizesOption = Annotated[
+    str | None,
+    typer.Option("--sizes", metavar="FILE", help="The photos' sizes: COCO annotations, or a JSON map by frame id."),
+]
+PatternOption = Annotated[
+    str | None, typer.Option("--pattern", metavar="PATTERN", help='How tensor files are named, as in "{name}-{id}.npy".')
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print the report as JSON.")]
+
+
+def overrides_from(settings: Sequence[str] | None, flags: Mapping[str, object]) -> dict[str, object]:
+    """Join the `--set` options with the flags that stand for config keys; a flag that is None was not given."""
+    return parse_settings(settings or ()) | {key: value for key, value in flags.items() if value is not None}
+
+
+def config_from(
+    source: str,
+    settings: Sequence[str] | None,
+    inputs: Sequence[str] | None,
+    images: str | None,
+    sizes: str | None,
+    pattern: str | None,
+    flags: Mapping[str, object] | None = None,
+) -> Config:
+    """Load a config with the shared options applied, so that `config.input` says all about the frames."""
+    shared = {"input.path": inputs or None, "input.images": images, "input.sizes": sizes, "input.pattern": pattern}
+    return load_config(source, overrides=overrides_from(settings, {**shared, **(flags or {})}))

@@ -1,0 +1,73 @@
+"""The `decode` section: one variant for each way in which a box is coded. docs/config.md has the formulas."""
+
+from typing import Literal
+
+from detcli.config.values import BoxFormat, Count, Positive, Section, Unit, Variances
+
+
+class Scales(Section, frozen=True):
+    """Divisors of a box's four codes."""
+
+    x: Positive
+    y: Positive
+    w: Positive
+    h: Positive
+
+
+class Decoder(Section, frozen=True, kw_only=True, tag_field="type"):
+    per_class: bool = False  # each score column has a box of its own (Caffe's share_location: false)
+
+
+class Offsets(Decoder, frozen=True, kw_only=True):
+    """Codes relative to an anchor: divided by `scales`, or multiplied by `variances` (here or on the anchors)."""
+
+    scales: Scales | None = None
+    variances: Variances | None = None  # for x, y, w, h, whatever the format
+
+    def __post_init__(self) -> None:
+        if self.scales and self.variances:
+            raise ValueError("give scales or variances, not both")
+
+
+class CenterSize(Offsets, frozen=True, kw_only=True, tag="center_size"):
+    format: Literal["cxcywh", "cycxhw"]
+    max_log_size: Positive | None = None  # a cap on what goes into exp
+    plus_one: bool = False  # a box's last pixel counts: its width is x2 - x1 + 1
+
+
+class Linear(Offsets, frozen=True, kw_only=True, tag="linear"):
+    format: Literal["cxcywh", "cycxhw"]
+
+
+class Corner(Offsets, frozen=True, kw_only=True, tag="corner"):
+    format: Literal["xyxy", "yxyx"] = "xyxy"
+
+
+class CornerSize(Offsets, frozen=True, kw_only=True, tag="corner_size"):
+    format: Literal["xyxy", "yxyx"] = "xyxy"
+
+
+class Grid(Decoder, frozen=True, kw_only=True, tag="grid"):
+    format: Literal["cxcywh", "cycxhw"] = "cxcywh"
+
+
+class Yolo(Decoder, frozen=True, kw_only=True, tag="yolo"):
+    format: Literal["cxcywh", "cycxhw"] = "cxcywh"
+    scale_x_y: tuple[Positive, ...] = (1.0,)  # one for all levels, or one for each
+    size: Literal["exp", "square"] = "exp"  # square: (2 * sigmoid(t)) ** 2
+    activation: Literal["sigmoid", "none"] = "sigmoid"  # none: the model has applied it
+    plus_one: bool = False
+
+
+class Distance(Decoder, frozen=True, kw_only=True, tag="distance"):
+    format: Literal["xyxy", "yxyx"] = "xyxy"
+    bins: Count = 1  # above 1: each side is a distribution over 0 ... bins - 1 (DFL)
+    unit: Literal["strides", "pixels"] = "strides"
+
+
+class Decoded(Decoder, frozen=True, kw_only=True, tag="decoded"):
+    format: BoxFormat
+    unit: Unit = "pixels"
+
+
+DecodeSpec = CenterSize | Linear | Corner | CornerSize | Grid | Yolo | Distance | Decoded

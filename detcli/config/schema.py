@@ -1,0 +1,143 @@
+"""A whole config. docs/config.md describes every key."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from detcli.config.anchors import AnchorSpec
+from detcli.config.compat import RULES, Compat, Rules
+from detcli.config.decode import Decoded, DecodeSpec
+from detcli.config.tensors import Tensors
+from detcli.config.values import Count, Fraction, Index, NonNegative, Positive, Section, Size, Unit
+
+Resize = Literal["stretch", "letterbox", "letterbox_top_left"]
+Rounding = Literal["none", "nearest", "padding", "down", "down_by_height"]
+Activation = Literal["none", "sigmoid", "softmax"]
+Method = Literal["regular", "fast", "soft", "matrix", "weighted", "none"]
+Overlap = Literal["iou", "iou_plus_one", "diou", "ios", "ioc", "ioe"]
+ResultFormat = Literal["jsonl", "coco", "csv", "yolo", "tflite", "detection-output"]
+Offset = Annotated[int, Meta(ge=-1_000_000, le=1_000_000)]
+ClassRef = Offset | str  # a class_id, or a label
+
+BUILTIN_LABELS = ("coco80", "coco90", "voc")
+
+
+class Model(Section, frozen=True, kw_only=True):
+    input_size: Size
+    resize: Resize = "stretch"
+    rounding: Rounding = "none"  # of a letterbox; see core/resize.py
+    labels: str | tuple[str, ...] | None = None  # a built-in set, a file or the names
+    label_offset: Offset = 0
+
+
+class Scores(Section, frozen=True, kw_only=True):
+    activation: Activation = "none"
+    background: tuple[Index | Literal["last"], ...] = ()
+    class_offset: Offset = 0
+    objectness_activation: Literal["none", "sigmoid"] | None = None  # default: sigmoid, unless activation is none
+    objectness_threshold: float | None = None
+    combine: Literal["product", "geometric_mean"] = "product"
+
+
+class Keypoints(Section, frozen=True, kw_only=True):
+    """A point decodes as a box's centre does, from `code * scale + offset`. A third value is its visibility."""
+
+    count: Count
+    values: Literal[2, 3] = 2
+    scale: Positive = 1.0
+    offset: float = 0.0
+    activation: Literal["none", "sigmoid"] = "none"  # of the visibility
+
+
+class Nms(Section, frozen=True, kw_only=True):
+    method: Method
+    score_threshold: float
+    iou_threshold: Fraction | None = None
+    max_detections: Count | None = None
+    detections_per_class: Count | None = None  # not in fast or weighted NMS
+    top_k: Count | None = None  # candidates in each class
+    max_candidates: Count | None = None  # candidates in the frame
+    max_classes_per_detection: Count = 1  # fast only
+    multi_label: bool = True  # not in fast or weighted NMS, where a box offers only its best class
+    class_agnostic: bool = False  # fast and weighted NMS are, unless there are groups
+    groups: tuple[tuple[ClassRef, ...], ...] = ()
+    classes: tuple[ClassRef, ...] | None = None
+    class_thresholds: dict[ClassRef, float] = {}  # noqa: RUF012 (msgspec copies an empty default)
+    eta: Annotated[float, Meta(gt=0, le=1)] = 1.0
+    overlap: Overlap = "iou"
+    beta: Positive = 1.0  # of diou
+    union_epsilon: NonNegative = 0.0
+    space: Literal["input", "image"] = "input"
+    clip: bool = False  # to that space, before overlaps are measured
+    decay: Literal["linear", "gaussian"] = "linear"  # soft and matrix
+    sigma: Positive | None = None  # default: 0.5 in soft, 2 in matrix
+    post_threshold: float = 0.0  # matrix only
+
+    def __post_init__(self) -> None:
+        if self.iou_threshold is None and self.uses_iou_threshold:
+            raise ValueError(f"the method {self.method} needs an iou_threshold")
+        if self.class_agnostic and self.groups:
+            raise ValueError("give class_agnostic or groups, not both")
+
+    @property
+    def uses_iou_threshold(self) -> bool:
+        return self.method in ("regular", "fast", "weighted") or (self.method == "soft" and self.decay == "linear")
+
+    @property
+    def by_box(self) -> bool:
+        """Whether the method ranks boxes, each by its best class, and not a class's boxes."""
+        return self.method in ("fast", "weighted")
+
+
+class Input(Section, frozen=True, kw_only=True):
+    path: tuple[str, ...] = ()
+    pattern: str | None = None
+    list: str | None = None  # Qualcomm's input list, which names the Result_N folders' frames
+    images: str | None = None
+    sizes: str | None = None
+    image_size: Size | None = None
+
+
+class Output(Section, frozen=True, kw_only=True):
+    path: str | None = None
+    formats: tuple[ResultFormat, ...] = ("jsonl",)
+    coordinates: Unit = "pixels"
+    clip: bool = False
+    annotate: bool | None = None  # default: where there are photos
+    display_threshold: float | None = None  # the least score that is drawn
+    image_format: Literal["jpeg", "png"] = "jpeg"
+    font: str | None = None
+
+
+class AnchorConfig(Section, frozen=True, kw_only=True):
+    """As much of a config as anchors depend on."""
+
+    version: Literal[1] = 1
+    compat: Compat = "tflite"
+    model: Model
+    tensors: Tensors | None = None
+    anchors: AnchorSpec | None = None
+
+    @property
+    def rules(self) -> Rules:
+        return RULES[self.compat]
+
+
+class Config(AnchorConfig, frozen=True, kw_only=True):
+    """A detector, and optionally where its tensors are and its results go. Made by `load_config`."""
+
+    tensors: Tensors
+    decode: DecodeSpec
+    scores: Scores = Scores()
+    keypoints: Keypoints | None = None
+    nms: Nms
+    input: Input = Input()
+    output: Output = Output()
+
+    def __post_init__(self) -> None:
+        if self.anchors is None and not isinstance(self.decode, Decoded):
+            raise ValueError("anchors is missing; only decode.type decoded needs none")
+        if self.tensors.has("keypoints") and self.keypoints is None:
+            raise ValueError("the tensors hold keypoints, so keypoints.count is needed")
+        if self.decode.per_class and (self.keypoints or self.tensors.fused or self.tensors.class_ids):
+            raise ValueError("decode.per_class needs a boxes tensor of its own, without keypoints or class_ids")

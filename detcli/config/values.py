@@ -1,0 +1,57 @@
+"""Small values that several sections of a config share."""
+
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta
+
+Count = Annotated[int, Meta(ge=1, le=2**31 - 1)]
+Index = Annotated[int, Meta(ge=0, le=2**31 - 1)]
+Positive = Annotated[float, Meta(gt=0)]
+NonNegative = Annotated[float, Meta(ge=0)]
+Fraction = Annotated[float, Meta(ge=0, le=1)]
+Variances = tuple[Positive, Positive, Positive, Positive]
+
+BoxFormat = Literal["xyxy", "yxyx", "cxcywh", "cycxhw"]
+Unit = Literal["pixels", "normalized"]
+IntegerType = Literal["uint8", "int8", "uint16", "int16"]
+StoredType = Literal["float32", "float16", "float64", "uint8", "int8", "uint16", "int16", "int32", "int64"]
+
+
+class Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """A mapping in a config. `__post_init__` raises ValueError for values that do not go together."""
+
+
+class Size(Section, frozen=True):
+    """A width and a height, in pixels or in grid cells."""
+
+    width: Count
+    height: Count
+
+    def __str__(self) -> str:
+        return f"{self.width}x{self.height}"
+
+
+class Step(Section, frozen=True):
+    """A distance along each axis, in input pixels."""
+
+    width: NonNegative
+    height: NonNegative
+
+
+class Quantization(Section, frozen=True, kw_only=True):
+    """A stored integer `q` means `(q - zero_point) * scale`, or with Qualcomm's `offset`, `(q + offset) * scale`."""
+
+    dtype: IntegerType | None = None
+    scale: Positive
+    zero_point: Annotated[int, Meta(ge=-65536, le=65536)] = 0
+    offset: Annotated[int, Meta(ge=-65536, le=65536)] = 0
+
+    def __post_init__(self) -> None:
+        if self.zero_point and self.offset:
+            raise ValueError("give zero_point (which is subtracted) or offset (which is added), not both")
+
+    @property
+    def zero(self) -> int:
+        """The stored value that means 0."""
+        return self.zero_point - self.offset

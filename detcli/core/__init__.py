@@ -1,0 +1,1 @@
+"""Arrays in, arrays out: the stages, as a readable NumPy engine that is the specification."""

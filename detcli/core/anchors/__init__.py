@@ -1,0 +1,1 @@
+"""Anchors: the value, and the generators that make it."""

@@ -1,0 +1,32 @@
+"""What every source of anchors gives."""
+
+import msgspec
+
+from detcli.config.values import Size
+from detcli.core.arrays import Floats
+
+
+class Level(msgspec.Struct, frozen=True):
+    """One grid of anchors. `stride` is (x, y) in input pixels."""
+
+    grid: Size
+    per_cell: int
+    stride: tuple[float, float]
+
+    @property
+    def count(self) -> int:
+        return self.grid.width * self.grid.height * self.per_cell
+
+
+class Anchors(msgspec.Struct, frozen=True, eq=False, kw_only=True):
+    """[N, 4] boxes in the form in which their framework holds them, since converting would change the last bit."""
+
+    boxes: Floats  # x first
+    centred: bool  # cxcywh, else xyxy
+    pixels: bool  # of the network's input, else normalised
+    variances: Floats | None = None  # [N, 4], for x, y, w, h
+    levels: tuple[Level, ...] = ()  # empty for a file
+    anchor_major: bool = False  # a level's rows go by anchor, y, x; else by y, x, anchor
+
+    def __len__(self) -> int:
+        return len(self.boxes)

@@ -1,0 +1,42 @@
+"""The one family of errors that a user can mend. Anything else is a bug and keeps its traceback."""
+
+from collections.abc import Iterable
+from importlib import import_module
+from types import ModuleType
+
+
+class DetcliError(ValueError):
+    """A call, config or input that cannot be used: what was expected, what was found and, as `hint`, what to try."""
+
+    def __init__(self, message: str, hint: str | None = None) -> None:
+        super().__init__(message, hint)
+        self.message = message
+        self.hint = hint
+
+    def __str__(self) -> str:
+        return f"{self.message}\nhint: {self.hint}" if self.hint else self.message
+
+    def within(self, place: object) -> "DetcliError":
+        """Return the same error, led by the file or frame in which it arose."""
+        return DetcliError(f"{place}: {self.message}", self.hint)
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """Return a hint that names the choice nearest to `word`, and all of them where they are few."""
+    from difflib import get_close_matches
+
+    choices = list(choices)
+    nearest = get_close_matches(word, choices, n=1, cutoff=0.5)
+    listing = f"the choices are {', '.join(choices)}." if len(choices) <= 24 else ""
+    return f'did you mean "{nearest[0]}"? {listing.replace("the", "The", 1)}'.strip() if nearest else listing
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or say how to install it."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise DetcliError(
+            f"this needs the package {module.partition('.')[0]}, from detcli's [{extra}] extra ({error}).",
+            f'in detcli\'s source folder, run: pip install ".[{extra}]"',
+        ) from None

@@ -1,0 +1,1 @@
+"""A model's own description into a config."""

@@ -1,0 +1,10 @@
+"""The largest inputs that are accepted. Each is far above real use; docs/limits.md lists them for users."""
+
+TENSOR_BYTES = 512 << 20  # of one frame's tensor
+ANCHORS = 4_000_000
+CLASSES = 100_000
+PHOTO_PIXELS = 100_000_000
+YAML_BYTES = 1 << 20
+YAML_DEPTH = 32
+YAML_NODES = 200_000  # with aliases expanded
+EXTENDS_DEPTH = 16

@@ -1,0 +1,1 @@
+"""Files into arrays, labels, sizes and results."""
