@@ -32,7 +32,8 @@ SizesOption = Annotated[
     typer.Option("--sizes", metavar="FILE", help="The photos' sizes: COCO annotations, or a JSON map by frame id."),
 ]
 PatternOption = Annotated[
-    str | None, typer.Option("--pattern", metavar="PATTERN", help='How tensor files are named, as in "{name}-{id}.npy".')
+    str | None,
+    typer.Option("--pattern", metavar="PATTERN", help='How tensor files are named, as in "{name}-{id}.npy".'),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the report as JSON.")]
 

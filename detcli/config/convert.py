@@ -1,0 +1,161 @@
+"""Plain values into the schema's types, with errors that name the key and the nearest valid choice."""
+
+import re
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
+
+from detcli.config.values import Section, Size, Step
+from detcli.errors import DetcliError, suggest
+
+T = TypeVar("T")
+Key = tuple[str, ...]
+
+_BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_SPELLINGS = {"nchw": "chw", "nhwc": "hwc", "normalised": "normalized", "jpg": "jpeg"}
+_FLOAT32_MAX = 3.4028234e38
+
+
+class SettingError(DetcliError):
+    """A fault at one key."""
+
+    def __init__(self, key: Key, message: str, hint: str | None = None) -> None:
+        super().__init__(f"{'.'.join(key)}: {message}" if key else message, hint)
+        self.key = key
+
+
+def convert(value: object, kind: type[T]) -> T:
+    result: T = _field(value, kind, ())
+    return result
+
+
+def _members(kind: Any) -> tuple[Any, ...]:
+    if get_origin(kind) in (Union, UnionType):
+        return tuple(member for member in get_args(kind) if member is not NoneType)
+    return (kind,)
+
+
+def _is_section(kind: Any) -> bool:
+    return isinstance(kind, type) and get_origin(kind) is None and issubclass(kind, Section)
+
+
+def _field(value: object, kind: Any, key: Key) -> Any:
+    """Convert a key's value; where a flat list is expected, one item may stand for a list of one."""
+    members = _members(kind)
+    if not isinstance(value, list) and len(members) == 1 and get_origin(members[0]) is tuple:
+        item, *rest = get_args(members[0])
+        if rest == [...] and get_origin(item) is not tuple:
+            return (_convert(value, item, key),)
+    return _convert(value, kind, key)
+
+
+def _convert(value: object, kind: Any, key: Key) -> Any:
+    members = _members(kind)
+    if members[0] in (Size, Step) and isinstance(value, str | int | float):
+        sides = re.split(r"\s*[x\u00d7]\s*", str(value).lower(), maxsplit=1)
+        value = {"width": sides[0], "height": sides[-1]}
+    if isinstance(value, dict):
+        if _is_section(members[0]):
+            return _section(value, _variant(value, members, key), key)
+        if get_origin(members[0]) is dict:
+            names, items = get_args(members[0])
+            return {_convert(n, names, key): _convert(item, items, (*key, str(n))) for n, item in value.items()}
+    elif isinstance(value, list):
+        for member in members:
+            if get_origin(member) is tuple:
+                return _tuple(value, get_args(member), key)
+    elif value is not None:
+        for member in members:
+            if (found := _scalar(value, member)) is not None:
+                return found
+    choices = [str(choice) for member in members if get_origin(member) is Literal for choice in get_args(member)]
+    if len(members) == 1 and len(choices) > 1 and isinstance(value, str):
+        raise SettingError(key, f'"{value}" is not a valid choice.', suggest(value, choices))
+    expected = " or ".join(dict.fromkeys(map(_describe, members)))
+    raise SettingError(key, f"expected {expected}, but found {_show(value)}.")
+
+
+def _tuple(values: list[object], items: tuple[Any, ...], key: Key) -> tuple[Any, ...]:
+    if items[-1] is ...:
+        items = items[:1] * len(values)
+    if len(items) != len(values):
+        raise SettingError(key, f"expected {len(items)} values, but found {len(values)}.")
+    return tuple(_convert(value, items[index], (*key, str(index))) for index, value in enumerate(values))
+
+
+def _variant(mapping: dict[str, object], members: tuple[Any, ...], key: Key) -> Any:
+    by_tag = {member.__struct_config__.tag: member for member in members}
+    if None in by_tag:
+        return members[0]
+    if mapping.get("type") is None:
+        raise SettingError((*key, "type"), "this key is required.", suggest("", by_tag))
+    return by_tag[_convert(mapping["type"], Literal[tuple(by_tag)], (*key, "type"))]
+
+
+def _section(mapping: dict[str, object], section: Any, key: Key) -> Any:
+    kinds = {
+        name: kind for base in section.__mro__[::-1] for name, kind in getattr(base, "__annotations__", {}).items()
+    }
+    names, tag = section.__struct_fields__, section.__struct_config__.tag
+    values = {}
+    for name, value in mapping.items():
+        if name in names:
+            if value is not None:
+                values[name] = _field(value, kinds[name], (*key, name))
+        elif not (tag and name == "type"):
+            where = f" for the type {tag}" if tag else ""
+            raise SettingError((*key, name), f"there is no such key{where}.", suggest(name, names))
+    try:
+        return section(**values)
+    except (TypeError, ValueError) as error:
+        from msgspec.structs import fields
+
+        for field in fields(section):
+            if field.required and field.name not in values:
+                expected = _describe(_members(kinds[field.name])[0])
+                raise SettingError((*key, field.name), "this key is required.", f"give {expected}.") from None
+        raise SettingError(key, f"{error}.") from None
+
+
+def _scalar(value: object, kind: Any) -> Any:
+    """Return `value` as a `kind`, or None if it is not one."""
+    text = str(value).strip().lower()
+    if get_origin(kind) is Literal:
+        text = _SPELLINGS.get(text, text)
+        return next((choice for choice in get_args(kind) if str(choice).lower() == text), None)
+    if get_origin(kind) is Annotated:
+        base, meta = get_args(kind)
+        number = _scalar(value, base)
+        if number is None or (meta.gt is not None and number <= meta.gt) or (meta.ge is not None and number < meta.ge):
+            return None
+        return None if meta.le is not None and number > meta.le else number
+    if kind is bool:
+        return _BOOLEANS.get(text)
+    if kind in (int, float):
+        try:
+            number = float(text)
+        except ValueError:
+            return None
+        return kind(number) if abs(number) <= _FLOAT32_MAX and (kind is float or number.is_integer()) else None
+    return str(value) if kind is str else None
+
+
+def _describe(kind: Any) -> str:
+    origin, arguments = get_origin(kind), get_args(kind)
+    if origin is Literal:
+        return " or ".join(map(str, arguments))
+    if origin is Annotated:
+        base, meta = arguments
+        bounds = [f"above {meta.gt}" if meta.gt is not None else f"of at least {meta.ge}"]
+        bounds += [f"at most {meta.le}"] if meta.le not in (None, 2**31 - 1) else []
+        return f"{_describe(base)} {' and '.join(bounds)}"
+    if origin is tuple:
+        return "a list" if arguments[-1] is ... else f"a list of {len(arguments)} numbers"
+    if kind in (Size, Step):
+        return "{width: ..., height: ...}"
+    return {bool: "true or false", int: "a whole number", float: "a number", str: "text"}.get(kind, "a mapping of keys")
+
+
+def _show(value: object) -> str:
+    if isinstance(value, dict | list):
+        return "a mapping" if isinstance(value, dict) else "a list"
+    return "nothing" if value is None else f'"{str(value)[:60]}"'

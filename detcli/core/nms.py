@@ -1,0 +1,207 @@
+"""Suppression: which candidates become detections, and what became of the others. docs/nms.md has the methods."""
+
+from collections.abc import Iterator
+from enum import IntEnum
+
+import numpy as np
+
+from detcli.core.arrays import Array, Floats, Indices, exp
+from detcli.core.candidates import Candidates
+from detcli.core.selection import Selection
+
+
+class Fate(IntEnum):
+    KEPT = 0
+    MAX_CANDIDATES = 1
+    TOP_K = 2
+    FLIPPED = 3
+    SUPPRESSED = 4
+    DECAYED = 5  # soft and matrix: its score fell too far
+    MERGED = 6  # weighted: it went into another box's mean
+    DETECTIONS_PER_CLASS = 7
+    MAX_DETECTIONS = 8
+
+
+class Outcome:
+    """The fate of each candidate. `kept` indexes the candidates, in the order of the results."""
+
+    def __init__(self, candidates: Candidates) -> None:
+        self.kept: Indices = np.empty(0, np.int64)
+        self.scores: Floats = candidates.scores.copy()  # after any decay
+        self.fates = np.full(len(candidates), Fate.MAX_DETECTIONS, np.int8)  # until it is known to be another
+        self.rivals = np.full(len(candidates), -1, np.int64)  # the better candidate that overlaps it most
+        self.overlaps = np.zeros(len(candidates), np.float32)  # with that rival
+
+    def meet(self, rival: int, others: Indices, overlaps: Floats) -> None:
+        closer = overlaps > self.overlaps[others]
+        self.rivals[others[closer]], self.overlaps[others[closer]] = rival, overlaps[closer]
+
+
+class BoxOverflowError(ArithmeticError):
+    """A box that takes part in the result is not finite. The argument is its row."""
+
+
+def suppress(candidates: Candidates, xyxy: Floats, selection: Selection) -> Outcome:
+    """Run NMS on candidates in visiting order, each with its box."""
+    outcome = Outcome(candidates)
+    live = _admit(candidates, xyxy, selection, outcome)
+    method = selection.nms.method
+    if method in ("regular", "fast", "none"):
+        outcome.kept = _greedy(candidates, xyxy, live, selection, outcome)
+    else:
+        require_finite(xyxy[live], candidates.rows[live])
+        rescore = {"soft": _soft, "matrix": _matrix, "weighted": _weighted}[method]
+        groups = _split(live, selection.groups[candidates.columns[live]])
+        survivors = [index for group in groups for index in rescore(candidates, xyxy, group, selection, outcome)]
+        outcome.kept = _rank(candidates, np.array(survivors, np.int64), selection, outcome)
+    outcome.fates[outcome.kept] = Fate.KEPT
+    return outcome
+
+
+def require_finite(values: Array, rows: Indices) -> None:
+    broken = ~np.isfinite(values).all(axis=tuple(range(1, values.ndim)))
+    if broken.any():
+        raise BoxOverflowError(int(rows[broken.argmax()]))
+
+
+def _split(indices: Indices, keys: Indices) -> list[Indices]:
+    """Return the indices of each key, in their order."""
+    order = np.argsort(keys, kind="stable")
+    return np.split(indices[order], np.flatnonzero(np.diff(keys[order])) + 1) if len(indices) else []
+
+
+def _first_of_each(indices: Indices, columns: Indices, count: int | None, fate: Fate, outcome: Outcome) -> Indices:
+    """Return the indices less those past the first `count` of their class."""
+    if count is None:
+        return indices
+    for members in _split(indices, columns[indices]):
+        outcome.fates[members[count:]] = fate
+    return indices[outcome.fates[indices] != fate]
+
+
+def _admit(candidates: Candidates, xyxy: Floats, selection: Selection, outcome: Outcome) -> Indices:
+    """Apply the cuts that come before NMS."""
+    live = np.arange(len(candidates))
+    if selection.nms.max_candidates is not None:
+        # This cut always breaks ties by class first, as OpenVINO's does, whatever the order of the visit.
+        outcome.fates[candidates.order(class_first=True)[selection.nms.max_candidates :]] = Fate.MAX_CANDIDATES
+        live = live[outcome.fates != Fate.MAX_CANDIDATES]
+    live = _first_of_each(live, candidates.columns, selection.nms.top_k, Fate.TOP_K, outcome)
+    if selection.drop_flipped:
+        flipped = (xyxy[live, 2:] < xyxy[live, :2]).any(axis=1)
+        outcome.fates[live[flipped]] = Fate.FLIPPED
+        live = live[~flipped]
+    return live
+
+
+def _greedy(candidates: Candidates, xyxy: Floats, live: Indices, selection: Selection, outcome: Outcome) -> Indices:
+    """Visit the candidates, and keep each that no kept box of its group overlaps by more than the current limit."""
+    nms, groups = selection.nms, selection.groups[candidates.columns]
+    members = {int(groups[group[0]]): group for group in _split(live, groups[live])}
+    limits = dict.fromkeys(members, np.float32(selection.limit))
+    counts = np.zeros(len(selection.floors), np.int64)
+    finite = np.isfinite(xyxy).all(axis=1)
+    kept: list[int] = []
+    for index in live.tolist():
+        group, column = int(groups[index]), candidates.columns[index]
+        if finite[index] and outcome.overlaps[index] > limits[group]:
+            outcome.fates[index] = Fate.SUPPRESSED
+        elif counts[column] == selection.class_cap:
+            outcome.fates[index] = Fate.DETECTIONS_PER_CLASS
+        elif not finite[index]:
+            raise BoxOverflowError(int(candidates.rows[index]))
+        else:
+            kept.append(index)
+            counts[column] += 1
+            if nms.method != "none":
+                later = members[group][np.searchsorted(members[group], index) + 1 :]
+                overlaps = selection.overlap(xyxy[index], xyxy[later])
+                overlaps[np.isnan(overlaps)] = np.inf if selection.nan_suppresses else 0
+                outcome.meet(index, later, overlaps)
+            if nms.eta < 1 and limits[group] > 0.5:
+                limits[group] *= np.float32(nms.eta)
+            if len(kept) == nms.max_detections:
+                break
+    # A candidate that the cap kept from being visited may have been suppressed in any case.
+    beaten = outcome.overlaps[live] > np.array([limits[group] for group in groups[live].tolist()], np.float32)
+    outcome.fates[live[beaten & (outcome.fates[live] == Fate.MAX_DETECTIONS)]] = Fate.SUPPRESSED
+    return np.array(kept, np.int64)
+
+
+def _overlaps(kept: Floats, candidate: Floats, selection: Selection) -> Floats:
+    """Return overlaps for the methods that compute with them: a negative or undefined one counts as 0."""
+    overlaps = selection.overlap(kept, candidate)
+    return np.where((overlaps > 0) & np.isfinite(overlaps), overlaps, np.float32(0))
+
+
+def _soft(
+    candidates: Candidates, xyxy: Floats, group: Indices, selection: Selection, outcome: Outcome
+) -> Iterator[int]:
+    """Take the best remaining box, lower the scores of those that overlap it, and go on with the new scores."""
+    rows, columns, scores = candidates.rows[group], candidates.columns[group], outcome.scores
+    rest = group[np.lexsort((rows, columns) if selection.class_first else (columns, rows))]
+    while len(rest):
+        best = int(rest[scores[rest].argmax()])
+        yield best
+        rest = rest[rest != best]
+        overlaps = _overlaps(xyxy[best], xyxy[rest], selection)
+        outcome.meet(best, rest, overlaps)
+        if selection.nms.decay == "gaussian":
+            scores[rest] *= exp(-(overlaps * overlaps) / np.float32(selection.sigma))
+        else:
+            scores[rest] *= np.where(overlaps > np.float32(selection.limit), np.float32(1) - overlaps, np.float32(1))
+        alive = scores[rest] >= selection.floors[candidates.columns[rest]]
+        outcome.fates[rest[~alive]] = Fate.DECAYED
+        rest = rest[alive]
+
+
+def _matrix(_: Candidates, xyxy: Floats, group: Indices, selection: Selection, outcome: Outcome) -> Iterator[int]:
+    """Lower each score by its overlaps with better boxes, allowing for how much those are overlapped themselves."""
+    decay = np.ones(len(group), np.float32)
+    for position, index in enumerate(group.tolist()):
+        later, own = group[position + 1 :], outcome.overlaps[index]
+        overlaps = _overlaps(xyxy[index], xyxy[later], selection)
+        outcome.meet(index, later, overlaps)
+        with np.errstate(all="ignore"):
+            if selection.nms.decay == "gaussian":
+                factors = exp((own * own - overlaps * overlaps) * np.float32(selection.sigma))
+            else:
+                factors = ((1 - overlaps.astype(np.float64)) / (1 - np.float64(own))).astype(np.float32)
+            decay[position + 1 :] = np.fmin(decay[position + 1 :], factors)
+            outcome.scores[index] *= decay[position]
+        if outcome.scores[index] > np.float32(selection.nms.post_threshold):
+            yield index
+        else:
+            outcome.fates[index] = Fate.DECAYED
+
+
+def _weighted(_: Candidates, xyxy: Floats, rest: Indices, selection: Selection, outcome: Outcome) -> Iterator[int]:
+    """The best remaining box leads all those that overlap it too much; `weighted_mean` then averages them."""
+    while len(rest):
+        leader, rest = int(rest[0]), rest[1:]
+        yield leader
+        overlaps = _overlaps(xyxy[rest], xyxy[leader], selection)
+        joins = overlaps > np.float32(selection.limit)
+        outcome.meet(leader, rest[joins], overlaps[joins])
+        outcome.fates[rest[joins]] = Fate.MERGED
+        rest = rest[~joins]
+
+
+def weighted_mean(values: Floats, outcome: Outcome) -> Floats:
+    """Return, for each kept candidate, the score-weighted mean of its own and its followers' values."""
+    means = values[outcome.kept]
+    for position, leader in enumerate(outcome.kept.tolist()):
+        members = np.append(leader, np.flatnonzero((outcome.rivals == leader) & (outcome.fates == Fate.MERGED)))
+        weights = outcome.scores[members].astype(np.float64)
+        # cumsum adds in order, where sum would add in pairs.
+        if (total := weights.cumsum()[-1]) > 0:
+            means[position] = ((values[members].T * weights).T.cumsum(axis=0)[-1] / total).astype(np.float32)
+    return means
+
+
+def _rank(candidates: Candidates, survivors: Indices, selection: Selection, outcome: Outcome) -> Indices:
+    """Order the survivors of all groups by their new scores, and apply the caps."""
+    rescored = Candidates(candidates.rows, candidates.columns, outcome.scores)[survivors]
+    ranked = survivors[rescored.order(selection.class_first)]
+    ranked = _first_of_each(ranked, candidates.columns, selection.class_cap, Fate.DETECTIONS_PER_CLASS, outcome)
+    return ranked[: selection.nms.max_detections]
