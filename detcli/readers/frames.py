@@ -1,0 +1,152 @@
+"""The inputs, grouped into sources: the files of one frame, or of one stack of frames."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
+
+import msgspec
+
+from detcli.config.schema import Input
+from detcli.config.tensors import Tensor
+from detcli.core.arrays import Array
+from detcli.errors import DetcliError
+from detcli.readers import grouping
+from detcli.readers.grouping import Part, Placed
+from detcli.readers.listing import list_files, may_be_dump
+from detcli.readers.names import match_names, natural_key
+from detcli.readers.stored import Stored, in_memory
+from detcli.readers.tensors import read_file
+
+
+class Source(msgspec.Struct, frozen=True, gc=False):
+    """`key` is what the files' paths call the frame; it is the id, unless an input list gives another."""
+
+    id: str
+    key: str
+    parts: tuple[Part, ...]
+    tensors: tuple[Tensor, ...] | None
+
+    @property
+    def paths(self) -> list[str]:
+        return [part.path(self.key) for part in self.parts]
+
+    @property
+    def place(self) -> str:
+        """How a message refers to these files."""
+        paths = self.paths
+        return paths[0] if len(paths) == 1 else os.path.commonprefix(paths) + "*"
+
+    def load(self) -> Mapping[str, Array]:
+        """Return the arrays as they are stored, perhaps with a batch axis. They are read-only; large ones are mapped."""
+        return {name: in_memory(array) for name, array in self.open().items()}
+
+    def open(self) -> dict[str, Array | Stored]:
+        """Return the arrays under the config's spelling of their names, with the large ones still in their files."""
+        tensors = self.tensors or ()
+        wanted = [tensor.name for tensor in tensors if tensor.name is not None and tensor.index is None]
+        arrays: dict[str, Array | Stored] = {}
+        for position, part in enumerate(self.parts):
+            path, name = part.path(self.key), part.name or ""
+            found = read_file(path, name, self._describe(position), wanted if len(wanted) == len(tensors) else ())
+            if twice := arrays.keys() & found.keys():
+                raise DetcliError(f'{path}: the frame already has a tensor "{min(twice)}".')
+            arrays |= found
+        renamed = match_names(arrays, wanted)
+        return {renamed.get(name, name): array for name, array in arrays.items()}
+
+    def _describe(self, position: int) -> Tensor | None:
+        """Return the configured tensor that a part is, which gives a headerless file its type and shape."""
+        name = self.parts[position].name
+        for tensor in self.tensors or ():
+            if tensor.index == position or (tensor.index is None and tensor.name == name):
+                return tensor
+        return None
+
+
+class Inventory(msgspec.Struct, frozen=True):
+    sources: list[Source]
+    strays: list[str]  # files that look like tensors, but belong to no frame
+
+
+def find_sources(input: Input, tensors: Sequence[Tensor] | None) -> Sequence[Source]:
+    """Return the sources in natural order. Without `tensors`, names and grouping are worked out from the files."""
+    return take_inventory(input, tensors).sources
+
+
+def take_inventory(input: Input, tensors: Sequence[Tensor] | None) -> Inventory:
+    if not input.path:
+        raise DetcliError("there is no input.", "name the tensor files or their folder, or set input.path.")
+    described = None if tensors is None else tuple(tensors)
+    names = [tensor.name for tensor in described or () if tensor.name is not None and tensor.index is None]
+    names = names if len(names) == len(described or ()) else []
+    strays: list[str] = []
+    frames: dict[str, tuple[Part, ...]] = {}
+    if input.pattern is not None:
+        _collect(frames, grouping.by_pattern(list_files(input.path, every=True), input.pattern, names, strays))
+    elif names:
+        _collect(frames, grouping.by_names(list_files(input.path, every=True), names, strays))
+    else:
+        _collect(frames, grouping.by_guess(list_files(input.path), None if tensors is None else len(tensors), strays))
+    strays = sorted({path for path in strays if may_be_dump(path)}, key=natural_key)
+    if len(names) == 1 and input.pattern is None:
+        strays = _adopt(frames, strays, names[0])
+    if not frames:
+        raise _nothing_found(input, names, strays)
+    sources = [Source(key, key, frames[key], described) for key in sorted(frames, key=natural_key)]
+    return Inventory(sources, strays)
+
+
+def _collect(frames: dict[str, tuple[Part, ...]], placed: Iterable[Placed]) -> None:
+    """Add files to their frames. Frames whose files are named alike share one tuple of parts."""
+    joined: dict[tuple[object, ...], tuple[Part, ...]] = {}  # which keeps each tuple alive, and so its id() its own
+    for key, name, before, after in placed:
+        known = frames.get(key, ())
+        step = (id(known), name, before, after)
+        if (parts := joined.get(step)) is None:
+            parts = joined[step] = _join(key, known, Part(name, before, after))
+            joined[(id(known),)] = known
+        frames[key] = parts
+
+
+def _join(key: str, known: tuple[Part, ...], part: Part) -> tuple[Part, ...]:
+    for other in known:
+        if other.name == part.name or other.name is None or part.name is None:
+            first, second = sorted((other.path(key), part.path(key)))
+            if os.path.abspath(first) == os.path.abspath(second):
+                return known
+            raise DetcliError(
+                f'two inputs have the id "{key}": {first} and {second}.',
+                "rename one, or run each folder on its own; --pattern says where a file's name holds the id.",
+            )
+    return tuple(sorted((*known, part), key=lambda part: natural_key(part.name or "")))
+
+
+def _adopt(frames: dict[str, tuple[Part, ...]], strays: list[str], name: str) -> list[str]:
+    """Make each stray file a frame of a one-tensor config, unless it lies beside a frame as its other tensor."""
+    named = {key for key, parts in frames.items() if parts[0].name is not None}
+    others = [path for path in strays if named and not named.isdisjoint(_owners(path))]
+    _collect(frames, (grouping.lone(path, name) for path in sorted(set(strays).difference(others))))
+    return others
+
+
+def _owners(path: str) -> Iterator[str]:
+    folder, file = os.path.split(os.path.splitext(path)[0])
+    return chain([os.path.basename(folder)], (file[: mark.start()] for mark in re.finditer("[._]", file)))
+
+
+def _nothing_found(input: Input, names: Sequence[str], strays: list[str]) -> DetcliError:
+    place = ", ".join("standard input" if path == "-" else path for path in input.path[:3])
+    if not strays:
+        return DetcliError(f"{place}: found no tensor files.", "expected .npy, .npz, .raw, .bin, .pb, .txt or .json.")
+    found = ", ".join(map(os.path.basename, strays[:4])) + (", ..." if len(strays) > 4 else "")
+    if input.pattern is not None:
+        expected = f'files named as "{input.pattern}"' + (f", where the name is {' or '.join(names)}" if names else "")
+    elif names:
+        expected = " and ".join(f"<id>.{name}.npy" for name in names[:2]) + " or the like"
+    else:
+        expected = "several files for each frame, such as <id>.<name>.npy"
+    return DetcliError(
+        f"{place}: expected {expected}, but found {found}.",
+        "name the dump's own tensors (--set tensors.boxes.name=NAME), or say how its files are named (--pattern).",
+    )

@@ -1,0 +1,86 @@
+"""Files, folders, globs and standard input into the files that may hold tensors."""
+
+import os
+import re
+import sys
+from collections.abc import Iterator, Sequence
+
+from detcli.errors import DetcliError
+from detcli.readers.tensors import BUNDLE, SINGLE, TEXT, extension
+
+RECORD = "run.json"
+UNFINISHED = "unfinished"  # the folder, inside a result folder, in which a run works
+
+_KINDS = frozenset(SINGLE + BUNDLE)
+# A folder of dumps often holds labels, sizes and logs too. These say whether such a file starts as a dump does.
+_STARTS = dict.fromkeys(TEXT, rb"(?i)(\xef\xbb\xbf)?(\s*#.*\n)*([-+.,;\[\]\se\d]|nan|inf)+(n|na|i|in)?\Z") | {
+    ".json": rb'(\xef\xbb\xbf)?\s*(\[\s*\{\s*"(name|dimensions|values)"|\{\s*"(lst|polygraphy_class)")'
+}
+
+File = tuple[str, str]  # a folder, empty or ending in a separator, and a name
+
+
+def list_files(inputs: Sequence[str], every: bool = False) -> Iterator[File]:
+    """Yield the inputs' files in no fixed order. With `every`, text files are not looked into first."""
+    for given in inputs:
+        for path in _standard_input() if given == "-" else _expand(given):
+            if os.path.isdir(path):
+                yield from _walk(os.path.join(path, ""), every, ())
+            elif extension(path) in _KINDS:
+                name = os.path.basename(path)
+                if path == given or may_be_dump(path, every):
+                    yield path[: -len(name)], name
+            elif len(inputs) == 1 and path == given:  # among several, it is likely a photo that the shell's * matched
+                raise DetcliError(f"{path}: expected a tensor file, which ends in one of {', '.join(SINGLE + BUNDLE)}.")
+
+
+def _standard_input() -> Iterator[str]:
+    data = os.fsdecode(sys.stdin.buffer.read()).removeprefix("\ufeff")
+    for line in data.split("\0") if "\0" in data else data.splitlines():
+        if path := line if os.path.lexists(line) else line.strip():
+            yield from _expand(path)
+
+
+def _expand(path: str) -> list[str]:
+    if os.path.lexists(path):
+        return [path]
+    if not any(mark in path for mark in "*?["):
+        raise DetcliError(f"{path}: there is no such file or folder.")
+    import glob
+
+    if paths := glob.glob(path, recursive=True):
+        return paths
+    raise DetcliError(f"{path}: no file matches this pattern.")
+
+
+def _walk(folder: str, every: bool, links: tuple[str, ...]) -> Iterator[File]:
+    """Hidden files, such as macOS's `._` twins, and detcli's own result folders are passed over."""
+    inner = []
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            name = entry.name
+            if name[0] == ".":
+                continue
+            if entry.is_dir():
+                inner.append((name, entry.is_symlink()))
+            elif (kind := name[name.rfind(".") :].lower()) in _KINDS:
+                if kind not in _STARTS or may_be_dump(folder + name, every):
+                    yield folder, name
+    for name, is_link in inner:
+        path = folder + name + os.sep
+        target = (os.path.realpath(path),) if is_link else ()
+        is_results = name == UNFINISHED or os.path.exists(path + RECORD) or os.path.exists(path + UNFINISHED)
+        if not is_results and not (target and target[0] in links):
+            yield from _walk(path, every, links + target)
+
+
+def may_be_dump(path: str, every: bool = False) -> bool:
+    start = _STARTS.get(extension(path))
+    if start is None or (every and extension(path) in TEXT):
+        return True
+    try:
+        with open(path, "rb") as file:
+            head = file.read(256)
+    except OSError:
+        return True  # so that its frame fails, and says why
+    return not head or re.match(start, head) is not None

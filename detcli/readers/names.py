@@ -1,0 +1,54 @@
+"""A tensor's name, as tools spell it in a file's name or a dump."""
+
+import re
+from collections.abc import Iterable
+from functools import cache
+
+_MARK = r"[\W_]"
+
+
+def name_pattern(name: str) -> str:
+    """Return a regular expression for the spellings of a name.
+
+    Any mark may have become another, as `/` and `:` become `_`. A leading mark may be gone, and so may TensorFlow's
+    `:0`. Qualcomm puts `_` before a leading digit, and `_native` after a tensor that it left quantised.
+    """
+    bare = name.removesuffix(":0")
+    words = re.split(_MARK, re.sub(f"^{_MARK}+(?=.)", "", bare))
+    lead = f"{_MARK}*" if re.match(rf"{_MARK}|\d", name) else ""
+    port = f"(?:{_MARK}0)?" if bare != name else "(?::0)?"
+    return lead + _MARK.join(map(re.escape, words)) + port + "(?:_native)?"
+
+
+@cache
+def _compiled(name: str) -> re.Pattern[str]:
+    return re.compile(name_pattern(name), re.IGNORECASE)
+
+
+def spells(spelling: str, name: str) -> bool:
+    return _compiled(name).fullmatch(spelling) is not None
+
+
+def match_names(found: Iterable[str], wanted: Iterable[str]) -> dict[str, str]:
+    """Return {found name: wanted name}. Exact spellings come first; another counts only if it is the only one."""
+    found, wanted = list(found), list(wanted)
+    matched = {name: name for name in wanted if name in found}
+    for name in wanted:
+        if name not in found:
+            spellings = [spelling for spelling in found if spelling not in matched and spells(spelling, name)]
+            if len(spellings) == 1:
+                matched[spellings[0]] = name
+    return matched
+
+
+_DIGITS = re.compile(r"[0-9]+")
+
+
+def natural_key(text: str) -> str:
+    """Return a key that sorts `2` before `10`. It is a string because those are small and compare quickly."""
+    return _DIGITS.sub(_by_length, text) + "\0" + text
+
+
+def _by_length(match: re.Match[str]) -> str:
+    digits = match[0].lstrip("0")
+    return f"\1{chr(len(digits))}{digits}"
