@@ -1,0 +1,157 @@
+"""Photos, as a viewer shows them: upright and in RGB. Pillow is imported only when one is opened."""
+
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from detcli import limits
+from detcli.config.values import Size
+from detcli.errors import DetcliError
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+EXTENSIONS = ("jpg", "jpeg", "jfif", "png", "webp", "bmp", "tif", "tiff", "gif", "ppm", "pgm")
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP", "TIFF")
+_ORIENTATION = 0x0112
+_UPRIGHT = {
+    2: "FLIP_LEFT_RIGHT",
+    3: "ROTATE_180",
+    4: "FLIP_TOP_BOTTOM",
+    5: "TRANSPOSE",
+    6: "ROTATE_270",
+    7: "TRANSVERSE",
+    8: "ROTATE_90",
+}
+
+# Pillow warns of damaged metadata, which does no harm here, and of sizes that are within our own limit.
+warnings.filterwarnings("ignore", module=r"PIL\.")
+
+
+class Photos:
+    """The photos in a folder, by stem. The folder is listed once."""
+
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        self.folder = os.fspath(folder)
+        self._extensions: dict[str, str] = {}
+        self._rivals: dict[str, list[str]] = {}
+        spellings: dict[str, str] = {}  # so that 100,000 photos share one "jpg"
+        try:
+            entries = os.scandir(self.folder)
+        except OSError as error:
+            raise DetcliError(
+                f"{self.folder}: expected a folder of photos ({error.strerror}).", "check --images or input.images."
+            ) from None
+        with entries:
+            for entry in entries:
+                stem, _, extension = entry.name.rpartition(".")
+                if stem and extension.lower() in EXTENSIONS and not entry.is_dir():
+                    first = self._extensions.setdefault(stem, spellings.setdefault(extension, extension))
+                    if first != extension:
+                        self._rivals.setdefault(stem, [f"{stem}.{first}"]).append(entry.name)
+
+    def __len__(self) -> int:
+        return len(self._extensions)
+
+    def __iter__(self) -> Iterator[str]:
+        """Yield the stems, in no particular order."""
+        return iter(self._extensions)
+
+    def find(self, frame_id: str) -> str | None:
+        """Return the path of the frame's photo, or None if there is none."""
+        if frame_id in self._rivals:
+            names = " and ".join(sorted(self._rivals[frame_id]))
+            raise DetcliError(
+                f'{self.folder}: expected one photo for the frame "{frame_id}", but found {names}.',
+                "keep the one that the detector saw, and move the rest away.",
+            )
+        extension = self._extensions.get(frame_id)
+        return extension and os.path.join(self.folder, f"{frame_id}.{extension}")
+
+
+def photo_size(path: str | os.PathLike[str]) -> Size:
+    """Return a photo's size after EXIF rotation, from its header alone."""
+    with _opened(path) as (image, orientation):
+        width, height = image.size
+    return Size(height, width) if orientation >= 5 else Size(width, height)
+
+
+def open_photo(path: str | os.PathLike[str]) -> "Image":
+    """Return a photo's pixels, upright and in RGB. Of its metadata, only a colour profile that still applies stays."""
+    from PIL import Image
+
+    with _opened(path) as (image, orientation):
+        image.load()
+        profile = image.info.get("icc_profile") if image.mode in ("RGB", "RGBA") else None
+        photo = _as_rgb(image)
+        if orientation in _UPRIGHT:
+            photo = photo.transpose(Image.Transpose[_UPRIGHT[orientation]])
+    photo.info = {"icc_profile": profile} if profile else {}
+    return photo
+
+
+@contextmanager
+def _opened(path: str | os.PathLike[str]) -> Iterator[tuple["Image", int]]:
+    """Give a photo that is not yet decoded, and its EXIF orientation. Whatever fails becomes a DetcliError."""
+    from PIL import Image
+
+    too_large = f"{path}: a photo may have {limits.PHOTO_PIXELS:,} pixels, but this one has"
+    shrink = "scale it down; or give its size with --sizes, in place of --images."
+    try:
+        with open(path, "rb") as file:
+            image = Image.open(file, formats=_FORMATS)
+            if image.width * image.height > limits.PHOTO_PIXELS:
+                raise DetcliError(f"{too_large} {image.width} x {image.height}.", shrink)
+            yield image, _orientation(image)
+    except DetcliError:
+        raise
+    except Image.DecompressionBombError:
+        raise DetcliError(f"{too_large} far more.", shrink) from None
+    except MemoryError:
+        raise DetcliError(f"{path}: there is not enough memory to open this photo.", shrink) from None
+    except Image.UnidentifiedImageError:
+        raise DetcliError(
+            f"{path}: expected a photo ({', '.join(_FORMATS)}), but the file is empty, damaged or something else.",
+            "copy it again, or convert it to JPEG or PNG.",
+        ) from None
+    except (OSError, ValueError, SyntaxError, EOFError) as error:  # Pillow's decoders raise each of these
+        reason = getattr(error, "strerror", None) or error
+        raise DetcliError(f"{path}: the photo cannot be read ({reason}).", "copy it again.") from None
+
+
+def _orientation(image: "Image") -> int:
+    from PIL import Image
+
+    if image.format == "TIFF":  # Pillow turns these itself
+        return 1
+    try:
+        # PngImageFile.getexif would decode every pixel, to look for a chunk that belongs before them.
+        orientation = Image.Image.getexif(image).get(_ORIENTATION)
+    except Exception:  # viewers show a photo with damaged EXIF as it is stored
+        return 1
+    return int(orientation) if orientation is not None and orientation in _UPRIGHT else 1
+
+
+def _as_rgb(image: "Image") -> "Image":
+    from PIL import Image
+
+    if image.mode[0] in "IF":  # Pillow's own conversion would cut these off at 255
+        image = Image.fromarray(_as_bytes(np.asarray(image)))
+    if image.has_transparency_data:
+        image = image.convert("RGBA")
+        paper = Image.new("RGB", image.size, "white")
+        paper.paste(image, mask=image)
+        return paper
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def _as_bytes(grey: np.ndarray) -> np.ndarray:
+    """Scale deep grey to 8 bits. Floats, and sensors of up to 14 bits, are scaled to their peak, or they look black."""
+    values = np.nan_to_num(grey.astype(np.float32), copy=False, posinf=0, neginf=0)
+    peak = float(values.max())
+    values *= 255 / (65535 if 1 << 14 <= peak < 1 << 16 else peak or 1)
+    return np.rint(values.clip(0, 255, out=values), out=values).astype(np.uint8)

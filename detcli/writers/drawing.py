@@ -1,0 +1,99 @@
+"""Annotated photos."""
+
+import os
+
+import numpy as np
+from PIL import Image
+
+from detcli.config.schema import Output
+from detcli.config.values import Unit
+from detcli.core.detections import Detections
+from detcli.errors import DetcliError
+from detcli.readers.labels import Labels
+from detcli.readers.photos import open_photo
+from detcli.writers.canvas import Canvas, Mark
+from detcli.writers.colours import class_colour
+from detcli.writers.files import replacing
+from detcli.writers.fonts import Lettering
+from detcli.writers.pictures import display_threshold
+
+_FORMATS = {".jpg": "JPEG", ".jpeg": "JPEG", ".png": "PNG"}
+_LARGEST_JPEG_SIDE = 65500
+
+
+class Annotator:
+    """Draws detections on photos. Threads may share one."""
+
+    def __init__(self, output: Output, labels: Labels) -> None:
+        self.threshold = display_threshold(output)
+        self.lettering = Lettering(output.font)
+        self._output = output
+        self._labels = labels
+
+    @property
+    def warning(self) -> str | None:
+        """What to tell the user, once, if some labels cannot be drawn."""
+        lacking = next((name for name in self._labels.names if name and not self.lettering.can_write(name)), None)
+        if lacking is None:
+            return None
+        return (
+            f'the font lacks characters of labels such as "{lacking}", so the pictures show their class ids. '
+            "Set output.font to a .ttf, .otf or .ttc file that has them."
+        )
+
+    def name(self, class_id: int) -> str:
+        """Return what a class is called in a picture."""
+        name = self._labels.name(class_id)
+        return name if name and self.lettering.can_write(name) else f"class {class_id}"
+
+    def marks(self, detections: Detections, unit: Unit, size: tuple[int, int]) -> list[Mark]:
+        """Return a mark for each detection, best first, in the pixels of a picture of `size` (width, height)."""
+        found = detections[np.argsort(-detections.scores, kind="stable")]
+        width, height = size if unit == "normalized" else (1, 1)
+        boxes = (found.xyxy * np.array([width, height, width, height], float)).tolist()
+        points = found.keypoints
+        if points is not None:
+            points = points * np.array([width, height, 1], float)[: points.shape[-1]]
+        return [
+            Mark(
+                box, class_colour(class_id), self.name(class_id), f"{score:.2f}", None if points is None else points[i]
+            )
+            for i, (box, score, class_id) in enumerate(
+                zip(boxes, found.scores.tolist(), found.class_ids.tolist(), strict=True)
+            )
+        ]
+
+    def draw(self, photo: Image.Image, detections: Detections, unit: Unit) -> int:
+        """Draw on `photo`, and return how many detections were left out for being under the display threshold."""
+        shown = detections[detections.scores >= np.float32(self.threshold)]
+        hidden = len(detections) - len(shown)
+        canvas = Canvas(photo, self.lettering)
+        canvas.draw(self.marks(shown, unit, photo.size))
+        # A bare photo would pass for a frame without detections, to a user who has not chosen the threshold.
+        if hidden and not len(shown) and self._output.display_threshold is None:
+            canvas.caption(f"{hidden} under {self.threshold:g} not drawn")
+        return hidden
+
+    def write(
+        self, photo_path: str | os.PathLike[str], detections: Detections, unit: Unit, target: str | os.PathLike[str]
+    ) -> int:
+        """Write the annotated photo, in the format of `target`'s extension, and return what `draw` does."""
+        photo = open_photo(photo_path)
+        hidden = self.draw(photo, detections, unit)
+        save_picture(photo, target)
+        return hidden
+
+
+def save_picture(image: Image.Image, path: str | os.PathLike[str]) -> None:
+    """Write a picture as JPEG or PNG, by its extension, whole or not at all."""
+    kind = _FORMATS.get(os.path.splitext(path)[1].lower())
+    if kind is None:
+        raise DetcliError(f"{path}: a picture's name must end in .jpg or .png.")
+    if kind == "JPEG" and max(image.size) > _LARGEST_JPEG_SIDE:
+        raise DetcliError(
+            f"{path}: a JPEG's sides end at {_LARGEST_JPEG_SIDE} pixels, but this is {image.width} x {image.height}.",
+            "set output.image_format to png.",
+        )
+    options = {"quality": 88} if kind == "JPEG" else {"compress_level": 3}
+    with replacing(path) as file:
+        image.save(file, kind, icc_profile=image.info.get("icc_profile"), **options)
