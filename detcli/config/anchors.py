@@ -16,6 +16,19 @@ from detcli.config.values import (
 )
 
 
+def _not_empty(section: Section, *names: str) -> None:
+    for name in names:
+        values = getattr(section, name)
+        if not values or () in values:
+            raise ValueError(f"{name} {'holds' if values else 'is'} an empty list, which gives no anchors")
+
+
+def _paired(section: Section, first: str, second: str) -> None:
+    counts = len(getattr(section, first)), len(getattr(section, second))
+    if counts[0] != counts[1]:
+        raise ValueError(f"{first} and {second} go in pairs, but have {counts[0]} and {counts[1]} entries")
+
+
 class AnchorSource(Section, frozen=True, kw_only=True, tag_field="type"):
     """`quantization` reads an integer file, or rounds generated anchors as a quantised model stores them."""
 
@@ -49,6 +62,11 @@ class SsdAnchors(Levels, frozen=True, kw_only=True, tag="ssd"):
     steps: tuple[Step, ...] = ()
     offsets: tuple[Step, ...] = ()
 
+    def __post_init__(self) -> None:
+        _not_empty(self, "aspect_ratios")
+        if not all(step.width and step.height for step in (self.base_size, *self.steps)):
+            raise ValueError("base_size and steps must be above 0")
+
 
 class MultiscaleAnchors(Levels, frozen=True, kw_only=True, tag="multiscale"):
     """TensorFlow Object Detection's multiscale_anchor_generator; a level's stride is `2 ** level`."""
@@ -57,11 +75,17 @@ class MultiscaleAnchors(Levels, frozen=True, kw_only=True, tag="multiscale"):
     aspect_ratios: tuple[Positive, ...] = (1.0, 2.0, 0.5)
     scales_per_octave: Count = 2
 
+    def __post_init__(self) -> None:
+        _not_empty(self, "aspect_ratios")
+
 
 class EfficientDetAnchors(Levels, frozen=True, kw_only=True, tag="efficientdet"):
     anchor_scale: Positive = 4.0
     aspect_ratios: tuple[Positive | tuple[Positive, Positive], ...] = (1.0, 2.0, 0.5)
     scales_per_octave: Count = 3
+
+    def __post_init__(self) -> None:
+        _not_empty(self, "aspect_ratios")
 
 
 class MediaPipeAnchors(Levels, frozen=True, kw_only=True, tag="mediapipe"):
@@ -75,12 +99,19 @@ class MediaPipeAnchors(Levels, frozen=True, kw_only=True, tag="mediapipe"):
     fixed_anchor_size: bool = False
     offset: Step = Step(0.5, 0.5)  # in cells
 
+    def __post_init__(self) -> None:
+        _not_empty(self, "aspect_ratios")
+
 
 class AnchorGeneratorAnchors(Levels, frozen=True, kw_only=True, tag="anchor_generator"):
     """torchvision's AnchorGenerator. Only here is a ratio height over width."""
 
     sizes: tuple[tuple[Positive, ...], ...]
     aspect_ratios: tuple[tuple[Positive, ...], ...]
+
+    def __post_init__(self) -> None:
+        _not_empty(self, "sizes", "aspect_ratios")
+        _paired(self, "sizes", "aspect_ratios")
 
 
 class DefaultBoxAnchors(Levels, frozen=True, kw_only=True, tag="default_box"):
@@ -107,9 +138,12 @@ class YoloAnchors(Levels, frozen=True, kw_only=True, tag="yolo"):
     sizes: tuple[tuple[tuple[Positive, Positive], ...], ...]
     order: Literal["anchor", "cell"] = "anchor"
 
+    def __post_init__(self) -> None:
+        _not_empty(self, "sizes")
+
 
 class Layer(Section, frozen=True, kw_only=True):
-    """One feature map's priors. A value left out follows the `compat`'s own default."""
+    """One feature map's priors. Its grid may follow from its tensor's stride; None means the `compat`'s default."""
 
     grid: Size | None = None
     stride: Count | None = None
@@ -128,6 +162,16 @@ class PriorBoxLayer(Layer, frozen=True, kw_only=True):
     scale_all_sizes: bool = True  # false: MXNet's style, with sizes and step as fractions of the input's height
     clip_sizes: bool = False  # clamp centre and size, not corners, to [0, 1]
 
+    def __post_init__(self) -> None:
+        _not_empty(self, "min_sizes")
+        if not self.max_sizes:
+            return
+        _paired(self, "min_sizes", "max_sizes")
+        if not self.scale_all_sizes:
+            raise ValueError("max_sizes have no meaning with scale_all_sizes: false")
+        if any(high < low for low, high in zip(self.min_sizes, self.max_sizes, strict=True)):
+            raise ValueError(f"max_sizes {list(self.max_sizes)} must not be below min_sizes {list(self.min_sizes)}")
+
 
 class DensityLayer(Layer, frozen=True, kw_only=True):
     fixed_sizes: tuple[Positive, ...]
@@ -136,21 +180,41 @@ class DensityLayer(Layer, frozen=True, kw_only=True):
     aspect_ratios: tuple[Positive, ...] = ()  # expanded as for prior_box, where there are no fixed_ratios
     flip: bool | None = None
 
+    def __post_init__(self) -> None:
+        _not_empty(self, "fixed_sizes")
+        _paired(self, "fixed_sizes", "densities")
+
 
 class ClusteredLayer(Layer, frozen=True, kw_only=True):
     widths: tuple[Positive, ...]
     heights: tuple[Positive, ...]
 
+    def __post_init__(self) -> None:
+        _not_empty(self, "widths")
+        _paired(self, "widths", "heights")
 
-class PriorBoxAnchors(AnchorSource, frozen=True, kw_only=True, tag="prior_box"):
+
+class Layered(AnchorSource, frozen=True, kw_only=True):
+    """A generator with settings for each layer. Its own `variances` come before the layers'."""
+
+    layers: tuple[Layer, ...]
+
+    def __post_init__(self) -> None:
+        _not_empty(self, "layers")
+        bare = [at for at, layer in enumerate(self.layers) if layer.variances is None]
+        if self.variances is None and 0 < len(bare) < len(self.layers):
+            raise ValueError(f"layer {bare[0]} has no variances, though others have; give them for all layers or none")
+
+
+class PriorBoxAnchors(Layered, frozen=True, kw_only=True, tag="prior_box"):
     layers: tuple[PriorBoxLayer, ...]
 
 
-class DensityAnchors(AnchorSource, frozen=True, kw_only=True, tag="density_prior_box"):
+class DensityAnchors(Layered, frozen=True, kw_only=True, tag="density_prior_box"):
     layers: tuple[DensityLayer, ...]
 
 
-class ClusteredAnchors(AnchorSource, frozen=True, kw_only=True, tag="clustered"):
+class ClusteredAnchors(Layered, frozen=True, kw_only=True, tag="clustered"):
     layers: tuple[ClusteredLayer, ...]
 
 

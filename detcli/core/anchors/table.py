@@ -1,9 +1,12 @@
 """What every source of anchors gives."""
 
 import msgspec
+import numpy as np
+from numpy.typing import ArrayLike
 
 from detcli.config.values import Size
 from detcli.core.arrays import Floats
+from detcli.core.boxes import to_xyxy
 
 
 class Level(msgspec.Struct, frozen=True):
@@ -30,3 +33,11 @@ class Anchors(msgspec.Struct, frozen=True, eq=False, kw_only=True):
 
     def __len__(self) -> int:
         return len(self.boxes)
+
+    def with_variances(self, variances: ArrayLike) -> "Anchors":
+        """Return these anchors with four variances for all, or with four for each."""
+        return msgspec.structs.replace(self, variances=np.ones_like(self.boxes) * np.asarray(variances, np.float32))
+
+    def normalized_xyxy(self, input_size: Size) -> Floats:
+        xyxy = to_xyxy(self.boxes, "cxcywh" if self.centred else "xyxy")
+        return xyxy / np.array([input_size.width, input_size.height] * 2, np.float32) if self.pixels else xyxy
