@@ -56,7 +56,7 @@ class Agreement(msgspec.Struct, frozen=True, eq=False):
 
 
 def iou(a: Array, b: Array) -> NDArray[np.float64]:
-    """Return the IoU of xyxy boxes, which broadcast. Corners may come in any order; a box without area equals itself."""
+    """Return the IoU of xyxy boxes, which broadcast. Corners come in any order; a box without area equals itself."""
     a, b = a.astype(np.float64), b.astype(np.float64)
     with np.errstate(all="ignore"):
         shared, area_a, area_b, same = 1.0, 1.0, 1.0, True

@@ -1,0 +1,1 @@
+"""Why an object is missing from a frame, or there twice."""

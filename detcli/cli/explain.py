@@ -1,0 +1,181 @@
+"""detcli explain"""
+
+import json
+import math
+import re
+import shlex
+from itertools import islice
+from typing import Annotated
+
+import typer
+
+from detcli.analysis.explain.fixes import Fix
+from detcli.analysis.explain.report import Explanation, Query, explain
+from detcli.api import Pipeline
+from detcli.batch.frames import Frame, open_stack
+from detcli.cli import terminal
+from detcli.cli.options import (
+    ConfigOption,
+    ImagesOption,
+    InputsArgument,
+    JsonOption,
+    PatternOption,
+    SetOption,
+    SizesOption,
+    config_from,
+)
+from detcli.errors import DetcliError, suggest
+from detcli.importers.saving import check_target
+from detcli.readers.frames import find_sources
+from detcli.readers.labels import model_classes
+from detcli.readers.sizes import ImageSizes
+
+
+def command(
+    source: ConfigOption,
+    inputs: InputsArgument = None,
+    frame_id: Annotated[
+        str | None, typer.Option("--frame", metavar="ID", help="The frame; not needed where there is only one.")
+    ] = None,
+    at: Annotated[
+        str | None, typer.Option("--at", metavar="X,Y", help="A point on the object, in the results' coordinates.")
+    ] = None,
+    box: Annotated[
+        str | None, typer.Option("--box", metavar="X1,Y1,X2,Y2", help="The object's box, in place of --at.")
+    ] = None,
+    classes: Annotated[
+        list[str] | None, typer.Option("--class", metavar="LABEL|ID", help="List only this class. Repeatable.")
+    ] = None,
+    top: Annotated[int, typer.Option("--top", min=1, max=100, metavar="N", help="How many candidates to list.")] = 8,
+    draw: Annotated[
+        str | None, typer.Option("--draw", metavar="FILE", help="Draw them on the photo, as a .png or .jpg.")
+    ] = None,
+    settings: SetOption = None,
+    images: ImagesOption = None,
+    sizes: SizesOption = None,
+    pattern: PatternOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Say why an object is missing, or there twice, and which setting would change that."""
+    if (at and box) or not (at or box or classes):
+        raise DetcliError("expected one place to look.", "give --at X,Y or --box X1,Y1,X2,Y2, or just a --class.")
+    point, corners = _numbers("--at", at, "X,Y"), _numbers("--box", box, "X1,Y1,X2,Y2")
+    if corners and (corners[2] <= corners[0] or corners[3] <= corners[1]):
+        raise DetcliError(f"--box {box}: X2 and Y2 must exceed X1 and Y1.", "give two corners, not a width and height.")
+    config = config_from(source, settings, inputs, images, sizes, pattern)
+    pipeline = Pipeline(config)
+    frame = _find_frame(pipeline, frame_id)
+    if draw and not frame.photo:
+        raise DetcliError(f'--draw needs the photo of frame "{frame.id}".', "name its folder with --images.")
+    if draw:
+        check_target(draw, True, [frame.photo])
+    query = Query(point, corners, _class_ids(classes, pipeline, frame) if classes else None)
+    _check_place(query, pipeline, frame)
+    try:
+        explanation = explain(config, frame.id, frame.arrays, frame.image_size, query, top)
+    except DetcliError as error:
+        raise error.within(f"frame {frame.id}") from None
+    if draw and frame.photo:
+        from detcli.analysis.explain.picture import draw_explanation
+        from detcli.writers.drawing import Annotator, save_picture
+
+        save_picture(draw_explanation(explanation, frame.photo, Annotator(config.output, pipeline.labels)), draw)
+        terminal.note(f"wrote {draw}")
+    if as_json:
+        terminal.print_json(explanation)
+    else:
+        _print(explanation)
+
+
+def _numbers(flag: str, text: str | None, form: str) -> tuple[float, ...] | None:
+    if not text:
+        return None
+    try:
+        numbers = tuple(map(float, re.split(r"\s*,\s*|\s+", text.strip(" []()"))))
+    except ValueError:
+        numbers = ()
+    if len(numbers) != len(form.split(",")) or not all(map(math.isfinite, numbers)):
+        raise DetcliError(f'{flag}: expected the numbers {form}, but found "{text}".')
+    return numbers
+
+
+def _find_frame(pipeline: Pipeline, wanted: str | None) -> Frame:
+    """Open only the files that can hold the frame."""
+    sources = find_sources(pipeline.config.input, pipeline.config.tensors.all())
+    ids = [source.id for source in sources]
+    if wanted is None and len(sources) == 1:
+        wanted = ids[0]
+    stem, _, index = (wanted or "").rpartition("-")
+    for source in (source for source in sources if source.id in (wanted, stem)):
+        stack = open_stack(pipeline, source)
+        if stack.length is not None and source.id == wanted:
+            raise DetcliError(f'"{wanted}" holds {stack.length} frames.', f"name one, as in --frame {wanted}-0.")
+        start = min(int(index), stack.length) if stack.length and index.isdecimal() else 0
+        for name, arrays in islice(stack.frames(start), 1):
+            if name == wanted:
+                sizes = ImageSizes(pipeline.config.input)
+                return Frame(name, arrays, sizes.lookup(name), sizes.photo(name))
+    hint = suggest(wanted or "", ids) or f'their ids are such as "{ids[0]}".'
+    raise DetcliError(f'the input has no frame "{wanted}".' if wanted else "--frame is needed.", hint)
+
+
+def _class_ids(references: list[str], pipeline: Pipeline, frame: Frame) -> tuple[int, ...]:
+    labels, known = pipeline.labels, model_classes(pipeline.plan(frame.arrays))
+    named = [(name.casefold(), index - labels.offset) for index, name in enumerate(labels.names) if name]
+    found = []
+    for text in map(str.strip, references):
+        ids = [class_id for name, class_id in named if name == text.casefold()]
+        ids = ids or ([int(text)] if re.fullmatch("-?[0-9]{1,9}", text) else [])
+        if not ids or (known and set(known).isdisjoint(ids)):
+            span = f"class ids run from {known[0]} to {known[-1]}." if known else "give a class id."
+            raise DetcliError(f'--class: the model has no class "{text}".', suggest(text, dict(named)) or span)
+        found += ids
+    return tuple(found)
+
+
+def _check_place(query: Query, pipeline: Pipeline, frame: Frame) -> None:
+    """Warn of a place that seems to be in the other unit."""
+    place, size = query.at or query.box, frame.image_size
+    if not place:
+        return
+    if size and pipeline.config.output.coordinates == "pixels":
+        if place[0] > size.width or place[1] > size.height or 0 < max(place) <= 1:
+            terminal.warn(f"the place is read in pixels, and the photo is {size}.")
+    elif max(place) > 2:
+        raise DetcliError(
+            f"the results' coordinates are normalised, from 0 to 1, but the place is {_listed(place)}.",
+            "give fractions of the width and height" + ("." if size else ", or the photo with --images or --sizes."),
+        )
+
+
+def _listed(values: tuple[float, ...] | list[float], form: str = "g") -> str:
+    return ",".join(format(value, form) for value in values)
+
+
+def _advice(verb: str, fix: Fix | None, side_effects: int | None) -> str:
+    if not fix:
+        return f"no setting was found that would {verb} it"
+    values = {
+        key: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False) for key, value in fix.items()
+    }
+    options = " ".join(f"--set {shlex.quote(f'{key}={value}')}" for key, value in values.items())
+    others = (
+        f"  ({side_effects:,} other detection{'s change' if side_effects > 1 else ' changes'})" if side_effects else ""
+    )
+    return f"to {verb} it: {options}{others}"
+
+
+def _print(explanation: Explanation) -> None:
+    query, form = explanation.query, "z.0f" if explanation.unit == "pixels" else "z.3f"
+    place = f" at {_listed(where)} ({explanation.unit})" if (where := query.at or query.box) else ""
+    if not explanation.candidates:
+        print(f"{explanation.frame}: no box of the model lies{place or ' there'}, whatever its score.")
+        return
+    print(f"{explanation.frame}: the best candidates{place}\n")
+    for number, one in enumerate(explanation.candidates, 1):
+        print(f"{number:>2}. {one}, box {_listed(one.box, form)}\n    {one.reason}")
+        if one.fate != "kept":
+            print(f"    {_advice('keep', one.fix, one.side_effects)}")
+    for twice in explanation.duplicates:
+        print(f"\nThere twice: {twice.second} repeats {twice.first}\n    {twice.reason}")
+        print(f"    {_advice('remove', twice.fix, twice.side_effects)}")
