@@ -1,0 +1,26 @@
+# EfficientDet D0, COCO: from TensorFlow's Object Detection API, whose anchors are not AutoML's
+version: 1
+compat: tensorflow
+model:
+  input_size: {width: 512, height: 512}
+  resize: letterbox_top_left
+  labels: coco90
+tensors:
+  boxes: {name: boxes}
+  scores: {name: scores}
+anchors:
+  type: multiscale
+  strides: [8, 16, 32, 64, 128]
+  anchor_scale: 4
+  aspect_ratios: [1, 2, 0.5]
+  scales_per_octave: 3
+# Check the scales against faster_rcnn_box_coder in the model's pipeline.config: some have 1 for all four.
+decode: {type: center_size, format: cycxhw, scales: {y: 10, x: 10, h: 5, w: 5}}
+scores: {activation: sigmoid}
+nms:
+  method: regular
+  score_threshold: 1e-8
+  iou_threshold: 0.5
+  max_detections: 100
+  detections_per_class: 100
+output: {clip: true}

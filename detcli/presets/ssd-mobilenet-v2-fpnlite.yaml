@@ -1,0 +1,23 @@
+# SSD MobileNet v2 FPNLite, COCO: from TensorFlow's Object Detection API
+version: 1
+compat: tflite
+model:
+  input_size: {width: 320, height: 320}
+  labels: coco90
+tensors:  # the inputs of TFLite_Detection_PostProcess; an integer dump needs each one's quantization
+  boxes: {name: boxes}
+  scores: {name: scores}
+anchors:
+  type: multiscale
+  strides: [8, 16, 32, 64, 128]
+  anchor_scale: 4
+  aspect_ratios: [1, 2, 0.5]
+  scales_per_octave: 2
+decode: {type: center_size, format: cycxhw, scales: {y: 10, x: 10, h: 5, w: 5}}
+scores: {activation: none, background: 0, class_offset: -1}  # sigmoid, if the model was cut before its own
+nms:
+  method: regular
+  score_threshold: 1e-8
+  iou_threshold: 0.6
+  max_detections: 100
+  detections_per_class: 100

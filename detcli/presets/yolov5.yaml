@@ -1,0 +1,20 @@
+# YOLOv5, COCO: the usual export, one tensor of decoded boxes
+version: 1
+compat: torchvision
+model:
+  input_size: {width: 640, height: 640}
+  resize: letterbox
+  labels: coco80
+tensors:
+  fused: {name: output0}
+  fields: [boxes, objectness, scores]
+decode: {type: decoded, format: cxcywh, unit: pixels}  # normalized, in the TensorFlow Lite export
+scores: {activation: none}
+nms:
+  method: regular
+  multi_label: false
+  score_threshold: 0.25
+  iou_threshold: 0.45
+  max_candidates: 30000
+  max_detections: 1000
+output: {clip: true}

@@ -1,0 +1,21 @@
+# YOLOv8 or YOLO11, COCO: the usual export, one tensor of decoded boxes
+version: 1
+compat: torchvision
+model:
+  input_size: {width: 640, height: 640}
+  resize: letterbox
+  rounding: nearest  # padding, for Ultralytics 8.3
+  labels: coco80
+tensors:
+  fused: {name: output0, layout: CN}
+  fields: [boxes, scores]
+decode: {type: decoded, format: cxcywh, unit: pixels}  # normalized, in the TensorFlow Lite export
+scores: {activation: none}
+nms:
+  method: regular
+  multi_label: false
+  score_threshold: 0.25
+  iou_threshold: 0.7
+  max_candidates: 30000
+  max_detections: 300
+output: {clip: true}
