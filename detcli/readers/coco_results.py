@@ -1,0 +1,66 @@
+"""COCO's results format: one list of detections, in any order, in pixels."""
+
+from collections.abc import Iterator
+
+import msgspec
+import numpy as np
+
+from detcli.core.detections import Detections
+from detcli.errors import DetcliError
+from detcli.readers.coco import ImageId
+from detcli.readers.frame_result import FrameResult
+from detcli.readers.jsonl import Whole, as_finite
+from detcli.readers.labels import Labels
+from detcli.readers.sizes import ImageSizes
+from detcli.readers.text import JSON_BYTES, read_bytes
+
+
+class _Entry(msgspec.Struct, gc=False):
+    image_id: ImageId
+    category_id: Whole
+    bbox: tuple[float, float, float, float]
+    score: float
+    keypoints: tuple[float, ...] = ()
+
+
+def read_coco_results(path: str, sizes: ImageSizes, labels: Labels | None) -> Iterator[FrameResult]:
+    """Yield the images that have detections. Class ids are the category ids, unless `labels` leads back from them."""
+    try:
+        by_image: dict[ImageId, list[_Entry]] = {}
+        for entry in _entries(path):
+            by_image.setdefault(entry.image_id, []).append(entry)
+        if labels is None:
+            labels = Labels().renamed({item.id: item.name for item in sizes.categories if item.name})
+        class_ids = {category: index - labels.offset for index, category in enumerate(labels.category_ids or ())}
+        for image_id, entries in by_image.items():
+            frame_id = sizes.frame_id(image_id)
+            size = sizes.lookup(frame_id)
+            width, height = (size.width, size.height) if size else (None, None)
+            yield FrameResult(frame_id, width, height, "pixels", _detections(entries, class_ids), labels, image_id)
+    except DetcliError as error:
+        raise error.within(path) from None
+
+
+def _entries(path: str) -> list[_Entry]:
+    try:
+        return msgspec.json.decode(read_bytes(path, JSON_BYTES), type=list[_Entry], strict=False)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise DetcliError(
+            f"these are not COCO results: {error}.",
+            'expected a list of objects with "image_id", "category_id", "bbox" and "score".',
+        ) from None
+
+
+def _detections(entries: list[_Entry], class_ids: dict[int, int]) -> Detections:
+    entries.sort(key=lambda entry: -entry.score)
+    xyxy = as_finite([(x, y, x + width, y + height) for x, y, width, height in (entry.bbox for entry in entries)])
+    categories = [entry.category_id for entry in entries]
+    if class_ids and (unknown := set(categories) - class_ids.keys()):
+        raise DetcliError(f"the category {min(unknown)} is not among the labels.", "check model.labels.")
+    lengths, points = {len(entry.keypoints) for entry in entries}, None
+    if lengths != {0}:
+        if len(lengths) > 1 or lengths.pop() % 3:
+            raise DetcliError(f"the detections of image {entries[0].image_id} need as many x, y, v keypoints each.")
+        points = as_finite([entry.keypoints for entry in entries]).reshape(len(entries), -1, 3)
+    classes = np.array([class_ids.get(category, category) for category in categories], np.int64)
+    return Detections(xyxy, as_finite([entry.score for entry in entries]), classes, np.full_like(classes, -1), points)

@@ -1,0 +1,54 @@
+"""One frame of a result set, whichever kind of file it came from."""
+
+import msgspec
+import numpy as np
+
+from detcli.config.values import Size, Unit
+from detcli.core.detections import Detections
+from detcli.core.resize import Transform
+from detcli.errors import DetcliError
+from detcli.readers.coco import ImageId, default_image_id
+from detcli.readers.labels import Labels
+
+
+class FrameResult(msgspec.Struct, frozen=True, eq=False):
+    """The width and height are None where a framework's own results were read with no sizes."""
+
+    id: str
+    width: int | None
+    height: int | None
+    unit: Unit
+    detections: Detections
+    labels: Labels = Labels()
+    given_image_id: ImageId | None = None
+
+    @property
+    def size(self) -> Size | None:
+        return Size(self.width, self.height) if self.width and self.height else None
+
+    @property
+    def image_id(self) -> ImageId:
+        """The COCO image id."""
+        return default_image_id(self.id) if self.given_image_id is None else self.given_image_id
+
+    def require_size(self) -> Size:
+        if (size := self.size) is None:
+            raise DetcliError(f'the results do not say how large the photo "{self.id}" is.', "give --sizes.")
+        return size
+
+    def in_unit(self, unit: Unit) -> Detections:
+        """Return the detections in pixels of the photo, or as fractions of it."""
+        found = self.detections
+        if unit == self.unit or not len(found):
+            return found
+        size = self.require_size()
+        sides = (size.width, size.height)
+        way = Transform(factor=sides) if unit == "pixels" else Transform(divisor=sides)
+        with np.errstate(over="ignore"):
+            xyxy = way.boxes(found.xyxy)
+            points = None if found.keypoints is None else found.keypoints.copy()
+            if points is not None:
+                points[..., :2] = way.points(points[..., :2])
+        if not (np.isfinite(xyxy).all() and (points is None or np.isfinite(points).all())):
+            raise DetcliError(f'the frame "{self.id}" has a coordinate that is too large to be given in pixels.')
+        return Detections(xyxy, found.scores, found.class_ids, found.anchors, points)

@@ -1,0 +1,103 @@
+"""Our own JSON Lines, a line at a time."""
+
+import codecs
+from collections.abc import Iterable, Iterator
+from typing import Annotated, Generic, TypeVar
+
+import msgspec
+import numpy as np
+
+from detcli.config.values import Count, Unit
+from detcli.core.arrays import Floats
+from detcli.core.detections import Detections
+from detcli.errors import DetcliError
+from detcli.readers.frame_result import FrameResult
+from detcli.readers.labels import Labels
+from detcli.readers.text import JSON_BYTES
+
+Whole = Annotated[int, msgspec.Meta(ge=-(2**62), le=2**62)]
+T = TypeVar("T")
+
+
+class _Class(msgspec.Struct, gc=False, frozen=True):
+    class_id: Whole
+    label: str | None = None
+
+
+class _Detection(_Class, gc=False, frozen=True, kw_only=True):
+    box: tuple[float, float, float, float]
+    score: float
+    anchor: Whole | None = None
+    keypoints: list[list[float]] | None = None
+
+
+class _Line(msgspec.Struct, Generic[T], gc=False):
+    id: str | int
+    width: Count
+    height: Count
+    unit: Unit
+    detections: list[T]
+
+
+def _lines(path: str, item: type[T]) -> Iterator[tuple[int, _Line[T]]]:
+    decode = msgspec.json.Decoder(_Line[item], strict=False).decode  # type: ignore[valid-type]
+    with open(path, "rb") as file:
+        for number, text in enumerate(iter(lambda: file.readline(JSON_BYTES), b""), 1):
+            if not (content := text.removeprefix(codecs.BOM_UTF8).strip()):
+                continue
+            try:
+                yield number, decode(content)
+            except msgspec.ValidationError as error:
+                raise DetcliError(
+                    f"{path}, line {number}: this is not a frame's results: {error}.",
+                    'a line has "id", "width", "height", "unit" and "detections", each with "box", "score" and '
+                    '"class_id".',
+                ) from None
+            except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+                raise DetcliError(
+                    f"{path}, line {number}: this is not a line of JSON: {error}.",
+                    "each frame must be whole, on one line, in UTF-8; the file may have been cut short.",
+                ) from None
+
+
+def named_classes(path: str) -> set[tuple[int, str]]:
+    """Return every (class id, label) in a file."""
+    found: set[_Class] = set()
+    for _, line in _lines(path, _Class):
+        found.update(line.detections)
+    return {(item.class_id, item.label) for item in found if item.label is not None}
+
+
+def read_jsonl(path: str, labels: Labels) -> Iterator[FrameResult]:
+    """Yield each line. A label on a line is kept, and `labels` supplies the rest and the category ids."""
+    for number, line in _lines(path, _Detection):
+        try:
+            detections = _detections(line.detections)
+            named = {item.class_id: item.label for item in line.detections if item.label is not None}
+            labels = labels.renamed(named)
+        except DetcliError as error:
+            raise error.within(f"{path}, line {number}") from None
+        yield FrameResult(str(line.id), line.width, line.height, line.unit, detections, labels)
+
+
+def as_finite(values: Iterable[object]) -> Floats:
+    with np.errstate(over="ignore"):
+        array = np.array(values, np.float32)
+    if not np.isfinite(array).all():
+        raise DetcliError("a number is NaN, infinite or too large for a float32.")
+    return array
+
+
+def _detections(items: list[_Detection]) -> Detections:
+    if not items:
+        return Detections.empty()
+    table = as_finite([(*item.box, item.score) for item in items])
+    class_ids = np.array([item.class_id for item in items], np.int64)
+    anchors = np.array([-1 if item.anchor is None else item.anchor for item in items], np.int64)
+    points = None
+    if any(item.keypoints for item in items):
+        shapes = {(len(item.keypoints or ()), len(point)) for item in items for point in item.keypoints or [[]]}
+        if len(shapes) > 1 or shapes.pop()[1] not in (2, 3):
+            raise DetcliError("every detection needs as many keypoints, each of them [x, y] or [x, y, visibility].")
+        points = as_finite([item.keypoints for item in items])
+    return Detections(table[:, :4], table[:, 4], class_ids, anchors, points)

@@ -1,0 +1,144 @@
+"""A framework's own output tensors as results: TFLite's four, and DetectionOutput's rows."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from detcli.config.schema import Input
+from detcli.config.values import Unit
+from detcli.core.arrays import Array, Floats
+from detcli.core.detections import Detections
+from detcli.errors import DetcliError
+from detcli.readers.frame_result import FrameResult
+from detcli.readers.frames import find_sources
+from detcli.readers.jsonl import as_finite
+from detcli.readers.labels import Labels
+from detcli.readers.sizes import ImageSizes
+
+_EXPECTED = (
+    "results are detcli's JSON Lines, COCO results, TFLite's four output tensors (boxes, classes, scores and a count) "
+    "or DetectionOutput's rows. For raw tensors, run `detcli postprocess` first."
+)
+_BATCH_LIMIT = 1_000_000
+_FRACTION_LIMIT = 4  # rows do not give their unit; a box that is normalised seldom reaches this far
+
+
+def read_operator_results(path: str, sizes: ImageSizes, labels: Labels) -> Iterator[FrameResult]:
+    """Yield the frames in tensor files that are grouped as any dump is. Normalised boxes are taken as the photo's."""
+    try:
+        sources = find_sources(Input(path=(path,)), None)
+    except DetcliError as error:
+        raise DetcliError(error.message, _EXPECTED) from None
+    for source in sources:
+        arrays = source.load()
+        try:
+            batch = _from_tflite(arrays) if len(arrays) == 4 else _from_rows(arrays)
+        except DetcliError as error:
+            raise error.within(source.place) from None
+        unit = _unit(batch) if len(arrays) < 4 else "normalized"
+        for index, detections in enumerate(batch):
+            frame_id = f"{source.id}-{index}" if len(batch) > 1 else source.id
+            size = sizes.lookup(frame_id)
+            width, height = (size.width, size.height) if size else (None, None)
+            yield FrameResult(frame_id, width, height, unit, detections, labels)
+
+
+def _unit(batch: list[Detections]) -> Unit:
+    far_corners = np.concatenate([found.xyxy[:, 2:].ravel() for found in batch])
+    return "pixels" if len(far_corners) and np.median(far_corners) > _FRACTION_LIMIT else "normalized"
+
+
+def _unknown(arrays: Mapping[str, Array]) -> DetcliError:
+    found = ", ".join(f"{name} {list(array.shape)}".strip() for name, array in list(arrays.items())[:6])
+    return DetcliError(f"expected a detector's results, but found {found or 'no tensors'}.", _EXPECTED)
+
+
+def _is_whole(values: Array) -> bool:
+    return bool(((values == np.round(values)) & (np.abs(values) < 2**31)).all())
+
+
+def _detections(xyxy: Array, scores: Array, classes: Array) -> Detections:
+    table = as_finite(np.column_stack([xyxy, scores, classes]))
+    if not _is_whole(classes):
+        raise DetcliError("the classes are not whole numbers.", _EXPECTED)
+    class_ids = classes.astype(np.int64)
+    return Detections(table[:, :4], table[:, 4], class_ids, np.full_like(class_ids, -1))
+
+
+def _from_tflite(arrays: Mapping[str, Array]) -> list[Detections]:
+    """Converters rename and reorder the four, so shapes and values tell them apart, and names only break a tie."""
+    names = sorted(arrays, key=lambda name: (-arrays[name].size, "num" in name or "count" in name, -arrays[name].ndim))
+    boxes, first, second, counts = (arrays[name] for name in names)
+    if not (counts.size and boxes.size == 4 * first.size == 4 * second.size and first.size % counts.size == 0):
+        raise _unknown(arrays)
+    if boxes.dtype.kind != "f":
+        raise DetcliError(f"the boxes are {boxes.dtype}, but the operator gives float32.", "dequantise them first.")
+    rows = first.size // counts.size
+    if not (_is_whole(counts) and counts.min() >= 0 and counts.max() <= rows):
+        raise DetcliError(f"the count of detections should be 0 to {rows}, but it is {counts.ravel()[:4]}.")
+    boxes = boxes.reshape(counts.size, rows, 4)
+    first, second = first.reshape(counts.size, rows), second.reshape(counts.size, rows)
+    used = np.arange(rows) < counts.reshape(-1, 1)
+    in_order = (_is_whole(first[used]), "class" in names[1]) >= (_is_whole(second[used]), "class" in names[2])
+    classes, scores = (first, second) if in_order else (second, first)
+    batch = []
+    for index, count in enumerate(counts.ravel().astype(int).tolist()):
+        kept = _written_rows(boxes[index], count)
+        batch.append(_detections(boxes[index, kept][:, [1, 0, 3, 2]], scores[index, kept], classes[index, kept]))
+    return batch
+
+
+def _written_rows(boxes: Floats, count: int) -> Array:
+    """In fast mode TFLite counts boxes, and each has a run of rows for its best classes, perhaps with a gap after."""
+    if count:
+        run = max(int(np.cumprod((boxes == boxes[0]).all(axis=1)).sum()), 1)
+        for stride in range(run, len(boxes) // count + 1):
+            if len(boxes) % stride == 0:
+                rows = np.arange(count)[:, None] * stride + np.arange(run)
+                if (boxes[rows] == boxes[rows[:, :1]]).all() and boxes[rows].any(axis=2).all():
+                    return rows.ravel()
+    return np.arange(count)
+
+
+def _from_rows(arrays: Mapping[str, Array]) -> list[Detections]:
+    if not 1 <= len(arrays) <= 3:
+        raise _unknown(arrays)
+    name = max(arrays, key=lambda name: (arrays[name].shape[-1:] in ((6,), (7,)), arrays[name].size))
+    table, others = arrays[name], {other: array for other, array in arrays.items() if other != name}
+    if table.dtype.kind != "f" or any(array.dtype.kind not in "iu" for array in others.values()):
+        raise _unknown(arrays)
+    if table.size == 1 and table.item() == -1:  # Paddle's empty result, without an index
+        return [Detections.empty()]
+    if table.ndim > 1 and table.shape[-1] == 6:
+        return _from_paddle(table.reshape(-1, 6), others)
+    if others or not (table.shape[-1:] == (7,) or (table.ndim == 1 and table.size % 7 == 0)):
+        raise _unknown(arrays)
+    table = table.reshape(-1, 7)
+    ends = np.flatnonzero(table[:, 0] == -1)
+    table = table[: ends[0]] if len(ends) else table
+    images = table[:, 0]
+    if not (_is_whole(images) and ((images >= 0) & (images < _BATCH_LIMIT)).all()):
+        raise DetcliError("the first of a row's seven numbers should be its image's place in the batch.", _EXPECTED)
+    count = int(images.max(initial=0)) + 1
+    table = table[(table[:, 1] != -1) & table[:, 1:].any(axis=1)]  # Caffe's row for an empty image, and padding
+    table = table[np.argsort(table[:, 0], kind="stable")]
+    return _by_score(table[:, 1:], np.bincount(table[:, 0].astype(np.int64), minlength=count))
+
+
+def _from_paddle(table: Array, others: Mapping[str, Array]) -> list[Detections]:
+    """Beside the rows there may be their boxes' indices, and each image's count."""
+    counts = [
+        array.ravel()
+        for name, array in sorted(others.items(), key=lambda item: item[1].ndim)
+        if array.size and "index" not in name and array.min() >= 0 and array.sum() == len(table)
+    ]
+    if not counts and any(array.size != len(table) for array in others.values()):
+        raise DetcliError(f"there are {len(table)} rows, but the images' counts do not add up to that.")
+    return _by_score(table, counts[0] if counts else np.array([len(table)]))
+
+
+def _by_score(table: Array, counts: Array) -> list[Detections]:
+    """Split rows of label, score and box among images. The operator orders them by class; results go by score."""
+    found = _detections(table[:, 2:], table[:, 1], table[:, 0])
+    images = [found[stop - count : stop] for count, stop in zip(counts.tolist(), np.cumsum(counts), strict=True)]
+    return [image[np.argsort(-image.scores, kind="stable")] for image in images]

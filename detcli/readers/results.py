@@ -1,0 +1,115 @@
+"""A result set of any kind, a frame at a time."""
+
+import codecs
+import os
+from collections.abc import Iterator
+from typing import Literal
+
+import msgspec
+
+from detcli.config.schema import Input
+from detcli.errors import DetcliError
+from detcli.readers.frame_result import FrameResult
+from detcli.readers.jsonl import named_classes, read_jsonl
+from detcli.readers.labels import Labels, recognise_labels
+from detcli.readers.runs import FORMAT_PATHS, FailedFrame, Part, RunRecord, find_parts, read_run
+from detcli.readers.sizes import ImageSizes
+
+__all__ = ["FrameResult", "ResultSet", "RunRecord", "open_results", "read_results", "read_run"]
+
+Kind = Literal["jsonl", "coco", "tensors"]
+
+
+class ResultSet(msgspec.Struct, frozen=True):
+    """COCO results leave out empty frames, and their class ids are category ids unless `labels` leads back."""
+
+    path: str
+    kind: Kind
+    parts: list[Part]  # of JSON Lines
+    sizes: ImageSizes
+    labels: Labels | None
+
+    @property
+    def record(self) -> RunRecord | None:
+        """The run's record; of shards, the first one's."""
+        return self.parts[0].record if self.parts else None
+
+    @property
+    def failed(self) -> list[FailedFrame]:
+        return [frame for part in self.parts if part.record for frame in part.record.failed]
+
+    def __iter__(self) -> Iterator[FrameResult]:
+        if self.kind == "coco":
+            from detcli.readers.coco_results import read_coco_results
+
+            yield from read_coco_results(self.path, self.sizes, self.labels)
+        elif self.kind == "tensors":
+            from detcli.readers.operator_results import read_operator_results
+
+            yield from self._identified(read_operator_results(self.path, self.sizes, self.labels or Labels()), None)
+        for part in self.parts:
+            labels = self.labels or (part.record.labels if part.record else self._bare_labels())
+            yield from self._identified(read_jsonl(part.path, labels), part.record)
+
+    def _identified(self, results: Iterator[FrameResult], record: RunRecord | None) -> Iterator[FrameResult]:
+        recorded = record.image_ids if record and not self.sizes.annotated else {}
+        for result in results:
+            if recorded or self.sizes.annotated:
+                image_id = recorded.get(result.id) if recorded else self.sizes.image_id(result.id)
+                result = msgspec.structs.replace(result, given_image_id=image_id)
+            yield result
+
+    def _bare_labels(self) -> Labels:
+        """With no record, category ids follow from the labels: by the annotations, or as a built-in set's."""
+        if not os.path.isfile(self.parts[0].path):  # a pipe can be read only once
+            return Labels()
+        named = named_classes(self.parts[0].path)
+        categories = {category.name: category.id for category in self.sizes.categories}
+        names = dict(named)
+        if named and len(names) == len(named) and all(name in categories for name in names.values()):
+            labels = Labels().renamed(names)
+            ids = [categories[name] if name else index - labels.offset for index, name in enumerate(labels.names)]
+            return Labels(labels.names, tuple(ids), labels.offset)
+        known = recognise_labels(named)
+        return Labels() if known is None else known[1]
+
+
+def open_results(
+    path: str | os.PathLike[str], sizes: ImageSizes | str | None = None, labels: Labels | None = None
+) -> ResultSet:
+    """Find out what a path holds. `sizes`, perhaps a file's path, gives COCO image ids and the sizes that results
+    lack; `labels` stands in for those of a run's record."""
+    path = os.fspath(path)
+    sizes = sizes if isinstance(sizes, ImageSizes) else ImageSizes(Input(sizes=sizes))
+    if os.path.isdir(path):
+        parts = find_parts(path)
+        return ResultSet(path, "jsonl" if parts else "tensors", parts, sizes, labels)
+    if not os.path.exists(path) and not any(sign in path for sign in "*?["):
+        raise DetcliError(f"{path}: there is no such file or folder.", "name the --output of a postprocess run.")
+    kind = _kind(path)
+    if kind != "jsonl":
+        return ResultSet(path, kind, [], sizes, labels)
+    folder, name = os.path.split(path)
+    return ResultSet(
+        path, kind, [Part(path, read_run(folder) if name == FORMAT_PATHS["jsonl"] else None)], sizes, labels
+    )
+
+
+def read_results(
+    path: str | os.PathLike[str], sizes: ImageSizes | str | None = None, labels: Labels | None = None
+) -> Iterator[FrameResult]:
+    """Yield the frames of a result folder, a folder of shards, JSON Lines, COCO results or an operator's tensors."""
+    return iter(open_results(path, sizes, labels))
+
+
+def _kind(path: str) -> Kind:
+    if not os.path.isfile(path):
+        return "jsonl" if os.path.exists(path) else "tensors"  # a pipe, or a glob
+    with open(path, "rb") as file:
+        start = file.read(4096).removeprefix(codecs.BOM_UTF8).lstrip()[:1]
+    extension = os.path.splitext(path)[1].lower()
+    if extension in (".npy", ".npz", ".pb", ".raw", ".bin"):
+        return "tensors"
+    if start == b"[":
+        return "coco"
+    return "jsonl" if start in (b"{", b"") or extension in (".jsonl", ".json") else "tensors"

@@ -1,0 +1,166 @@
+"""A result folder: the names of its files, its run.json, and how shards join."""
+
+import os
+import re
+from typing import Any
+
+import msgspec
+
+from detcli import __version__
+from detcli.config.loading import PATH_KEYS
+from detcli.errors import DetcliError
+from detcli.readers.coco import ImageId
+from detcli.readers.labels import Labels
+from detcli.readers.text import JSON_BYTES, as_text, parse_json, read_bytes
+
+FORMAT_VERSION = 1
+RUN_FILE = "run.json"
+# Where each format goes in a result folder. The last three are folders.
+FORMAT_PATHS = {
+    "jsonl": "detections.jsonl",
+    "coco": "detections.coco.json",
+    "csv": "detections.csv",
+    "yolo": "yolo",
+    "tflite": "tflite",
+    "detection-output": "detection-output",
+}
+_SHARD = re.compile(r"shard-([0-9]+)-of-([0-9]+)")
+
+
+class Shard(msgspec.Struct, frozen=True):
+    index: int  # from 1
+    count: int
+
+    @property
+    def folder(self) -> str:
+        return f"shard-{self.index}-of-{self.count}"
+
+
+class Counts(msgspec.Struct, kw_only=True):
+    frames: int = 0  # the lines of detections.jsonl; failed frames have none
+    failed: int = 0
+    detections: int = 0
+    by_class: dict[int, int] = {}
+
+
+class FailedFrame(msgspec.Struct, frozen=True):
+    id: str
+    error: str
+    hint: str | None = None
+
+
+class RunRecord(msgspec.Struct, kw_only=True):
+    """run.json. It holds no times, so that the same run gives the same bytes, and all that `export` needs."""
+
+    format_version: int = FORMAT_VERSION
+    detcli: str = __version__
+    engine: str = ""
+    complete: bool = True  # false until the last frame and the last format are written
+    shard: Shard | None = None
+    inputs: str | None = None  # a digest of the ids of the whole job's inputs, so the same in every shard
+    counts: Counts = msgspec.field(default_factory=Counts)
+    failed: list[FailedFrame] = []
+    config: dict[str, Any] = {}  # `to_plain(config)`
+    labels: Labels = Labels()
+    image_ids: dict[str, ImageId] = {}  # `ImageSizes.image_ids`
+
+    def encode(self) -> bytes:
+        import json
+
+        return (
+            json.dumps(msgspec.to_builtins(self), indent=2, ensure_ascii=False).encode(errors="backslashreplace")
+            + b"\n"
+        )
+
+
+def read_run(folder: str) -> RunRecord | None:
+    """Return the record in a result folder, or None if it has none."""
+    path = os.path.join(folder, RUN_FILE)
+    if not os.path.isfile(path):
+        return None
+    try:
+        tree = parse_json(as_text(read_bytes(path, JSON_BYTES)))
+        version = tree.get("format_version") if isinstance(tree, dict) else None
+        if version is None:
+            raise DetcliError("this is not the record of a detcli run: it has no format_version.")
+        if version != FORMAT_VERSION:
+            raise DetcliError(
+                f"the format version is {version}, but this detcli reads version {FORMAT_VERSION}.", "upgrade detcli."
+            )
+        return msgspec.convert(tree, RunRecord, str_keys=True)
+    except msgspec.ValidationError as error:
+        raise DetcliError(f"{path}: the record is damaged: {error}.") from None
+    except DetcliError as error:
+        raise error.within(path) from None
+
+
+class Part(msgspec.Struct, frozen=True):
+    """A JSON Lines file, with the record of the run that wrote it where that is known."""
+
+    path: str
+    record: RunRecord | None = None
+
+
+def find_parts(path: str) -> list[Part]:
+    """Return the finished JSON Lines of a result folder, or of its shards in order; none if it is neither."""
+    names = os.listdir(path)
+    shards = [Shard(int(match[1]), int(match[2])) for match in map(_SHARD.fullmatch, names) if match]
+    is_run = RUN_FILE in names or FORMAT_PATHS["jsonl"] in names
+    if is_run and shards:
+        raise DetcliError(
+            f"{path} holds both the results of a whole run and shards.",
+            f"name {os.path.join(path, FORMAT_PATHS['jsonl'])}, or move the shards to a folder of their own.",
+        )
+    return [_finished(path)] if is_run else _joined(path, shards) if shards else []
+
+
+def _finished(folder: str, shard: Shard | None = None) -> Part:
+    record, path = read_run(folder), os.path.join(folder, FORMAT_PATHS["jsonl"])
+    if not os.path.isfile(path) or not (record.complete if record else shard is None):
+        raise DetcliError(
+            f"{folder}: the run has not finished, or its files were removed.",
+            "wait for it, or run the same postprocess command with --resume.",
+        )
+    if shard and record and record.shard not in (None, shard):
+        raise DetcliError(
+            f"{folder}: its {RUN_FILE} is that of another shard.", "give the folders their own names back."
+        )
+    return Part(path, record)
+
+
+def _joined(folder: str, shards: list[Shard]) -> list[Part]:
+    totals = sorted({shard.count for shard in shards})
+    if len(totals) > 1:
+        raise DetcliError(
+            f"{folder} holds shards of different jobs: of {' and of '.join(map(str, totals))}.",
+            "move the older ones away.",
+        )
+    total, present = totals[0], {shard.index for shard in shards}
+    if missing := [index for index in range(1, min(total, len(shards) + 10) + 1) if index not in present]:
+        listed = ", ".join(Shard(index, total).folder for index in missing)
+        raise DetcliError(
+            f"{folder} has {len(shards)} of {total} shards; missing: {listed}{', ...' * (total > len(shards) + 10)}.",
+            f"run postprocess with --shard {missing[0]}/{total}, or copy that shard's folder here.",
+        )
+    ordered = [Shard(index, total) for index in range(1, total + 1)]
+    parts = [_finished(os.path.join(folder, shard.folder), shard) for shard in ordered]
+    first, *others = [_job(part.record) for part in parts if part.record]
+    for shard, job in zip(ordered[1:], others, strict=True):
+        if differences := sorted(key for key in first | job if first.get(key) != job.get(key)):
+            raise DetcliError(
+                f"{folder}: {shard.folder} and {ordered[0].folder} are not of one job: they differ in "
+                f"{', '.join(differences)}.",
+                "run every shard with the same config and inputs.",
+            )
+    return parts
+
+
+def _job(record: RunRecord) -> dict[str, object]:
+    """Return what shards must share. Machines may keep the files in different places, so paths are left out."""
+    job: dict[str, object] = {"their inputs": record.inputs, "their labels": record.labels}
+    for section, value in record.config.items():
+        job |= (
+            {f"{section}.{key}": item for key, item in value.items()} if isinstance(value, dict) else {section: value}
+        )
+    paths = {".".join(key) for key in PATH_KEYS}
+    return {key: value for key, value in job.items() if key not in paths or key == "anchors.variances"}

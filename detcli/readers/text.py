@@ -1,0 +1,56 @@
+"""Files that people type or save by hand."""
+
+import codecs
+
+from detcli.errors import DetcliError
+
+JSON_BYTES = 512 << 20
+LABEL_BYTES = 16 << 20
+
+
+def read_bytes(path: str, limit: int) -> bytes:
+    """Return a text file's bytes, without a byte order mark."""
+    try:
+        with open(path, "rb") as file:
+            chunks, length = [], 0
+            while length <= limit and (chunk := file.read(1 << 20)):
+                chunks.append(chunk)
+                length += len(chunk)
+    except OSError as error:
+        raise DetcliError(f"{error.strerror}.") from None
+    if length > limit:
+        raise DetcliError(f"the file is larger than the limit of {limit >> 20} MiB.")
+    return b"".join(chunks).removeprefix(codecs.BOM_UTF8)
+
+
+def as_text(data: bytes) -> str:
+    try:
+        text = data.decode()
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise DetcliError(f"line {line} is not UTF-8 text.", "save the file as UTF-8.") from None
+    if "\0" in text:
+        raise DetcliError("this is not UTF-8 text: it holds zero bytes.", "save the file as UTF-8.")
+    return text
+
+
+def parse_json(text: str) -> object:
+    """Parse JSON, refusing a key that is given twice. An error gives its line."""
+    import json
+
+    def mapping(pairs: list[tuple[str, object]]) -> dict[str, object]:
+        found: dict[str, object] = {}
+        for key, value in pairs:
+            if found.setdefault(key.strip(), value) != value:
+                raise DetcliError(f'the key "{key.strip()}" is given twice.', "keep one of them.")
+        return found
+
+    try:
+        return json.loads(text, object_pairs_hook=mapping)
+    except json.JSONDecodeError as error:
+        raise DetcliError(
+            f"line {error.lineno}, column {error.colno}: this is not valid JSON: {error.msg}.",
+            "JSON needs double quotes, and allows no comments and no comma before a closing bracket.",
+        ) from None
+    except RecursionError:
+        raise DetcliError("the JSON is nested too deeply.") from None

@@ -1,0 +1,49 @@
+"""COCO's results format: a list of detections, with boxes as x, y, width and height in pixels."""
+
+from array import array
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from detcli.errors import DetcliError
+from detcli.readers.frame_result import FrameResult
+from detcli.writers.jsonl import number_rows, string
+
+_LARGEST = np.finfo(np.float32).max
+
+
+def coco_chunks(results: Iterable[FrameResult]) -> Iterator[bytes]:
+    numbered = array("q")  # 8 bytes a frame, where a set would take 80
+    lead = b"[\n"
+    for result in results:
+        image_id = result.image_id
+        if isinstance(image_id, int) and abs(image_id) < 2**63:
+            numbered.append(image_id)
+        if len(result.detections):
+            spelled = str(image_id) if isinstance(image_id, int) else string(image_id).decode()
+            yield lead + ",\n".join(_entries(result, spelled)).encode()
+            lead = b",\n"
+    ordered = np.sort(numbered)
+    if len(twice := ordered[1:][ordered[1:] == ordered[:-1]]):
+        raise DetcliError(
+            f"two frames have the COCO image id {twice[0]}, so their detections would be mixed.",
+            f'ids such as "{twice[0]}" and "0{twice[0]}" are one number: rename a frame, or give annotations as --sizes.',
+        )
+    yield b"[]\n" if lead == b"[\n" else b"\n]\n"
+
+
+def _entries(result: FrameResult, image_id: str) -> list[str]:
+    found = result.in_unit("pixels")
+    table = np.column_stack([found.xyxy, found.scores])
+    with np.errstate(over="ignore"):
+        table[:, 2:4] = np.maximum(np.minimum(table[:, 2:4] - table[:, :2], _LARGEST), -_LARGEST)
+    ends = [""] * len(found)
+    if found.keypoints is not None:
+        points = np.ones((*found.keypoints.shape[:2], 3), np.float32)  # COCO asks for v = 1 where there is none
+        points[..., : found.keypoints.shape[2]] = found.keypoints
+        ends = [f',"keypoints":[{",".join(row)}]' for row in number_rows(points.reshape(len(found), -1))]
+    categories = map(result.labels.category_id, found.class_ids.tolist())
+    return [
+        f'{{"image_id":{image_id},"category_id":{category},"bbox":[{x},{y},{width},{height}],"score":{score}{end}}}'
+        for (x, y, width, height, score), category, end in zip(number_rows(table), categories, ends, strict=True)
+    ]
