@@ -1,7 +1,7 @@
 """Boxes, tags and keypoints on a picture, in sizes that follow the picture's."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -43,36 +43,42 @@ class _Tag(NamedTuple):
 
 
 class Canvas:
-    """Draws on an RGB picture, in place. Tags stay inside it, and off each other where there is room."""
+    """Draws on an RGB picture, in place. Tags stay inside it, and off each other."""
 
     def __init__(self, image: Image.Image, lettering: Lettering | None = None) -> None:
         self.image = image
         self.lettering = lettering or Lettering()
         self.width, self.height = image.size
         extent = math.sqrt(self.width * self.height)
-        self.text_size = max(9, round(5 + extent / 55))
-        self.stroke = max(1, round(0.5 + extent / 280))
+        self.text_size = max(9, round(3 + extent / 44))
+        self.stroke = max(1, round(0.7 + extent / 260))
         self._margin = round(self.text_size * 0.3)
         self._draw = ImageDraw.Draw(image)
-        self._cell = max(1, self.text_size // 6)
-        self._taken = np.zeros((self.height // self._cell + 1, self.width // self._cell + 1), bool)
+        self._room = _Room(self.width, self.height, cell=max(1, self.text_size // 6))
+        self._written: list[_Tag] = []  # kept, to stay on top of boxes that come later
 
     def draw(self, marks: Sequence[Mark]) -> None:
-        """Draw marks that are given best first: the best get the best places for their tags, and lie on top."""
+        """Draw marks that are given best first. The best lie on top; in a crowd, the weakest go without a tag."""
         shown = [(mark, box) for mark in marks if (box := self._clipped(mark.xyxy))]
-        tags = [self._place_tag(box, mark.colour, mark.label, mark.detail) for mark, box in shown]
+        for _, (left, top, right, bottom) in shown:
+            if max(right - left, bottom - top) < 4 * self.text_size:  # a tag would hide much of it
+                self._room.spare((left, top, right, bottom))
+        tags = [tag for mark, box in shown if (tag := self._place_tag(box, mark))]
         for mark, box in reversed(shown):
             self._outline(box, mark.colour, mark.dashed)
             if mark.keypoints is not None:
                 self._keypoints(mark.keypoints, mark.colour)
-        for tag in reversed(tags):
+        self._written += tags
+        for tag in reversed(self._written):
             self._write(tag)
 
     def caption(self, text: str, colour: Colour = DARK) -> None:
-        """Write a line at the bottom left; each further one goes above the last. Later tags avoid it."""
-        words = self._words(text, "")
-        steps = range(self.height - line_height(self.text_size), -1, -line_height(self.text_size))
-        self._write(_Tag(self._claim([(0, top) for top in steps] or [(0, 0)], self._span(words)), colour, words))
+        """Write a line in the lowest free place at the left. Call it before `draw` to be sure of a place."""
+        words, height = self._words(text, ""), line_height(self.text_size)
+        rows = range(max(self.height - height, 0), -1, -height)
+        if words and (place := self._room.claim(((0, top) for top in rows), self._span(words), height)):
+            self._written.append(_Tag(place, colour, words))
+            self._write(self._written[-1])
 
     def dot(self, x: float, y: float, colour: Colour) -> None:
         """Draw a point with a white rim."""
@@ -131,8 +137,8 @@ class Canvas:
     def _span(self, words: list[Image.Image]) -> int:
         return sum(word.width + self._margin for word in words) + self._margin if words else 0
 
-    def _place_tag(self, box: Rectangle, colour: Colour, label: str, detail: str) -> _Tag:
-        words = self._words(label, detail)
+    def _place_tag(self, box: Rectangle, mark: Mark) -> _Tag | None:
+        words = self._words(mark.label, mark.detail)
         width, height = self._span(words), line_height(self.text_size)
         left, top, right, bottom = box
         # Each place touches a corner of the box, or failing that its side, so that it is clear whose tag it is.
@@ -140,29 +146,49 @@ class Canvas:
         places = [(x, y) for y in rows for x in (left, right - width)]
         places += [(left, y) for y in range(top + height, min(bottom - height, top + 6 * height), height)]
         places += [(right, top), (left - width, top)]
-        return _Tag(self._claim(places, width), colour, words)
-
-    def _claim(self, places: list[tuple[int, int]], width: int) -> Rectangle:
-        """Take the first free place for a tag, or else the least covered; each is first moved into the picture."""
-        height, cell = line_height(self.text_size), self._cell
-        tried = []
-        for x, y in places:
-            x, y = max(0, min(x, self.width - width)), max(0, min(y, self.height - height))
-            cells = self._taken[y // cell : (y + height) // cell, x // cell : (x + width) // cell]
-            tried.append((np.count_nonzero(cells), len(tried), x, y, cells))
-            if not tried[-1][0]:
-                break
-        _, _, x, y, cells = min(tried)
-        cells.fill(True)
-        return x, y, x + width, y + height
+        place = self._room.claim(places, width, height) if words else None
+        return _Tag(place, mark.colour, words) if place else None
 
     def _write(self, tag: _Tag) -> None:
-        if tag.words:
-            left, top, right, bottom = tag.place
-            self._draw.rectangle((left, top, right - 1, bottom - 1), tag.colour)
-            for word in tag.words:
-                self._draw.bitmap((left + self._margin, top), word, ink_on(tag.colour))
-                left += self._margin + word.width
+        left, top, right, bottom = tag.place
+        self._draw.rectangle((left, top, right - 1, bottom - 1), tag.colour)
+        for word in tag.words:
+            self._draw.bitmap((left + self._margin, top), word, ink_on(tag.colour))
+            left += self._margin + word.width
+
+
+class _Room:
+    """Where tags may go. A grid keeps the cost linear in the number of boxes."""
+
+    def __init__(self, width: int, height: int, cell: int) -> None:
+        self._width, self._height, self._cell = width, height, cell
+        self._tags, self._objects = np.zeros((2, height // cell + 1, width // cell + 1), bool)
+
+    def spare(self, box: Rectangle) -> None:
+        """Have tags cover this only where they have no other place."""
+        self._objects[self._cells(*box)] = True
+
+    def claim(self, places: Iterable[tuple[int, int]], width: int, height: int) -> Rectangle | None:
+        """Take the first place that hides least, once moved into the picture; None if each would spoil a tag."""
+        best, least = None, math.inf
+        for x, y in places:
+            x, y = max(0, min(x, self._width - width)), max(0, min(y, self._height - height))
+            cells = self._cells(x, y, x + width, y + height)
+            tags = self._tags[cells]
+            covered = np.count_nonzero(tags)
+            if covered and tags[1:-1, 1:-1].any():  # margins may touch
+                continue
+            hidden = covered + np.count_nonzero(self._objects[cells])
+            if hidden < least:
+                best, least = (x, y, x + width, y + height), hidden
+            if not hidden:
+                break
+        if best:
+            self._tags[self._cells(*best)] = True
+        return best
+
+    def _cells(self, left: int, top: int, right: int, bottom: int) -> tuple[slice, slice]:
+        return slice(top // self._cell, bottom // self._cell), slice(left // self._cell, right // self._cell)
 
 
 @lru_cache(maxsize=64)

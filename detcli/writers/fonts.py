@@ -11,6 +11,7 @@ from detcli.errors import DetcliError
 _SYSTEM_FONTS = ("DejaVuSans.ttf", "Arial.ttf", "arial.ttf")
 _NO_CHARACTER = "\U0010ffff"
 _PROBE_SIZE = 16
+_BOLDER = [round(255 * (level / 255) ** 0.7) for level in range(256)]  # thin strokes fade in a JPEG
 _LOCK = threading.RLock()  # a FreeType face serves one thread at a time
 
 
@@ -60,7 +61,7 @@ def _render(text: str, size: int, path: str | None) -> Image.Image:
         left, _, right, _ = font.getbbox(text, anchor="ls")
         mask = Image.new("L", (max(1, round(right - min(left, 0))), line_height(size)))
         ImageDraw.Draw(mask).text((-min(left, 0), round(size * 1.04)), text, fill=255, font=font, anchor="ls")
-    return mask
+    return mask.point(_BOLDER)
 
 
 @lru_cache(maxsize=1)

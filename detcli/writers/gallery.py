@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 
 from detcli.config.schema import Output
-from detcli.readers.results import FrameResult
+from detcli.readers.frame_result import FrameResult
 from detcli.writers.colours import class_colour
 from detcli.writers.files import replacing
 from detcli.writers.pictures import display_threshold, picture_name
@@ -62,7 +62,7 @@ def _frame(result: FrameResult, output: Output, names: dict[int, str | None]) ->
         class_id = class_ids[index]
         if rank < LISTED or class_id not in seen:
             seen.add(class_id)
-            names.setdefault(class_id, result.labels[index])
+            names.setdefault(class_id, result.labels.name(class_id))
             rows.append((class_id, round(scores[index], 4), *boxes[index]))
     drawn = int(np.count_nonzero(found.scores >= np.float32(display_threshold(output))))
     return _Frame(result.id, quote(picture_name(result.id, output)), width, height, len(found), drawn, rows)
