@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from detcli.api import Postprocessor, nms
+    from detcli.api import Postprocessor
     from detcli.config.loading import load_config
     from detcli.config.schema import Config
     from detcli.config.values import Size
+    from detcli.core.box_nms import nms
     from detcli.core.coder import decode_boxes, encode_boxes
     from detcli.core.detections import Detections
     from detcli.errors import DetcliError
@@ -43,7 +44,7 @@ _HOMES = {
     "decode_boxes": "core.coder",
     "encode_boxes": "core.coder",
     "load_config": "config.loading",
-    "nms": "api",
+    "nms": "core.box_nms",
     "squeeze": "ops.squeeze",
 }
 

@@ -1,6 +1,7 @@
 """The Postprocessor: loads what a config names, and runs the stages on either engine."""
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache, partial
 from typing import Any
 
 import msgspec
@@ -11,18 +12,27 @@ from detcli.config.schema import ClassRef, Config, Nms
 from detcli.config.values import Size
 from detcli.core import engine as numpy_engine
 from detcli.core.anchors.table import Anchors
-from detcli.core.arrays import Array
+from detcli.core.arrays import Array, Indices
+from detcli.core.compiled import compile_plan
 from detcli.core.decode import make_coder
 from detcli.core.detections import Detections
 from detcli.core.heads import has_batch_axis
 from detcli.core.picking import pick
 from detcli.core.plan import Plan, Route, make_plan, make_route
 from detcli.errors import DetcliError, suggest
-from detcli.native import Engine, choose_engine
+from detcli.native import Engine, choose_engine, kernels
 from detcli.readers.anchors import load_anchors
 from detcli.readers.labels import Labels, load_labels
 
 Tensors = Mapping[str, ArrayLike] | Sequence[ArrayLike]
+
+
+class _Prepared(msgspec.Struct, frozen=True):
+    """What is kept for each set of shapes and types."""
+
+    plan: Plan
+    dtypes: list[np.dtype[Any]]  # in this machine's byte order
+    compiled: Any
 
 
 class Pipeline:
@@ -35,20 +45,41 @@ class Pipeline:
         self.anchors: Anchors | None = load_anchors(config)
         self.coder = make_coder(config.decode, self.anchors, config.rules, config.model.input_size, config.keypoints)
         self._tensors = config.tensors.all()
-        self._plans: dict[Any, Plan] = {}
+        names = [tensor.name for tensor in self._tensors if tensor.name is not None and tensor.index is None]
+        self._names = names if len(set(names)) == len(self._tensors) else None
+        self._prepared = lru_cache(64)(self._prepare)
+        self._compiled_route = lru_cache(4096)(lambda size: kernels.Route(self.route(size)))
 
     def pick(self, tensors: Tensors) -> list[Array]:
         """Return the config's tensors, in the order of `config.tensors.all()`. Nothing is copied."""
-        if not isinstance(tensors, Mapping):
-            tensors = {str(position): array for position, array in enumerate(tensors)}
-        return [np.asarray(array) for array in pick(self._tensors, tensors)]
+        if self._names and type(tensors) is dict:
+            try:
+                return [np.asarray(tensors[name]) for name in self._names]
+            except KeyError:
+                pass
+        if isinstance(tensors, Mapping):
+            return pick(self._tensors, {name: np.asarray(array) for name, array in tensors.items()})
+        if not isinstance(tensors, list | tuple):
+            raise DetcliError(f"expected a dict or a list of arrays, but found a {type(tensors).__name__}.")
+        if self._names is None:
+            return self.pick({str(position): array for position, array in enumerate(tensors)})
+        raise DetcliError(
+            "the config picks its tensors by name, but a list has no names.",
+            f"pass a dict with the keys {', '.join(self._names)}, or give each tensor an index.",
+        )
+
+    def _prepare(self, *signature: tuple[tuple[int, ...], np.dtype[Any]]) -> _Prepared:
+        dtypes = [dtype.newbyteorder("=") for _, dtype in signature]
+        blanks = [np.empty(shape, dtype) for (shape, _), dtype in zip(signature, dtypes, strict=True)]  # never touched
+        plan = make_plan(self.config, self.anchors, self.coder, blanks)
+        return _Prepared(plan, dtypes, compile_plan(plan, blanks) if self.engine == "native" else None)
+
+    def _for(self, arrays: Sequence[Array]) -> _Prepared:
+        return self._prepared(*[(array.shape, array.dtype) for array in arrays])
 
     def plan(self, arrays: Sequence[Array]) -> Plan:
         """Return the plan for one frame's picked arrays, or say why they do not fit the config."""
-        signature = tuple((array.shape, array.dtype) for array in arrays)
-        if signature not in self._plans:
-            self._plans[signature] = make_plan(self.config, self.anchors, self.coder, _as_stored(arrays))
-        return self._plans[signature]
+        return self._for(arrays).plan
 
     def batch_size(self, arrays: Sequence[Array]) -> int | None:
         """Return the length of the picked arrays' batch axis, which is their first, or None if they are one frame."""
@@ -68,31 +99,81 @@ class Pipeline:
         raise faults[0]
 
     def route(self, image_size: Size | None) -> Route:
+        if image_size is not None and not (
+            isinstance(image_size, Size) and min(image_size.width, image_size.height) > 0
+        ):
+            raise DetcliError(f"image_size is {image_size!r}, but a detcli.Size(width=..., height=...) is expected.")
         return make_route(self.config, self.coder, image_size)
 
     def run(self, arrays: Sequence[Array], image_size: Size | None) -> Detections:
         """Return the detections in one frame's picked arrays."""
-        return self.trace(arrays, image_size).detections
+        prepared = self._for(arrays)
+        if prepared.compiled is None:
+            return self.trace(arrays, image_size).detections
+        stored = list(map(np.ascontiguousarray, arrays, prepared.dtypes))
+        found = prepared.compiled.run(stored, self._compiled_route(image_size))
+        if found is None:
+            self.trace(arrays, image_size)  # raises, with the cause in words
+            raise AssertionError("the native engine refused a frame that the NumPy engine accepts")
+        return Detections(*found)
 
     def trace(self, arrays: Sequence[Array], image_size: Size | None) -> numpy_engine.Trace:
         """Run the NumPy engine, and keep what each stage did."""
-        return numpy_engine.run(self.plan(arrays), _as_stored(arrays), self.route(image_size))
+        prepared = self._for(arrays)
+        stored = list(map(np.ascontiguousarray, arrays, prepared.dtypes))
+        return numpy_engine.run(prepared.plan, stored, self.route(image_size))
+
+    def lines_from_files(
+        self,
+        like: Sequence[Array],
+        headers: list[bytes],
+        files: list[list[bytes]],
+        starts: list[bytes],
+        image_sizes: Sequence[Size | None],
+        fragments: list[bytes],
+    ) -> tuple[list[bytes | None], Indices]:
+        """Read frames and finish their JSON lines in one native call, without the GIL.
+
+        Each frame has one file for each tensor: the tensor's header, then C-ordered data with the shape and type (in
+        this machine's byte order) of its array in `like`. `starts` are the lines' beginnings, and `fragments` spell
+        each score column's class. Returns the lines, with None for a frame that is in any way not as expected, and the
+        class ids of all their detections.
+        """
+        routes = list(map(self._compiled_route, image_sizes))
+        lines, class_ids = self._for(like).compiled.lines(files, headers, starts, routes, fragments)
+        return lines, class_ids
 
 
 class Postprocessor:
-    """Turns one frame's tensors into detections. Anchors and tables are built once; threads may share one."""
+    """Turns one frame's tensors into detections. Anchors and tables are built once; threads may share one.
+
+    `engine` is "native" or "numpy". Both give the same detections; the default is the native one where it was built.
+    """
 
     def __init__(self, config: Config, *, engine: Engine | None = None) -> None:
+        if not isinstance(config, Config):
+            raise DetcliError(f"expected a Config, but found a {type(config).__name__}.", "call detcli.load_config.")
         self.config = config
         self._pipeline = Pipeline(config, engine)
 
+    @property
+    def engine(self) -> Engine:
+        return self._pipeline.engine
+
+    def label(self, class_id: int) -> str | None:
+        """Return a class's name, or None if the config gives it none."""
+        return self._pipeline.labels.name(int(class_id))
+
     def __call__(self, tensors: Tensors, image_size: Size | None = None) -> Detections:
-        return self._pipeline.run(self._pipeline.pick(tensors), image_size)
+        """Return the detections in `tensors`: a dict by name, or a list where the config picks by index or shape.
 
+        With `image_size` the boxes are the photo's, in `output.coordinates`; without, normalised to the network's input.
+        """
+        pipeline = self._pipeline
+        return pipeline.run(pipeline.pick(tensors), image_size)
 
-def _as_stored(arrays: Sequence[Array]) -> list[Array]:
-    """The stages take C-ordered, aligned arrays in this machine's byte order."""
-    return [np.require(array, array.dtype.newbyteorder("="), "CA") for array in arrays]
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial(Postprocessor, engine=self.engine), (self.config,)
 
 
 def _with_class_ids(nms: Nms, labels: Labels) -> Nms:

@@ -37,6 +37,7 @@ class CenterSize(Offsets, frozen=True, kw_only=True, tag="center_size"):
 
 class Linear(Offsets, frozen=True, kw_only=True, tag="linear"):
     format: Literal["cxcywh", "cycxhw"]
+    unit: Literal["anchors", "pixels"] = "anchors"  # pixels: without scales, the input's size divides the codes
 
 
 class Corner(Offsets, frozen=True, kw_only=True, tag="corner"):

@@ -38,6 +38,10 @@ class Scores(Section, frozen=True, kw_only=True):
     objectness_threshold: float | None = None
     combine: Literal["product", "geometric_mean"] = "product"
 
+    @property
+    def squashes_objectness(self) -> bool:
+        return (self.objectness_activation or self.activation) != "none"
+
 
 class Keypoints(Section, frozen=True, kw_only=True):
     """A point decodes as a box's centre does, from `code * scale + offset`. A third value is its visibility."""

@@ -30,10 +30,6 @@ class Candidates(msgspec.Struct, frozen=True, eq=False):
         return np.lexsort((*ties, -self.scores))
 
 
-def squashes_objectness(scores: Scores) -> bool:
-    return (scores.objectness_activation or scores.activation) != "none"
-
-
 def score_matrix(heads: Heads, scores: Scores, arrays: Sequence[Array]) -> Floats:
     """Return every final score, [rows, columns]; -inf in a row that fails the objectness threshold."""
     values = read(heads.scores, arrays)
@@ -42,7 +38,7 @@ def score_matrix(heads: Heads, scores: Scores, arrays: Sequence[Array]) -> Float
     if not heads.objectness:
         return values
     objectness = read(heads.objectness, arrays)
-    if squashes_objectness(scores):
+    if scores.squashes_objectness:
         objectness = sigmoid(objectness)
     with np.errstate(over="ignore"):
         values = values * objectness

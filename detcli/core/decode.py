@@ -58,7 +58,7 @@ def make_coder(
     ones = np.ones_like(centres)
     coder = msgspec.structs.replace(coder, pixels=anchors.pixels, centres=centres, references=centres, factors=ones)
     if isinstance(decode, spec.Offsets):
-        return _with_offsets(coder, decode, anchors, rules)
+        return _with_offsets(coder, decode, anchors, rules, input_size)
     if isinstance(decode, spec.Yolo):
         return _with_cells(coder, decode, anchors, input_size)
     if isinstance(decode, spec.Grid):
@@ -77,11 +77,13 @@ def _centres(xyxy: Floats, extra: float, rules: Rules) -> Floats:
     return centres
 
 
-def _with_offsets(coder: Coder, decode: spec.Offsets, anchors: Anchors, rules: Rules) -> Coder:
+def _with_offsets(coder: Coder, decode: spec.Offsets, anchors: Anchors, rules: Rules, input_size: Size) -> Coder:
     """The decode section's scales or variances come first; without either, the anchors' variances apply."""
     changes: dict[str, object] = {"formula": decode.__struct_config__.tag}
     if decode.scales:
         changes["scales"] = (decode.scales.x, decode.scales.y, decode.scales.w, decode.scales.h)
+    elif isinstance(decode, spec.Linear) and decode.unit == "pixels":
+        changes["scales"] = (input_size.width, input_size.height) * 2
     elif decode.variances:
         changes["factors"] = coder.factors * np.array(decode.variances, np.float32)
     elif anchors.variances is not None:

@@ -84,4 +84,6 @@ def _results(
         points = of_kept(points)
         points[..., :2] = route.to_output.clamp(route.to_output.points(points[..., :2]))
         require_finite(points, kept.rows)
-    return Detections(boxes, kept.scores, kept.columns + plan.config.scores.class_offset, kept.rows, points)
+        points += 0
+    # Adding 0 turns -0 into 0, so that both engines write the same text.
+    return Detections(boxes + 0, kept.scores + 0, kept.columns + plan.config.scores.class_offset, kept.rows, points)

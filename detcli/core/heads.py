@@ -28,6 +28,8 @@ class Head(msgspec.Struct, frozen=True):
     strides: tuple[int, int, int]
     scale: float
     zero: int
+    first_row: int = 0  # within its role
+    first_column: int = 0  # within the head that `columns` cut it from
 
     @property
     def rows(self) -> int:
@@ -35,7 +37,7 @@ class Head(msgspec.Struct, frozen=True):
 
     def columns(self, start: int, count: int) -> "Head":
         offset = self.offset + start * self.strides[2]
-        return msgspec.structs.replace(self, offset=offset, shape=(*self.shape[:2], count))
+        return msgspec.structs.replace(self, offset=offset, shape=(*self.shape[:2], count), first_column=start)
 
     def read(self, arrays: Sequence[Array]) -> Floats:
         flat = arrays[self.array].reshape(-1)[self.offset :]
@@ -154,8 +156,12 @@ class _Locator:
             view = self._from_grid(index, role, array)
         else:
             view = (array if layout == "NC" else array.T)[np.newaxis]
-        outer, inner, channel = (step // view.itemsize for step in view.strides)
-        return Head(index, array.dtype.name, 0, view.shape, (outer, inner, channel), *self._quantization(index, role))
+        # NumPy gives an axis of size 1 any stride that it likes.
+        outer, inner, channel = (
+            step // view.itemsize * (size > 1) for step, size in zip(view.strides, view.shape, strict=True)
+        )
+        strides, first_row = (outer, inner, channel or 1), sum(head.rows for head in self.found[role])
+        return Head(index, array.dtype.name, 0, view.shape, strides, *self._quantization(index, role), first_row)
 
     def _unflatten(self, index: int, role: str, array: Array) -> Array:
         rows = self._known_rows(role)

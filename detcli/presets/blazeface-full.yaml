@@ -15,7 +15,7 @@ anchors:
   max_scale: 0.75
   interpolated_scale_aspect_ratio: 0
   fixed_anchor_size: true
-decode: {type: linear, format: cxcywh, scales: {x: 192, y: 192, w: 192, h: 192}}
+decode: {type: linear, format: cxcywh, unit: pixels}
 scores: {activation: sigmoid}
 keypoints: {count: 6, values: 2}  # right eye, left eye, nose, mouth, right ear, left ear
 nms: {method: weighted, score_threshold: 0.6, iou_threshold: 0.3}

@@ -14,7 +14,7 @@ anchors:
   min_scale: 0.1484375
   max_scale: 0.75
   fixed_anchor_size: true
-decode: {type: linear, format: cxcywh, scales: {x: 128, y: 128, w: 128, h: 128}}
+decode: {type: linear, format: cxcywh, unit: pixels}
 scores: {activation: sigmoid}
 keypoints: {count: 6, values: 2}  # right eye, left eye, nose, mouth, right ear, left ear
 nms: {method: weighted, score_threshold: 0.5, iou_threshold: 0.3}

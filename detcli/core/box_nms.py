@@ -1,0 +1,80 @@
+"""Greedy NMS on boxes that are given outright."""
+
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from detcli.config.compat import RULES, Compat
+from detcli.config.convert import convert
+from detcli.config.schema import Nms, Overlap, Scores
+from detcli.core.arrays import Floats, Indices
+from detcli.core.candidates import Candidates
+from detcli.core.nms import suppress
+from detcli.core.selection import Selection, make_selection
+from detcli.errors import DetcliError, suggest
+from detcli.native import Engine, choose_engine, kernels
+
+_LOWEST = -3.4e38
+
+
+def nms(
+    xyxy: ArrayLike,
+    scores: ArrayLike,
+    iou_threshold: float,
+    *,
+    class_ids: ArrayLike | None = None,
+    score_threshold: float | None = None,
+    max_detections: int | None = None,
+    overlap: Overlap = "iou",
+    compat: Compat = "tflite",
+    engine: Engine | None = None,
+) -> Indices:
+    """Return the indices of the boxes that greedy NMS keeps, best first; equal scores go by lower index.
+
+    A box is dropped if it overlaps a kept one by more than `iou_threshold`; with `class_ids`, only one of its own class.
+    Boxes are [N, 4] and scores [N], both taken as float32. `compat` names the framework whose edge rules apply.
+    """
+    boxes, values = np.ascontiguousarray(xyxy, np.float32), np.ascontiguousarray(scores, np.float32)
+    boxes = boxes if boxes.size else boxes.reshape(0, 4)
+    if values.ndim != 1 or boxes.shape != (len(values), 4):
+        raise DetcliError(
+            f"expected boxes [N, 4] and scores [N], but found {list(boxes.shape)} and {list(values.shape)}."
+        )
+    groups = None
+    if class_ids is not None:
+        if np.shape(class_ids) != values.shape:
+            raise DetcliError(f"expected class_ids [{len(values)}], but found {list(np.shape(class_ids))}.")
+        groups = np.unique(class_ids, return_inverse=True)[1].astype(np.int64, copy=False)
+    settings = (iou_threshold, _LOWEST if score_threshold is None else score_threshold, max_detections, overlap, compat)
+    if choose_engine(engine) == "native":
+        kept: Indices | None = _compiled(*settings).run(boxes, values, groups)
+        if kept is not None:
+            return kept
+    if len(broken := np.flatnonzero(~np.isfinite(np.column_stack([boxes, values])).all(axis=1))):
+        raise DetcliError(f"box {broken[0]} or its score is NaN or infinite.")
+    columns = np.zeros(len(values), np.int64) if groups is None else groups
+    return _with_numpy(boxes, values, columns, _selection(*settings, columns=int(columns.max(initial=0)) + 1))
+
+
+def _with_numpy(boxes: Floats, scores: Floats, columns: Indices, selection: Selection) -> Indices:
+    found = Candidates(np.arange(len(scores)), columns, scores)[scores >= selection.floors[0]]
+    found = found[found.order(class_first=False)]
+    return found.rows[suppress(found, boxes[found.rows], selection).kept]
+
+
+def _selection(
+    iou_threshold: float, score_threshold: float, cap: int | None, overlap: Overlap, compat: Compat, columns: int = 1
+) -> Selection:
+    if compat not in RULES:
+        raise DetcliError(f'compat: "{compat}" is not a valid choice.', suggest(str(compat), RULES))
+    settings = {"iou_threshold": iou_threshold, "score_threshold": score_threshold, "max_detections": cap}
+    return make_selection(
+        convert({"method": "regular", "overlap": overlap, **settings}, Nms), Scores(), RULES[compat], columns
+    )
+
+
+@lru_cache(64)
+def _compiled(*settings: Any) -> Any:
+    return kernels.BoxNms(_selection(*settings))

@@ -1,0 +1,27 @@
+// The batch's short cut: from a frame's files to its line of JSON, with no Python in between.
+#pragma once
+
+#include <string>
+
+#include "engine.h"
+
+namespace detcli {
+
+// Reads frames whose tensors each fill a file, after a header that is known to the byte.
+class FrameFiles {
+public:
+    FrameFiles(const std::vector<std::string>& headers, const std::vector<size_t>& array_bytes);
+
+    // Returns the frame's arrays, which last until the next call; null if a file is not exactly as expected.
+    Arrays read(const std::vector<std::string>& paths);
+
+private:
+    std::vector<std::string> headers_, buffers_;
+    std::vector<const void*> arrays_;
+};
+
+// Appends the detections and the end of the line, byte for byte as writers/jsonl.py spells them.
+// `classes` holds each score column's "class_id" and "label" members.
+void finish_line(std::string& line, const Plan& plan, const Detections& found, const std::vector<std::string>& classes);
+
+}  // namespace detcli

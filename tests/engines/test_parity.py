@@ -1,0 +1,75 @@
+"""The native engine against the NumPy one, over every kind of config and of input."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import detcli
+from detcli.config.compat import RULES
+
+from support.random_models import random_model
+
+
+def outcome(config, engine, tensors, size):
+    try:
+        found = detcli.Postprocessor(config, engine=engine)(tensors, size)
+    except detcli.DetcliError as error:
+        return str(error)
+    arrays = (found.anchors, found.class_ids, found.scores, found.xyxy, found.keypoints)
+    return [None if array is None else (array.dtype, array.shape, array.tobytes()) for array in arrays]
+
+
+def check_parity(seed):
+    config, tensors, size = random_model(np.random.default_rng(seed))
+    expected = outcome(config, "numpy", tensors, size)
+    assert outcome(config, "native", tensors, size) == expected
+    return expected
+
+
+@settings(max_examples=600)
+@given(st.integers(0, 2**32))
+def test_engines_give_the_same_bits(seed):
+    check_parity(seed)
+
+
+def test_most_random_models_find_something():
+    """Otherwise the engines would agree for want of anything to disagree on."""
+    outcomes = [check_parity(seed) for seed in range(60)]
+    assert sum(not isinstance(each, str) and each[0][1][0] > 1 for each in outcomes) > 35
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+@pytest.mark.parametrize("layout", ["NC", "CN"])
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
+def test_a_value_that_is_not_finite_is_found_anywhere(dtype, layout, value):
+    fused = {"name": "output", "layout": layout}
+    overrides = {"tensors.fused": fused, "tensors.fields": ["boxes", "objectness", "scores"], "scores.background": 3}
+    postprocess = detcli.Postprocessor(detcli.load_config("yolov8", overrides), engine="native")
+    for position in range(19 * 22):
+        output = np.full((19, 22) if layout == "NC" else (22, 19), 0.75, dtype)
+        output.flat[position] = value
+        with pytest.raises(detcli.DetcliError, match="NaN or infinite"):
+            postprocess({"output": output})
+
+
+@settings(max_examples=40)
+@given(st.integers(0, 2**32))
+def test_thousands_of_kept_boxes(seed):
+    """Enough boxes survive for the native engine to build its grid, and to build it again."""
+    rng = np.random.default_rng(seed)
+    count = int(rng.choice([400, 1500]))
+    sides = np.exp(rng.normal(2, rng.choice([0.2, 1.5]), (count, 2))) * rng.choice([1, 1, 1, 1, 1, 0, -1], (count, 1))
+    corners = rng.uniform(-200, 300, (count // 2, 2)).repeat(2, axis=0) + rng.normal(0, 2, (count, 2))
+    boxes = np.hstack([corners, corners + sides])
+    boxes = np.round(boxes) if rng.random() < 0.5 else boxes
+    boxes[0] += 1e15
+    arguments = (boxes, rng.integers(0, 200, count) / 200, float(rng.choice([0, 0.1, 0.3, 0.5, 0.8])))
+    options = {
+        "class_ids": rng.integers(-1, 1, count) if rng.random() < 0.3 else None,
+        "overlap": str(rng.choice(["iou", "iou", "iou", "iou_plus_one", "diou", "ios", "ioc", "ioe"])),
+        "compat": str(rng.choice(list(RULES))),
+    }
+    expected = detcli.nms(*arguments, **options, engine="numpy")
+    assert len(expected) > 10
+    assert detcli.nms(*arguments, **options, engine="native").tolist() == expected.tolist()
