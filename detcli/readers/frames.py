@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 
 import msgspec
@@ -16,7 +16,7 @@ from detcli.readers.grouping import Part, Placed
 from detcli.readers.listing import list_files, may_be_dump
 from detcli.readers.names import match_names, natural_key
 from detcli.readers.stored import Stored, in_memory
-from detcli.readers.tensors import read_file
+from detcli.readers.tensors import read_file, wanted_names
 
 
 class Source(msgspec.Struct, frozen=True, gc=False):
@@ -35,33 +35,25 @@ class Source(msgspec.Struct, frozen=True, gc=False):
     def place(self) -> str:
         """How a message refers to these files."""
         paths = self.paths
-        return paths[0] if len(paths) == 1 else os.path.commonprefix(paths) + "*"
+        return paths[0] if len(paths) == 1 else os.path.commonprefix(paths) + "*"  # noqa: RUF071
 
     def load(self) -> Mapping[str, Array]:
-        """Return the arrays as they are stored, perhaps with a batch axis. They are read-only; large ones are mapped."""
+        """Return the arrays as stored, perhaps with a batch axis. They are read-only; large ones are mapped."""
         return {name: in_memory(array) for name, array in self.open().items()}
 
     def open(self) -> dict[str, Array | Stored]:
         """Return the arrays under the config's spelling of their names, with the large ones still in their files."""
+        if not self.parts:
+            raise DetcliError(f"{self.key} is in the input list, but its folder holds none of the tensors.")
         tensors = self.tensors or ()
-        wanted = [tensor.name for tensor in tensors if tensor.name is not None and tensor.index is None]
         arrays: dict[str, Array | Stored] = {}
         for position, part in enumerate(self.parts):
-            path, name = part.path(self.key), part.name or ""
-            found = read_file(path, name, self._describe(position), wanted if len(wanted) == len(tensors) else ())
+            found = read_file(path := part.path(self.key), part.name or "", position, tensors)
             if twice := arrays.keys() & found.keys():
                 raise DetcliError(f'{path}: the frame already has a tensor "{min(twice)}".')
             arrays |= found
-        renamed = match_names(arrays, wanted)
+        renamed = match_names(arrays, wanted_names(tensors))
         return {renamed.get(name, name): array for name, array in arrays.items()}
-
-    def _describe(self, position: int) -> Tensor | None:
-        """Return the configured tensor that a part is, which gives a headerless file its type and shape."""
-        name = self.parts[position].name
-        for tensor in self.tensors or ():
-            if tensor.index == position or (tensor.index is None and tensor.name == name):
-                return tensor
-        return None
 
 
 class Inventory(msgspec.Struct, frozen=True):
@@ -78,7 +70,7 @@ def take_inventory(input: Input, tensors: Sequence[Tensor] | None) -> Inventory:
     if not input.path:
         raise DetcliError("there is no input.", "name the tensor files or their folder, or set input.path.")
     described = None if tensors is None else tuple(tensors)
-    names = [tensor.name for tensor in described or () if tensor.name is not None and tensor.index is None]
+    names = wanted_names(described or ())
     names = names if len(names) == len(described or ()) else []
     strays: list[str] = []
     frames: dict[str, tuple[Part, ...]] = {}
@@ -93,8 +85,25 @@ def take_inventory(input: Input, tensors: Sequence[Tensor] | None) -> Inventory:
         strays = _adopt(frames, strays, names[0])
     if not frames:
         raise _nothing_found(input, names, strays)
-    sources = [Source(key, key, frames[key], described) for key in sorted(frames, key=natural_key)]
+    if input.list is None:
+        return Inventory([Source(key, key, frames[key], described) for key in sorted(frames, key=natural_key)], strays)
+    keys = _listed(input, input.list, frames)
+    sources = [Source(id, keys[id], frames.get(keys[id], ()), described) for id in sorted(keys, key=natural_key)]
     return Inventory(sources, strays)
+
+
+def _listed(input: Input, path: str, found: Collection[str]) -> dict[str, str]:
+    """Return {frame id: Result_N} from Qualcomm's input list. A folder that the device never wrote is a frame too."""
+    from detcli.readers.qualcomm import read_input_list
+
+    keys = {frame_id: f"Result_{number}" for number, frame_id in enumerate(read_input_list(path))}
+    if unlisted := set(found).difference(keys.values()):
+        raise DetcliError(
+            f"{path} lists {len(keys):,} inputs, from Result_0 on, but the dump has {min(unlisted, key=natural_key)}.",
+            "input.list must be the list that the device ran.",
+        )
+    hand_picked = any(given == "-" or "Result_" in given for given in input.path)
+    return {frame_id: key for frame_id, key in keys.items() if key in found or not hand_picked}
 
 
 def _collect(frames: dict[str, tuple[Part, ...]], placed: Iterable[Placed]) -> None:
@@ -115,6 +124,8 @@ def _join(key: str, known: tuple[Part, ...], part: Part) -> tuple[Part, ...]:
             first, second = sorted((other.path(key), part.path(key)))
             if os.path.abspath(first) == os.path.abspath(second):
                 return known
+            if second == "_native".join(os.path.splitext(first)):  # Qualcomm can write both; the floats are read
+                return known if first == other.path(key) else tuple(part if each is other else each for each in known)
             raise DetcliError(
                 f'two inputs have the id "{key}": {first} and {second}.',
                 "rename one, or run each folder on its own; --pattern says where a file's name holds the id.",

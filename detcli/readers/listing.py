@@ -3,19 +3,21 @@
 import os
 import re
 import sys
+from codecs import BOM_UTF8
 from collections.abc import Iterator, Sequence
 
 from detcli.errors import DetcliError
 from detcli.readers.tensors import BUNDLE, SINGLE, TEXT, extension
 
-RECORD = "run.json"
-UNFINISHED = "unfinished"  # the folder, inside a result folder, in which a run works
+UNFINISHED = "detcli-unfinished"  # the folder, inside a result folder, in which a run works
 
+_RESULTS = ("run.json", "detections.jsonl")
 _KINDS = frozenset(SINGLE + BUNDLE)
 # A folder of dumps often holds labels, sizes and logs too. These say whether such a file starts as a dump does.
-_STARTS = dict.fromkeys(TEXT, rb"(?i)(\xef\xbb\xbf)?(\s*#.*\n)*([-+.,;\[\]\se\d]|nan|inf)+(n|na|i|in)?\Z") | {
-    ".json": rb'(\xef\xbb\xbf)?\s*(\[\s*\{\s*"(name|dimensions|values)"|\{\s*"(lst|polygraphy_class)")'
-}
+_NUMBERS = rb'(?i)(\s*#.*\n?)*+([-+.,;"\[\]\se\d]|nan?|inf?|[ni]\Z)*\Z'
+_TENSORRT = rb'\s*(\[\s*\{\s*"(name"[^{]*"dimensions|dimensions|values)"|\{\s*"(lst|outputs|polygraphy_class)")'
+_STARTS = dict.fromkeys(TEXT, _NUMBERS) | {".json": _TENSORRT}
+_BINARY = _KINDS - _STARTS.keys() - {".pb"}
 
 File = tuple[str, str]  # a folder, empty or ending in a separator, and a name
 
@@ -28,7 +30,7 @@ def list_files(inputs: Sequence[str], every: bool = False) -> Iterator[File]:
                 yield from _walk(os.path.join(path, ""), every, ())
             elif extension(path) in _KINDS:
                 name = os.path.basename(path)
-                if path == given or may_be_dump(path, every):
+                if (path == given and len(inputs) == 1) or may_be_dump(path, every):
                     yield path[: -len(name)], name
             elif len(inputs) == 1 and path == given:  # among several, it is likely a photo that the shell's * matched
                 raise DetcliError(f"{path}: expected a tensor file, which ends in one of {', '.join(SINGLE + BUNDLE)}.")
@@ -63,24 +65,28 @@ def _walk(folder: str, every: bool, links: tuple[str, ...]) -> Iterator[File]:
                 continue
             if entry.is_dir():
                 inner.append((name, entry.is_symlink()))
-            elif (kind := name[name.rfind(".") :].lower()) in _KINDS:
-                if kind not in _STARTS or may_be_dump(folder + name, every):
-                    yield folder, name
+            elif (kind := name[name.rfind(".") :].lower()) in _BINARY or (
+                kind in _KINDS and may_be_dump(folder + name, every)
+            ):
+                yield folder, name
     for name, is_link in inner:
         path = folder + name + os.sep
         target = (os.path.realpath(path),) if is_link else ()
-        is_results = name == UNFINISHED or os.path.exists(path + RECORD) or os.path.exists(path + UNFINISHED)
+        is_results = name == UNFINISHED or all(os.path.exists(path + file) for file in _RESULTS)
         if not is_results and not (target and target[0] in links):
             yield from _walk(path, every, links + target)
 
 
 def may_be_dump(path: str, every: bool = False) -> bool:
+    """Whether a file with a dump's extension is not plainly something else."""
+    if re.search(r"(?:^|/)input_\d+\.pb\Z", path):  # the model's input, in ONNX's test data
+        return False
     start = _STARTS.get(extension(path))
     if start is None or (every and extension(path) in TEXT):
         return True
     try:
         with open(path, "rb") as file:
-            head = file.read(256)
+            head = file.read(512).removeprefix(BOM_UTF8)
     except OSError:
         return True  # so that its frame fails, and says why
     return not head or re.match(start, head) is not None

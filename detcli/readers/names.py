@@ -10,14 +10,14 @@ _MARK = r"[\W_]"
 def name_pattern(name: str) -> str:
     """Return a regular expression for the spellings of a name.
 
-    Any mark may have become another, as `/` and `:` become `_`. A leading mark may be gone, and so may TensorFlow's
+    Any marks may have become others, as `/` and `::` become `_`. A leading mark may be gone, and so may TensorFlow's
     `:0`. Qualcomm puts `_` before a leading digit, and `_native` after a tensor that it left quantised.
     """
     bare = name.removesuffix(":0")
-    words = re.split(_MARK, re.sub(f"^{_MARK}+(?=.)", "", bare))
+    words = re.split(f"{_MARK}+", re.sub(f"^{_MARK}+(?=.)", "", bare))
     lead = f"{_MARK}*" if re.match(rf"{_MARK}|\d", name) else ""
     port = f"(?:{_MARK}0)?" if bare != name else "(?::0)?"
-    return lead + _MARK.join(map(re.escape, words)) + port + "(?:_native)?"
+    return lead + f"{_MARK}+".join(map(re.escape, words)) + port + "(?:_native)?"
 
 
 @cache

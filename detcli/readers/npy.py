@@ -49,6 +49,11 @@ def read_npz(path: str, choose: Callable[[list[str]], Sequence[str]] = list) -> 
         raise DetcliError(f"this is not a whole .npz archive ({error}).", _COPY_AGAIN) from None
 
 
+def read_values(file: IO[bytes], size: int) -> Array:
+    """Return the array in a .npy file of `size` bytes that is already in memory."""
+    return _values(file, read_header(file, size))
+
+
 def read_header(file: IO[bytes], size: int) -> Header:
     """Read the header of a file of `size` bytes, and check that the values are all there."""
     start = file.read(12)

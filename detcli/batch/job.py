@@ -1,0 +1,122 @@
+"""A run before it writes anything: its frames found and cut into chunks, and one of them proved to work."""
+
+import os
+import zlib
+from collections import deque
+from collections.abc import Generator, Iterator, Sequence
+from itertools import islice
+from typing import Protocol
+
+import msgspec
+
+from detcli.api import Pipeline
+from detcli.batch.chunks import Chunk, cut
+from detcli.batch.frames import open_stack
+from detcli.batch.worker import Outcome, Worker
+from detcli.config.schema import Config
+from detcli.core.arrays import Array
+from detcli.errors import DetcliError
+from detcli.native import Engine
+from detcli.readers.frames import Source, take_inventory
+from detcli.readers.listing import UNFINISHED
+from detcli.readers.runs import Shard
+
+STANDARD_OUTPUT = "-"
+_CHUNK_FRAMES = 64
+_CHUNK_PICTURES = 8
+_TRIALS = 1000  # if none of this many frames, spread over the job, works, the job is given up
+_MOST_THREADS = 16  # by default; each reserves about 70 MB of address space
+
+
+class Job:
+    """`folder` is where the results go, or None for standard output. Making a Job writes nothing."""
+
+    def __init__(self, config: Config, engine: Engine | None = None, shard: Shard | None = None) -> None:
+        path = config.output.path
+        if not path:
+            raise DetcliError(
+                "there is nowhere to write the results.", "give --output DIR, or --output - for a stream."
+            )
+        self.config, self.engine, self.shard = _settled(config), engine, shard
+        self.folder = None if path == STANDARD_OUTPUT else os.path.join(path, shard.folder) if shard else path
+        self.pipeline = Pipeline(self.config, engine)
+        inventory = take_inventory(config.input, config.tensors.all())
+        self.sources, self.strays = inventory.sources, inventory.strays
+        self.worker = Worker(self.pipeline, self.folder and os.path.join(self.folder, UNFINISHED))
+        self.first_source, self.first_arrays = self._first_good()
+        output = self.config.output
+        most = _CHUNK_PICTURES if output.annotate else _CHUNK_FRAMES
+        self.chunks = cut(self.pipeline, self.sources, shard, most, "detection-output" not in output.formats)
+
+    @property
+    def inputs(self) -> str:
+        """A digest of the sources' ids, the same in every shard."""
+        ids = "/".join([source.id for source in self.sources])
+        return f"{len(self.sources)}-{zlib.crc32(os.fsencode(ids)):08x}"
+
+    def _first_good(self) -> tuple[Source, list[Array]]:
+        """Return a frame that can be processed. Where there is none, one message serves for them all."""
+        faults = []
+        for trial in islice(self._trials(), _TRIALS):
+            if not isinstance(trial, DetcliError):
+                return trial
+            faults.append(trial)
+        tried = f"all {len(faults):,} frames" + " that were tried" * (len(faults) == _TRIALS)
+        raise faults[0] if len(faults) == 1 else faults[0].within(f"{tried} fail; the first")
+
+    def _trials(self) -> Iterator[tuple[Source, list[Array]] | DetcliError]:
+        for source in self.sources[:: -(-len(self.sources) // _TRIALS)]:
+            try:
+                for frame_id, arrays in open_stack(self.pipeline, source).frames():
+                    try:
+                        self.worker.detect(source, frame_id, arrays)
+                        yield source, arrays
+                    except DetcliError as error:
+                        yield DetcliError(error.message, error.hint)  # without the traceback, which holds the arrays
+            except DetcliError as error:
+                yield DetcliError(error.message, error.hint)
+
+
+def _settled(config: Config) -> Config:
+    """Return the config with what is written spelled out."""
+    output = config.output
+    formats = tuple(dict.fromkeys(("jsonl", *output.formats)))
+    annotate = bool(config.input.images) if output.annotate is None else output.annotate
+    if output.path == STANDARD_OUTPUT:
+        formats, annotate = ("jsonl",), False
+    if annotate and not config.input.images:
+        raise DetcliError("there are no photos to annotate.", "give --images DIR, or --no-annotate.")
+    output = msgspec.structs.replace(output, path=None, formats=formats, annotate=annotate)
+    return msgspec.structs.replace(config, output=output)
+
+
+def on_threads(worker: Worker, chunks: Sequence[Chunk], threads: int | None) -> Generator[Outcome, None, None]:
+    """Yield the chunks' outcomes in order. Only a few wait at a time, however slowly they are taken."""
+    threads = min(threads or min(_cores(), _MOST_THREADS), len(chunks))
+    if threads <= 1:
+        yield from map(worker.process, chunks)
+        return
+    from concurrent.futures import ThreadPoolExecutor
+
+    pool = ThreadPoolExecutor(threads)
+    try:
+        yield from in_order((pool.submit(worker.process, chunk) for chunk in chunks), 2 * threads)
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+class Promise(Protocol):
+    def result(self) -> Outcome: ...
+
+
+def in_order(promises: Iterator[Promise], ahead: int) -> Iterator[Outcome]:
+    """Yield the results of futures that are submitted as they are drawn, with `ahead` of them under way."""
+    waiting = deque(islice(promises, ahead))
+    while waiting:
+        outcome = waiting.popleft().result()
+        waiting.extend(islice(promises, 1))
+        yield outcome
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

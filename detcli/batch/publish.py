@@ -1,0 +1,98 @@
+"""A finished run's files, moved into its result folder in place of an earlier run's.
+
+Every step can be repeated, so a run that is killed half-way through is completed by the next.
+"""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+
+import msgspec
+
+from detcli.config.schema import Output
+from detcli.readers.runs import FORMAT_PATHS, RUN_FILE, RunRecord, read_run
+from detcli.writers import pictures
+from detcli.writers.files import PARTIAL, safe_name
+
+_GALLERY = "index.html"
+_LINES = FORMAT_PATHS["jsonl"]
+_FRAME_FILES = {"yolo": (".txt",), "tflite": (".npz",), "detection-output": (".npy", ".npz")}
+
+
+class _Line(msgspec.Struct):
+    id: str
+
+
+def result_names(output: Output) -> list[str]:
+    """Return the files and folders that a run writes, in the order in which they appear: run.json last."""
+    others = [FORMAT_PATHS[format] for format in output.formats if format != "jsonl"]
+    return [*([pictures.FOLDER, _GALLERY] if output.annotate else []), *others, _LINES, RUN_FILE]
+
+
+def recorded_output(record: RunRecord) -> Output:
+    return msgspec.convert(record.config.get("output", {}), Output)
+
+
+def is_ready(work: str) -> bool:
+    """Whether a run has all its files in its working folder, or has begun to move them."""
+    return os.path.exists(os.path.join(work, RUN_FILE))
+
+
+def publish(work: str, lines: str, folder: str) -> None:
+    record = read_run(work)
+    assert record is not None
+    if earlier := read_run(folder):
+        _remove(folder, recorded_output(earlier))
+    for name in result_names(recorded_output(record)):
+        source, target = lines if name == _LINES else os.path.join(work, name), os.path.join(folder, name)
+        if os.path.isdir(source):
+            _move_files(source, target)
+        elif os.path.exists(source):
+            os.replace(source, target)
+
+
+def _move_files(source: str, target: str) -> None:
+    merge = os.path.lexists(target)  # with what the user keeps there
+    with os.scandir(source) as entries:
+        for entry in entries:
+            if entry.name[0] == "." and entry.name.endswith(PARTIAL):  # left by a kill
+                os.unlink(entry.path)
+            elif merge:
+                import shutil
+
+                shutil.move(entry.path, os.path.join(target, entry.name))  # the target may link to another disk
+    if not merge:
+        os.rename(source, target)
+
+
+def _remove(folder: str, output: Output) -> None:
+    """Remove what an earlier run wrote, and nothing else. Its lines name its frames, and so their files."""
+    if output.annotate or _FRAME_FILES.keys() & output.formats:
+        for frame_id in _frame_ids(os.path.join(folder, _LINES)):
+            for name in _frame_files(frame_id, output):
+                with suppress(FileNotFoundError):
+                    os.unlink(os.path.join(folder, name))
+    for path in (os.path.join(folder, name) for name in result_names(output)):
+        if os.path.isdir(path):
+            with suppress(OSError):
+                os.rmdir(path)
+        elif os.path.lexists(path):
+            os.unlink(path)
+
+
+def _frame_ids(path: str) -> Iterator[str]:
+    with suppress(FileNotFoundError), open(path, "rb") as lines:
+        for line in lines:
+            with suppress(msgspec.DecodeError):
+                yield msgspec.json.decode(line, type=_Line).id
+
+
+def _frame_files(frame_id: str, output: Output) -> Iterator[str]:
+    if output.annotate:
+        yield pictures.picture_name(frame_id, output)
+    for format in _FRAME_FILES.keys() & output.formats:
+        # DetectionOutput has one file for a whole stack.
+        stems = {frame_id, re.sub(r"-\d+\Z", "", frame_id)} if format == "detection-output" else {frame_id}
+        for stem in stems:
+            yield from (f"{FORMAT_PATHS[format]}/{safe_name(stem)}{ending}" for ending in _FRAME_FILES[format])

@@ -1,0 +1,167 @@
+"""One chunk's frames into their lines of JSON, pictures and operator tensors. A bad frame is recorded and skipped."""
+
+import os
+import zlib
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from detcli.api import Pipeline
+from detcli.batch.chunks import Chunk
+from detcli.batch.frames import open_stack
+from detcli.config.values import Size
+from detcli.core.arrays import Array
+from detcli.core.detections import Detections
+from detcli.core.plan import Plan
+from detcli.errors import DetcliError
+from detcli.readers.frames import Source
+from detcli.readers.runs import FORMAT_PATHS, FailedFrame
+from detcli.readers.sizes import ImageSizes
+from detcli.writers import operators
+from detcli.writers.files import replacing, safe_name
+from detcli.writers.jsonl import encode_line
+from detcli.writers.pictures import picture_name
+
+if TYPE_CHECKING:
+    from detcli.writers.drawing import Annotator
+
+
+class Tally(msgspec.Struct, omit_defaults=True):
+    """What some frames came to."""
+
+    frames: int = 0  # that have a line
+    by_class: dict[int, int] = {}
+    failed: list[FailedFrame] = []
+    pictures: int = 0
+    undrawn: int = 0  # detections under the display threshold
+
+    def add(self, other: "Tally") -> None:
+        self.frames += other.frames
+        self.failed += other.failed
+        self.pictures += other.pictures
+        self.undrawn += other.undrawn
+        self.count(other.by_class)
+
+    def count(self, by_class: dict[int, int]) -> None:
+        for class_id, count in by_class.items():
+            self.by_class[class_id] = self.by_class.get(class_id, 0) + count
+
+
+class Outcome(msgspec.Struct, frozen=True):
+    lines: bytes
+    tally: Tally
+    stamp: int  # of the chunk's files; see Worker.stamp
+
+
+class Worker:
+    """Processes chunks, and writes the files that belong to single frames into `folder`. Threads may share one."""
+
+    def __init__(self, pipeline: Pipeline, folder: str | None) -> None:
+        self.pipeline, self.folder = pipeline, folder
+        self.output = pipeline.config.output
+        self.sizes = ImageSizes(pipeline.config.input)
+        self.annotator: Annotator | None = None
+        if self.output.annotate:
+            from detcli.writers import drawing
+
+            self.annotator = drawing.Annotator(self.output, pipeline.labels)
+
+    def process(self, chunk: Chunk) -> Outcome:
+        stamp = self.stamp(chunk) if self.folder else 0
+        tally = Tally()
+        lines: list[bytes] = []
+        for source in chunk.sources:
+            lines += self._source(source, chunk, tally)
+        return Outcome(b"".join(lines), tally, stamp)
+
+    def files(self, chunk: Chunk) -> list[str]:
+        """Return the paths of a chunk's tensors and photos."""
+        paths = [path for source in chunk.sources for path in source.paths]
+        if self.pipeline.config.input.images:
+            ids = [source.id for source in chunk.sources]
+            for frame_id in ids + [f"{ids[0]}-{index}" for index in range(chunk.start, chunk.stop or 0)]:
+                with suppress(DetcliError):
+                    paths += filter(None, [self.sizes.photo(frame_id)])
+        return paths
+
+    def stamp(self, chunk: Chunk) -> int:
+        """Return a checksum of the sizes and times of a chunk's files, by which a resumed run knows them unchanged."""
+        facts: list[int] = []
+        for path in self.files(chunk):
+            try:
+                status = os.stat(path)
+                facts += status.st_size, status.st_mtime_ns
+            except OSError:
+                facts.append(-1)
+        return zlib.crc32(msgspec.json.encode(facts))
+
+    def detect(self, source: Source, frame_id: str, arrays: list[Array]) -> tuple[Detections, Size]:
+        size = self.size(frame_id)
+        try:
+            return self.pipeline.run(arrays, size), size
+        except DetcliError as error:
+            raise error.within(source.place if frame_id == source.id else f"{source.place}, {frame_id}") from None
+
+    def size(self, frame_id: str) -> Size:
+        """Return the size of a frame's photo; where none is given, coordinates are the network input's."""
+        return self.sizes.lookup(frame_id) or self.pipeline.config.model.input_size
+
+    def _source(self, source: Source, chunk: Chunk, tally: Tally) -> list[bytes]:
+        lines: list[bytes] = []
+        batch: list[tuple[Detections, Plan] | None] = []
+        with _recording(source.id, tally):
+            for frame_id, arrays in open_stack(self.pipeline, source).frames(chunk.start, chunk.stop):
+                rows = None
+                with _recording(frame_id, tally):
+                    lines.append(self._frame(source, frame_id, arrays, tally))
+                    rows = self._for_operator("detection-output", arrays)
+                batch.append(rows)
+            if plans := [rows[1] for rows in batch if rows]:
+                found = [rows[0] if rows else Detections.empty() for rows in batch]  # a failed frame keeps its number
+                self._save("detection-output", source.id, *operators.detection_output_file(found, plans[0]))
+        return lines
+
+    def _frame(self, source: Source, frame_id: str, arrays: list[Array], tally: Tally) -> bytes:
+        found, size = self.detect(source, frame_id, arrays)
+        unit = self.output.coordinates
+        tflite = operators.tflite_file(*rows) if (rows := self._for_operator("tflite", arrays)) else None
+        if self.annotator and self.folder and (photo := self.sizes.photo(frame_id)):
+            target = os.path.join(self.folder, picture_name(frame_id, self.output))
+            tally.undrawn += self.annotator.write(photo, found, unit, target)
+            tally.pictures += 1
+        if tflite:
+            self._save("tflite", frame_id, *tflite)
+        tally.frames += 1
+        tally.count(Counter(found.class_ids.tolist()))
+        return encode_line(frame_id, size, unit, found, self.pipeline.labels)
+
+    def _for_operator(self, format: str, arrays: list[Array]) -> tuple[Detections, Plan] | None:
+        """Return a frame's detections as a framework's operator gives them, if that format is wanted."""
+        if format not in self.output.formats:
+            return None
+        plan = self.pipeline.plan(arrays)
+        return self.pipeline.run(arrays, operators.operator_size(format, plan)), plan
+
+    def _save(self, format: str, name: str, extension: str, data: bytes) -> None:
+        assert self.folder is not None
+        with replacing(os.path.join(self.folder, FORMAT_PATHS[format], safe_name(name) + extension)) as file:
+            file.write(data)
+
+
+@contextmanager
+def _recording(frame_id: str, tally: Tally) -> Iterator[None]:
+    """Record a frame's fault and go on. An OSError is a fault of the output, and ends the run."""
+    try:
+        yield
+    except DetcliError as error:
+        tally.failed.append(FailedFrame(printable(frame_id), printable(error.message), error.hint))
+    except MemoryError:
+        tally.failed.append(FailedFrame(printable(frame_id), "there is not enough memory.", "try fewer --jobs."))
+
+
+def printable(text: str) -> str:
+    """Spell out the bytes of a file's name that are not UTF-8."""
+    return text.encode(errors="backslashreplace").decode()

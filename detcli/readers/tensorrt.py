@@ -1,0 +1,108 @@
+"""The JSON that TensorRT's tools save: `trtexec --exportOutput`, and `polygraphy run --save-outputs`."""
+
+import io
+import math
+import re
+from collections.abc import Callable
+
+import msgspec
+import numpy as np
+
+from detcli.config.tensors import Tensor
+from detcli.core.arrays import Array
+from detcli.errors import DetcliError
+from detcli.readers.headerless import as_stored, fitting_tensor, parse_numbers
+from detcli.readers.npy import read_values
+
+Describe = Callable[[str, int], list[Tensor]]  # the configured tensors that a name and a position may be
+
+
+class _Binding(msgspec.Struct):
+    name: str
+    dimensions: str  # such as "1x1917x4"
+    values: msgspec.Raw
+
+
+class _Encoded(msgspec.Struct):
+    array: bytes | None = None  # a .npy file, in base64; a torch tensor is a pickle under another key
+
+
+class _Output(msgspec.Struct):
+    values: _Encoded
+
+
+class _Iteration(msgspec.Struct):
+    outputs: dict[str, _Output]
+
+
+class _Runs(msgspec.Struct):
+    lst: list[tuple[str, list[_Iteration]]]
+
+
+def read_json(data: bytes, describe: Describe) -> dict[str, Array]:
+    try:
+        if re.match(rb"\s*\[", data):
+            return _trtexec(data, describe)
+        if re.match(rb'\s*\{\s*"outputs"', data):
+            return _stack([msgspec.json.decode(data, type=_Iteration)])
+        return _polygraphy(msgspec.json.decode(data, type=_Runs))
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise DetcliError(f"expected the JSON of trtexec --exportOutput or of Polygraphy: {error}.") from None
+
+
+def _trtexec(data: bytes, describe: Describe) -> dict[str, Array]:
+    try:
+        bindings = msgspec.json.decode(data, type=list[_Binding])
+    except msgspec.DecodeError:  # a C++ stream writes nan and inf, which are not JSON
+        quoted = re.sub(rb"(?i)(?<=[\[,\s])-?(?:nan|inf(?:inity)?)(?=[\],\s])", rb'"\g<0>"', data)
+        bindings = msgspec.json.decode(quoted, type=list[_Binding])
+    arrays = {}
+    for position, binding in enumerate(bindings):
+        values = parse_numbers(bytes(binding.values))
+        shape = [int(side) for side in re.findall(r"-?\d{1,18}", binding.dimensions)]
+        if math.prod(shape) != values.size or min(shape, default=0) < 0 or len(shape) > 8:
+            raise DetcliError(f'"{binding.name}" has the dimensions {binding.dimensions}, but {values.size:,} values.')
+        if binding.name in arrays:
+            raise DetcliError(f'two tensors are named "{binding.name}".')
+        tensor = fitting_tensor(describe(binding.name, position), values.size)
+        arrays[binding.name] = as_stored(values.reshape(shape), tensor)
+    return arrays
+
+
+def _polygraphy(runs: _Runs) -> dict[str, Array]:
+    """Where several runners were saved, each name is led by its runner's, without the serial number and time."""
+    if len(runs.lst) == 1:
+        return _stack(runs.lst[0][1])
+    runners = [re.sub(r"-N\d+-.*", "", runner) for runner, _ in runs.lst]
+    if len(set(runners)) < len(runners):
+        runners = [f"{runner}-{position}" for position, runner in enumerate(runners)]
+    return {
+        f"{runner}/{name}": array
+        for runner, (_, iterations) in zip(runners, runs.lst, strict=True)
+        for name, array in _stack(iterations).items()
+    }
+
+
+def _stack(iterations: list[_Iteration]) -> dict[str, Array]:
+    """Return a runner's outputs, with its iterations along the batch axis."""
+    frames = [{name: _decode(name, output) for name, output in each.outputs.items()} for each in iterations]
+    if len(frames) < 2:
+        return frames[0] if frames else {}
+    if len({frozenset((name, array.shape, array.dtype) for name, array in frame.items()) for frame in frames}) > 1:
+        raise DetcliError(
+            "its iterations differ in their tensors' names, shapes or types.",
+            "save one file an iteration: give --save-outputs a folder.",
+        )
+    arrays = frames[0].values()
+    batched = all(array.ndim > 2 for array in arrays) and len({len(array) for array in arrays}) == 1
+    join = np.concatenate if batched else np.stack
+    return {name: join([frame[name] for frame in frames]) for name in frames[0]}
+
+
+def _decode(name: str, output: _Output) -> Array:
+    if output.values.array is None:
+        raise DetcliError(f'"{name}" is a pickled torch tensor, and pickles are never loaded.', "save NumPy arrays.")
+    try:
+        return read_values(io.BytesIO(output.values.array), len(output.values.array))
+    except DetcliError as error:
+        raise error.within(f'"{name}"') from None
