@@ -8,3 +8,5 @@ YAML_BYTES = 1 << 20
 YAML_DEPTH = 32
 YAML_NODES = 200_000  # with aliases expanded
 EXTENDS_DEPTH = 16
+JSON_BYTES = 512 << 20  # of annotations, sizes, an input list or one line of results
+LABEL_BYTES = 16 << 20

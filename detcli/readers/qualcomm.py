@@ -2,14 +2,15 @@
 
 import re
 
+from detcli import limits
 from detcli.errors import DetcliError
-from detcli.readers.text import JSON_BYTES, as_text, read_bytes
+from detcli.readers.text import as_text, read_bytes
 
 
 def read_input_list(path: str) -> list[str]:
     """Return each input's frame id: the stem of the first file on its line."""
     try:
-        lines = as_text(read_bytes(path, JSON_BYTES)).splitlines()
+        lines = as_text(read_bytes(path, limits.JSON_BYTES)).splitlines()
     except DetcliError as error:
         raise error.within(path) from None
     ids: dict[str, int] = {}
