@@ -8,11 +8,14 @@ from detcli.cli import terminal
 from detcli.cli.options import ImagesOption, JsonOption, PatternOption, SetOption, SizesOption, overrides_from
 from detcli.config.convert import convert
 from detcli.config.loading import load_config, preset_names
-from detcli.config.overrides import apply_overrides, to_plain
-from detcli.config.schema import Input
+from detcli.config.overrides import apply_overrides, split_key, to_plain
+from detcli.config.schema import Input, Model
 from detcli.config.values import Size
 from detcli.errors import DetcliError
-from detcli.importers.draft import Draft
+from detcli.importers.draft import Draft, lookup
+from detcli.importers.dumps import fit_to_dump
+from detcli.importers.formats import import_file
+from detcli.importers.outputs import apply_outline
 from detcli.importers.presets import describe_preset, import_preset
 from detcli.importers.saving import check_target, expect_beside, save_draft
 
@@ -73,7 +76,12 @@ def command(
     draft = _start(preset, source, overrides)
     if draft:
         expect_beside(draft, output)
-    draft = _complete(draft, overrides, bool(tensors), reference)
+    if draft and tensors:
+        fit_to_dump(draft, _frames(draft, overrides))
+        if "decode" in draft.tree:
+            draft.override(overrides)
+    if draft is None or reference or "decode" not in draft.tree:
+        draft = _guess(draft, overrides, reference)
     _report(draft, save_draft(draft, output, overwrite, sources), as_json)
 
 
@@ -86,30 +94,54 @@ def _size(text: str | None) -> object:
 
 def _start(preset: str | None, source: str | None, overrides: dict[str, object]) -> Draft | None:
     if source:
-        from detcli.importers.formats import import_file
-
-        return import_file(source, overrides)
-    if preset:
+        size = lookup(apply_overrides({}, _within(overrides, "model")), "model.input_size")
+        draft = import_file(source, None if size is None else convert({"input_size": size}, Model).input_size)
+        if size is not None and "model" not in draft.tree:
+            draft.set("model.input_size", size)
+    elif preset:
         draft = import_preset(preset)
-        draft.override(overrides)
-        return draft
-    return None
+    else:
+        return None
+    draft.override(overrides if "decode" in draft.tree else _within(overrides, "model"))
+    return draft
 
 
-def _complete(draft: Draft | None, overrides: dict[str, object], has_dump: bool, reference: str | None) -> Draft:
-    """Let the dump and the reference settle what they can."""
-    frames = convert(apply_overrides(draft.tree if draft else {}, overrides).get("input") or {}, Input)
-    if reference and not frames.path:
-        raise DetcliError("--reference needs the tensors that gave those results.", "add --tensors INPUT.")
-    if draft and has_dump:
-        from detcli.importers.dumps import fit_to_dump
+def _within(overrides: dict[str, object], section: str) -> dict[str, object]:
+    return {key: value for key, value in overrides.items() if split_key(key)[0] == section}
 
-        fit_to_dump(draft, frames, overrides)
-    if draft and not reference:
-        return draft
+
+def _frames(draft: Draft | None, overrides: dict[str, object]) -> Input:
+    tree = apply_overrides(draft.tree if draft else {}, _within(overrides, "input"))
+    return convert(tree.get("input") or {}, Input)
+
+
+def _guess(base: Draft | None, overrides: dict[str, object], reference: str | None) -> Draft:
+    """Work out what the start leaves open: from the dump and the reference, or else from a model's shapes alone."""
     from detcli.analysis.guess import guess_config
 
-    return guess_config(draft, overrides, frames, reference)
+    frames = _frames(base, overrides)
+    if reference and not frames.path:
+        raise DetcliError("--reference needs the tensors that gave those results.", "add --tensors INPUT.")
+    draft = guess_config(base, overrides, frames, reference) if frames.path or not base else _from_shapes(base)
+    if base and base.outputs:
+        apply_outline(draft, base)
+        draft.override(overrides)
+    return draft
+
+
+def _from_shapes(base: Draft) -> Draft:
+    from detcli.analysis.guess.shapes import propose
+
+    hint = "dump the outputs for a few photos, and add --tensors INPUT."
+    found = ", ".join(output.title for output in base.outputs)
+    if any(None in output.shape[1:] for output in base.outputs):
+        raise DetcliError(f"the model's outputs have no fixed shapes: {found}.", hint)
+    shapes = {output.name: tuple(size or 1 for size in output.shape) for output in base.outputs}
+    drafts = propose(shapes, convert(base.tree["model"]["input_size"], Size))
+    if not drafts:
+        raise DetcliError(f"no known kind of detector has the outputs {found}.", hint)
+    drafts[0].warnings.append(f"shapes alone cannot settle the recipe; to check it, {hint}")
+    return drafts[0]
 
 
 def _list_presets(as_json: bool) -> None:

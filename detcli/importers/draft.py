@@ -1,6 +1,6 @@
 """A config on its way to a file: what an importer or the guesser has found, and what it wants to say about it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from msgspec import Struct, field
@@ -8,6 +8,25 @@ from msgspec import Struct, field
 from detcli.config.overrides import Tree, apply_overrides, split_key, to_plain
 from detcli.config.schema import AnchorConfig
 from detcli.core.arrays import Array
+from detcli.errors import DetcliError
+
+
+class Output(Struct, frozen=True, kw_only=True):
+    """One of a model's tensors, as its file describes it."""
+
+    name: str
+    shape: tuple[int | None, ...]  # None where a size is dynamic
+    quantization: Mapping[str, object] | None = None
+    squashed: bool | None = None  # whether it has been through a sigmoid or softmax, where the graph shows that
+
+    @property
+    def title(self) -> str:
+        return f"{self.name} [{', '.join(str(size or '?') for size in self.shape)}]"
+
+    @property
+    def stored(self) -> Tree:
+        """The keys that say how it is stored."""
+        return {"quantization": self.quantization} if self.quantization else {}
 
 
 class Draft(Struct, kw_only=True):
@@ -20,6 +39,8 @@ class Draft(Struct, kw_only=True):
     warnings: list[str] = field(default_factory=list)  # for the terminal alone
     arrays: dict[str, Array] = field(default_factory=dict)  # see `attach`
     expected: dict[str, str] = field(default_factory=dict)  # see `expect`
+    columns: tuple[int, ...] = ()  # the counts of score columns that the source allows; see `settle_columns`
+    outputs: tuple[Output, ...] = ()  # of a model that states no post-processing
 
     def set(self, key: str, value: object, comment: str | None = None) -> None:
         self.tree = apply_overrides(self.tree, {key: value})
@@ -41,15 +62,36 @@ class Draft(Struct, kw_only=True):
         self.assume(key, name, reason)
         self.expected[key] = name
 
+    def skip_columns(self, count: int) -> None:
+        """Make the first `count` score columns the background, and the next one class 0."""
+        background = list(range(count)) if count > 1 else 0 if count else None
+        self.set("scores", {"background": background, "class_offset": -count})
+
+    def settle_columns(self, count: int) -> None:
+        """Where the source counts only the classes, as TFLite's does, any further columns are the background."""
+        if len(self.columns) < 2 or "scores.background" not in self.unknown:
+            return
+        if count not in self.columns:
+            raise DetcliError(f"there are {self.columns[0]} classes, but the scores have {count} columns.")
+        self.skip_columns(count - self.columns[0])
+        self.columns = (count,)
+        del self.unknown["scores.background"]
+
     def override(self, overrides: Mapping[str, object]) -> None:
         """Apply the user's own settings. What was noted about the values that they replace no longer holds."""
         before, self.tree = self.tree, apply_overrides(self.tree, overrides)
-        given = {".".join(part for part in split_key(key) if part != "0") for key in overrides}
+        given = {".".join(split_key(key)) for key in _leaves(overrides)}
         for notes in (self.comments, self.arrays, self.expected, self.unknown):
             for key in list(notes):
-                lost = lookup(self.tree, key) != lookup(before, key) and not isinstance(lookup(before, key), dict)
+                old, new = lookup(before, key), lookup(self.tree, key)
+                lost = old.get("type") != lookup(new, "type") if isinstance(old, dict) else old != new
                 if lost or any(f"{key}.".startswith(f"{name}.") for name in given):
                     del notes[key]
+
+
+def _leaves(overrides: Mapping[str, object]) -> Iterator[str]:
+    for key, value in overrides.items():
+        yield from (f"{key}.{leaf}" for leaf in _leaves(value)) if isinstance(value, dict) else [key]
 
 
 def lookup(tree: Any, key: str) -> Any:
@@ -60,6 +102,17 @@ def lookup(tree: Any, key: str) -> Any:
         else:
             tree = tree.get(part) if isinstance(tree, dict) else None
     return tree
+
+
+def tensor_entries(tree: Tree) -> list[tuple[str, Tree]]:
+    """Return each tensor's dotted key and its mapping."""
+    entries = []
+    for role, value in (tree.get("tensors") or {}).items():
+        if isinstance(value, dict):
+            entries.append((f"tensors.{role}", value))
+        elif isinstance(value, list) and role != "fields":
+            entries += [(f"tensors.{role}.{index}", item) for index, item in enumerate(value)]
+    return entries
 
 
 def draft_of(config: AnchorConfig) -> Draft:

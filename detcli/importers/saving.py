@@ -1,13 +1,17 @@
 """A draft into its files: the config, and the arrays beside it."""
 
 import os
+import tempfile
 from collections.abc import Iterable
 
 import numpy as np
 
-from detcli.config.loading import build_config, load_config
+from detcli.config.anchors import FileAnchors
+from detcli.config.loading import build_config
+from detcli.core.anchors.table import Anchors
 from detcli.errors import DetcliError
-from detcli.importers.draft import Draft
+from detcli.importers.draft import Draft, lookup
+from detcli.readers.anchors import load_anchors
 from detcli.writers.config import write_config
 from detcli.writers.files import replacing
 
@@ -15,13 +19,13 @@ from detcli.writers.files import replacing
 def check_target(path: str, overwrite: bool, sources: Iterable[str | None] = ()) -> None:
     """Refuse a path that holds a file, unless it may be replaced and is none of the command's own inputs."""
     if os.path.isdir(path) or path.endswith(os.sep) or path in ("", "-"):
-        raise DetcliError(f'"{path}" is no name for a file.', "name the config itself, as in --output model.yaml.")
+        raise DetcliError(f'"{path}" is no name for a file.', "name a file, not a folder.")
     if not os.path.lexists(path):
         return
     if any(source and os.path.realpath(source) == os.path.realpath(path) for source in sources):
-        raise DetcliError(f"{path} is one of this command's own inputs.", "choose another --output.")
+        raise DetcliError(f"{path} is one of this command's own inputs.", "choose another name.")
     if not overwrite:
-        raise DetcliError(f"{path} exists already.", "pass --overwrite to replace it, or choose another --output.")
+        raise DetcliError(f"{path} exists already.", "pass --overwrite to replace it, or choose another name.")
 
 
 def expect_beside(draft: Draft, path: str) -> None:
@@ -30,22 +34,43 @@ def expect_beside(draft: Draft, path: str) -> None:
         draft.set(key, os.path.join(os.path.dirname(path), name))
 
 
+def anchors_of(draft: Draft) -> Anchors | None:
+    """Return a draft's anchors, which need not be on disk yet; None if it has none, or the user still owes them."""
+    with tempfile.TemporaryDirectory() as folder:
+        paths = {key: os.path.join(folder, f"{key}.npy") for key in draft.arrays}
+        for key, path in paths.items():
+            np.save(path, draft.arrays[key])
+        config = build_config(draft.tree, paths)
+        if isinstance(config.anchors, FileAnchors) and not os.path.exists(config.anchors.path):
+            return None
+        return load_anchors(config)
+
+
+def _review_anchors(draft: Draft) -> None:
+    """Make the anchors once, which checks their settings, and drop the notes that they answer."""
+    anchors = anchors_of(draft)
+    if anchors is not None:
+        draft.unknown.pop("anchors.path", None)
+    elif (path := lookup(draft.tree, "anchors.path")) and "anchors.path" not in draft.unknown:
+        draft.warnings.append(f"anchors.path: there is no file {path} yet.")
+    on_decode = lookup(draft.tree, "decode.variances") or lookup(draft.tree, "decode.scales")
+    if on_decode or (anchors is not None and anchors.variances is not None):
+        draft.unknown.pop("anchors.variances", None)
+
+
 def save_draft(draft: Draft, path: str, overwrite: bool = False, sources: Iterable[str | None] = ()) -> list[str]:
     """Write the config and its arrays, and return their paths."""
     files = {key: f"{os.path.splitext(path)[0]}.{key.removesuffix('.path')}.npy" for key in draft.arrays}
     for target in (path, *files.values()):
         check_target(target, overwrite, sources)
+    expect_beside(draft, path)
+    _review_anchors(draft)
     for key, target in files.items():
         draft.set(key, target)
-    expect_beside(draft, path)
-    build_config(draft.tree)
-    os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
-    for key, target in files.items():
         with replacing(target) as file:
             np.save(file, draft.arrays[key])
     comments = dict(draft.comments)
     for key, reason in draft.unknown.items():
         comments[key] = "\n".join(filter(None, [comments.get(key), f"CHECK: {reason}"]))
     write_config(path, draft.tree, comments, draft.header)
-    load_config(path)
     return [path, *files.values()]

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import math
 import os
 import re
 import textwrap
@@ -12,33 +13,36 @@ import msgspec
 import numpy as np
 import yaml
 
-from detcli.config.convert import convert
 from detcli.config.document import parse_yaml
-from detcli.config.loading import PATH_KEYS, build_config
+from detcli.config.loading import PATH_KEYS, build_config, load_config
 from detcli.config.overrides import Tree, to_plain
 from detcli.config.schema import BUILTIN_LABELS, Config
 from detcli.writers.files import replacing
 
 _WIDTH = 120
 _PLAIN = re.compile(r"[A-Za-z_./][\w./+-]*( [\w./+-]+)*", re.ASCII)
+_ORDER = ("version", "extends", *Config.__struct_fields__[1:])
 _BLOCKS = ("model", "tensors", "nms")  # the sections that people edit most have a line for each key
 
 
 def write_config(path: str, tree: Tree, comments: Mapping[str, str] | None = None, header: str = "") -> None:
-    """Write `tree`, whose paths are relative to the working folder. `comments` go by dotted key."""
-    text = render_config(_relative_to(os.path.dirname(path), tree), comments or {}, header)
+    """Write `tree`, whose paths are relative to the working folder. `comments` go by dotted key.
+
+    The text is read back as a config before it is kept.
+    """
+    own = {name: value for name, value in to_plain(tree).items() if name != "extends"}
+    parent = tree.get("extends")
+    tree = _typed(own, _resolve(own, parent)) | ({"extends": parent} if parent else {})
+    tree = _relative_to(os.path.dirname(path), {name: tree[name] for name in _ORDER if name in tree})
+    lines = [*_comment_lines(header, ""), *_Writer(tree, comments or {}).mapping(tree, "", "")]
+    text = "\n".join(lines) + "\n"
+    _resolve({name: value for name, value in parse_yaml(text).items() if name != "extends"}, parent)
     with replacing(path) as file:
         file.write(text.encode())
 
 
-def render_config(tree: Tree, comments: Mapping[str, str], header: str = "") -> str:
-    """Return YAML text that has been read back as a valid config."""
-    tree = _typed(to_plain(tree), build_config(tree))
-    tree = {name: tree[name] for name in Config.__struct_fields__ if name in tree}
-    lines = [*_comment_lines(header, ""), *_Writer(tree, comments).mapping(tree, "", "")]
-    text = "\n".join(lines) + "\n"
-    convert(parse_yaml(text), Config)
-    return text
+def _resolve(tree: Tree, parent: str | None) -> Config:
+    return load_config(parent, overrides=tree) if parent else build_config(tree)
 
 
 def _relative_to(folder: str, tree: Tree) -> Tree:
@@ -53,6 +57,8 @@ def _relative_to(folder: str, tree: Tree) -> Tree:
         return os.path.join(".", found) if found.lower() in BUILTIN_LABELS or found[0] in "~-" else found
 
     tree = copy.deepcopy(tree)
+    if os.path.isfile(os.path.expanduser(tree.get("extends", ""))):
+        tree["extends"] = relative(tree["extends"])
     for section, name in PATH_KEYS:
         value = (tree.get(section) or {}).get(name)
         if isinstance(value, list) and section == "input":
@@ -91,7 +97,7 @@ class _Writer:
     def _entry(self, lead: str, value: Any, key: str, indent: str) -> Iterator[str]:
         line, deeper = f"{indent}{lead} {_flow(value)}", indent + "  "
         has_notes = any(other.startswith(f"{key}.") for other in self.comments)
-        rows = isinstance(value, list) and any(isinstance(item, dict) for item in value)
+        rows = isinstance(value, list) and any(isinstance(item, dict | list) for item in value) and lead != "-"
         too_long = len(line) > _WIDTH and not (lead == "-" and len(line) < 2 * _WIDTH - 20)
         if isinstance(value, dict) and value and (has_notes or too_long or key in _BLOCKS):
             lines = [f"{indent}{lead}", *self.mapping(value, key, deeper)]
@@ -170,10 +176,12 @@ def _scalar(value: object) -> str:
 
 
 def _number(value: float) -> str:
-    """Return the shortest text for a number; one that a float32 holds exactly is taken to be a float32."""
+    """Return the shortest text for a number; one that spells out a float32 is taken to be that float32."""
     if value.is_integer() and abs(value) < 1e15:
         return str(int(value))
     single = np.float32(value)
-    mantissa, e, exponent = (str(single) if float(single) == value else repr(value)).partition("e")
+    mantissa, e, exponent = (
+        str(single) if math.isclose(float(single), value, rel_tol=1e-9) else repr(value)
+    ).partition("e")
     # Without the point, YAML 1.1 readers take 1e-8 for text.
     return f"{mantissa if '.' in mantissa else mantissa + '.0'}e{int(exponent):+d}" if e else mantissa

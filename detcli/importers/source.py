@@ -1,0 +1,67 @@
+"""The file that a config is imported from."""
+
+import os
+
+import msgspec
+
+from detcli.config.overrides import Tree
+from detcli.config.values import Size
+from detcli.errors import DetcliError
+
+MODEL_BYTES = 2 << 30
+DESCRIPTION_BYTES = 32 << 20
+
+
+class Source(msgspec.Struct, frozen=True):
+    path: str
+    size: Size | None = None  # of the network's input, if the user gave one
+
+    @property
+    def name(self) -> str:
+        return os.path.basename(self.path)
+
+    @property
+    def suffix(self) -> str:
+        return os.path.splitext(self.path)[1].lower()
+
+    def data(self, limit: int = MODEL_BYTES) -> bytes:
+        length = os.path.getsize(self.path)
+        if length > limit:
+            raise DetcliError(f"the file is larger than the limit of {limit >> 20:,} MiB.")
+        with open(self.path, "rb") as file:
+            data = file.read(length or limit)  # a pipe has no length
+        if not data:
+            raise DetcliError("the file is empty.")
+        return data
+
+    def text(self) -> str:
+        try:
+            return self.data(DESCRIPTION_BYTES).decode("utf-8-sig")
+        except UnicodeDecodeError as error:
+            raise DetcliError(f"this is not UTF-8 text (at byte {error.start}).", "save the file as UTF-8.") from None
+
+    def input_size(self, stated: Size | None, *, resizable: bool) -> Size:
+        """Return the input size; the user may change it only where the grids can follow."""
+        if self.size and stated and self.size != stated and not resizable:
+            raise DetcliError(
+                f"the model's shapes are fixed for an input of {stated}, but {self.size} was asked for.",
+                "leave --input-size out, or export the model at that size.",
+            )
+        if size := self.size or stated:
+            return size
+        raise DetcliError("the file does not fix the network's input size.", "pass it, as in --input-size 320x240.")
+
+
+def size_of(width: int | None, height: int | None) -> Size | None:
+    """Return a size, or None where a side is dynamic."""
+    return Size(width, height) if width and height and min(width, height) > 0 else None
+
+
+def grids_or_strides(grids: list[Size], size: Size) -> Tree:
+    """Name a generator's levels by their strides, which follow another input size, wherever that is exact."""
+    strides = [max(round(size.width / grid.width), 1) for grid in grids]
+    exact = all(
+        (grid.width * stride, grid.height * stride) == (size.width, size.height)
+        for grid, stride in zip(grids, strides, strict=True)
+    )
+    return {"strides": strides} if exact else {"grids": grids}
