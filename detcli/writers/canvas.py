@@ -1,11 +1,10 @@
 """Boxes, tags and keypoints on a picture, in sizes that follow the picture's."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-import numpy as np
 from PIL import Image, ImageDraw
 
 from detcli.core.arrays import Array
@@ -23,6 +22,7 @@ _LIMBS = tuple((joint, joint + 2) for joint in (5, 6, 7, 8, 11, 12, 13, 14))
 SKELETONS = {17: _FACE + _TORSO + _LIMBS}
 
 _LONGEST_TAG = 80  # characters
+_MOST_TAGS = 300  # more than a picture has room for
 
 
 class Mark(NamedTuple):
@@ -37,9 +37,9 @@ class Mark(NamedTuple):
 
 
 class _Tag(NamedTuple):
-    place: Rectangle
-    colour: Colour
     words: list[Image.Image]
+    width: int
+    colour: Colour
 
 
 class Canvas:
@@ -52,33 +52,32 @@ class Canvas:
         extent = math.sqrt(self.width * self.height)
         self.text_size = max(9, round(3 + extent / 44))
         self.stroke = max(1, round(0.7 + extent / 260))
+        self._line = line_height(self.text_size)
         self._margin = round(self.text_size * 0.3)
         self._draw = ImageDraw.Draw(image)
-        self._room = _Room(self.width, self.height, cell=max(1, self.text_size // 6))
-        self._written: list[_Tag] = []  # kept, to stay on top of boxes that come later
+        self._tags: dict[Rectangle, _Tag] = {}
+        self._small: list[Rectangle] = []  # objects that a tag would hide
 
     def draw(self, marks: Sequence[Mark]) -> None:
         """Draw marks that are given best first. The best lie on top; in a crowd, the weakest go without a tag."""
         shown = [(mark, box) for mark in marks if (box := self._clipped(mark.xyxy))]
-        for _, (left, top, right, bottom) in shown:
-            if max(right - left, bottom - top) < 4 * self.text_size:  # a tag would hide much of it
-                self._room.spare((left, top, right, bottom))
-        tags = [tag for mark, box in shown if (tag := self._place_tag(box, mark))]
+        tagged = shown[:_MOST_TAGS]
+        self._small += [box for _, box in tagged if max(box[2] - box[0], box[3] - box[1]) < 4 * self.text_size]
+        for mark, box in tagged:
+            tag = self._tag(mark.label, mark.detail, mark.colour)
+            self._place(tag, self._places_beside(box, tag.width))
         for mark, box in reversed(shown):
             self._outline(box, mark.colour, mark.dashed)
             if mark.keypoints is not None:
                 self._keypoints(mark.keypoints, mark.colour)
-        self._written += tags
-        for tag in reversed(self._written):
-            self._write(tag)
+        for place in self._tags:
+            self._write(place)
 
     def caption(self, text: str, colour: Colour = DARK) -> None:
         """Write a line in the lowest free place at the left. Call it before `draw` to be sure of a place."""
-        words, height = self._words(text, ""), line_height(self.text_size)
-        rows = range(max(self.height - height, 0), -1, -height)
-        if words and (place := self._room.claim(((0, top) for top in rows), self._span(words), height)):
-            self._written.append(_Tag(place, colour, words))
-            self._write(self._written[-1])
+        rows = range(max(self.height - self._line, 0), -1, -self._line)
+        if place := self._place(self._tag(text, "", colour), ((0, top) for top in rows)):
+            self._write(place)
 
     def dot(self, x: float, y: float, colour: Colour) -> None:
         """Draw a point with a white rim."""
@@ -123,72 +122,60 @@ class Canvas:
         for x, y in points.values():
             self.dot(x, y, colour)
 
-    def _words(self, label: str, detail: str) -> list[Image.Image]:
-        """Return a tag's masks, with the label cut short where the picture is too narrow."""
-        tail = [self.lettering.mask(detail, self.text_size)] if detail else []
+    def _tag(self, label: str, detail: str, colour: Colour) -> _Tag:
+        """Return a tag, with its label cut short where the picture is too narrow."""
         label = " ".join(label.split())
-        for length in range(min(len(label), _LONGEST_TAG), 0, -1):
-            text = label if length == len(label) else f"{label[:length].rstrip()}.."
-            words = [self.lettering.mask(text, self.text_size), *tail]
-            if self._span(words) <= self.width:
-                return words
-        return tail
+        for length in range(min(len(label), _LONGEST_TAG), -1, -1):
+            text = f"{label[:length].rstrip()}.." if 0 < length < len(label) else label[:length]
+            words = [self.lettering.mask(word, self.text_size) for word in (text, detail) if word]
+            width = self._margin + sum(word.width + self._margin for word in words)
+            if width <= self.width:
+                break
+        return _Tag(words, width, colour)
 
-    def _span(self, words: list[Image.Image]) -> int:
-        return sum(word.width + self._margin for word in words) + self._margin if words else 0
-
-    def _place_tag(self, box: Rectangle, mark: Mark) -> _Tag | None:
-        words = self._words(mark.label, mark.detail)
-        width, height = self._span(words), line_height(self.text_size)
+    def _places_beside(self, box: Rectangle, width: int) -> Iterator[tuple[int, int]]:
+        """Yield a tag's top left. It touches a corner of the box, or else a side, so that it is clear whose it is."""
         left, top, right, bottom = box
-        # Each place touches a corner of the box, or failing that its side, so that it is clear whose tag it is.
-        rows = (top - height, top, bottom - height, bottom) if bottom - top > 3 * height else (top - height, bottom)
-        places = [(x, y) for y in rows for x in (left, right - width)]
-        places += [(left, y) for y in range(top + height, min(bottom - height, top + 6 * height), height)]
-        places += [(right, top), (left - width, top)]
-        place = self._room.claim(places, width, height) if words else None
-        return _Tag(place, mark.colour, words) if place else None
+        line = self._line
+        for y in (top - line, top, bottom - line, bottom) if bottom - top > 3 * line else (top - line, bottom):
+            yield left, y
+            yield right - width, y
+        for y in range(top + line, min(bottom - line, top + 6 * line), line):
+            yield left, y
+        yield right, top
+        yield left - width, top
 
-    def _write(self, tag: _Tag) -> None:
-        left, top, right, bottom = tag.place
-        self._draw.rectangle((left, top, right - 1, bottom - 1), tag.colour)
-        for word in tag.words:
-            self._draw.bitmap((left + self._margin, top), word, ink_on(tag.colour))
+    def _place(self, tag: _Tag, corners: Iterable[tuple[int, int]]) -> Rectangle | None:
+        """Give a tag the first free place that hides least, once moved into the picture; None if none is free."""
+        best, least = None, math.inf
+        for x, y in corners if tag.words else ():
+            x, y = max(0, min(x, self.width - tag.width)), max(0, min(y, self.height - self._line))
+            place = x, y, x + tag.width, y + self._line
+            if not _covered(place, self._tags) and (hidden := _covered(place, self._small)) < least:
+                best, least = place, hidden
+                if not hidden:
+                    break
+        if best:
+            self._tags[best] = tag
+        return best
+
+    def _write(self, place: Rectangle) -> None:
+        left, top, right, bottom = place
+        words, _, colour = self._tags[place]
+        self._draw.rectangle((left, top, right - 1, bottom - 1), colour)
+        for word in words:
+            self._draw.bitmap((left + self._margin, top), word, ink_on(colour))
             left += self._margin + word.width
 
 
-class _Room:
-    """Where tags may go. A grid keeps the cost linear in the number of boxes."""
-
-    def __init__(self, width: int, height: int, cell: int) -> None:
-        self._width, self._height, self._cell = width, height, cell
-        self._tags, self._objects = np.zeros((2, height // cell + 1, width // cell + 1), bool)
-
-    def spare(self, box: Rectangle) -> None:
-        """Have tags cover this only where they have no other place."""
-        self._objects[self._cells(*box)] = True
-
-    def claim(self, places: Iterable[tuple[int, int]], width: int, height: int) -> Rectangle | None:
-        """Take the first place that hides least, once moved into the picture; None if each would spoil a tag."""
-        best, least = None, math.inf
-        for x, y in places:
-            x, y = max(0, min(x, self._width - width)), max(0, min(y, self._height - height))
-            cells = self._cells(x, y, x + width, y + height)
-            tags = self._tags[cells]
-            covered = np.count_nonzero(tags)
-            if covered and tags[1:-1, 1:-1].any():  # margins may touch
-                continue
-            hidden = covered + np.count_nonzero(self._objects[cells])
-            if hidden < least:
-                best, least = (x, y, x + width, y + height), hidden
-            if not hidden:
-                break
-        if best:
-            self._tags[self._cells(*best)] = True
-        return best
-
-    def _cells(self, left: int, top: int, right: int, bottom: int) -> tuple[slice, slice]:
-        return slice(top // self._cell, bottom // self._cell), slice(left // self._cell, right // self._cell)
+def _covered(place: Rectangle, others: Iterable[Rectangle]) -> int:
+    """Return the area that `place` shares with the others."""
+    left, top, right, bottom = place
+    area = 0
+    for x1, y1, x2, y2 in others:
+        if y1 < bottom and top < y2 and x1 < right and left < x2:
+            area += (min(right, x2) - max(left, x1)) * (min(bottom, y2) - max(top, y1))
+    return area
 
 
 @lru_cache(maxsize=64)

@@ -94,6 +94,6 @@ def save_picture(image: Image.Image, path: str | os.PathLike[str]) -> None:
             f"{path}: a JPEG's sides end at {_LARGEST_JPEG_SIDE} pixels, but this is {image.width} x {image.height}.",
             "set output.image_format to png.",
         )
-    options = {"quality": 88} if kind == "JPEG" else {"compress_level": 3}
+    options = {"quality": 85} if kind == "JPEG" else {"compress_level": 3}
     with replacing(path) as file:
         image.save(file, kind, icc_profile=image.info.get("icc_profile"), **options)

@@ -127,8 +127,8 @@ function notes(frame) {
     !frame.total && "No detections.",
     frame.total && "Point at a row to find its box.",
     weak && `${number(weak)} under ${run.threshold} ${weak === 1 ? "is" : "are"} not in the picture. ` +
-      "Lower the score filter to see such boxes dashed.",
-    frame.rows.length < frame.total && `The best ${frame.rows.length} of ${number(frame.total)} are listed.`,
+      "A lower score filter shows them dashed.",
+    frame.rows.length < frame.total && `Listed: the best ${run.listed}, and each other class's best.`,
   ].filter(Boolean);
 }
 
@@ -137,7 +137,7 @@ function showFrame(position) {
   const frame = state.shown[state.open];
   const failed = frame.reason !== undefined;
   const overlay = shape("svg", { viewBox: `0 0 ${frame.width ?? 1} ${frame.height ?? 1}` });
-  for (const row of frame.rows.slice(frame.drawn).filter(passes)) {
+  for (const row of frame.rows.filter((row) => row[1] < run.threshold && passes(row))) {
     overlay.append(shape("rect", { ...corners(frame, row), stroke: classes.get(row[0]).colour }));
   }
   const spotlight = overlay.appendChild(shape("path", {}));
@@ -148,7 +148,7 @@ function showFrame(position) {
   $("position").textContent = `${number(state.open + 1)} of ${number(state.shown.length)}`;
   $("rows").replaceChildren(...frame.rows.map((row) => tableRow(frame, row, spotlight)));
   $("rows").parentElement.hidden = !frame.rows.length;
-  $("notes").replaceChildren(...notes(frame).map((text) => element("p", "", text)));
+  $("notes").textContent = notes(frame).join(" ");
   $("previous").disabled = state.open === 0;
   $("next").disabled = state.open === state.shown.length - 1;
   if (!$("viewer").open) $("viewer").showModal();
