@@ -9,7 +9,7 @@ import numpy as np
 from detcli.api import Pipeline
 from detcli.config.values import Size
 from detcli.core.arrays import Array, Floats, Indices, sigmoid
-from detcli.core.candidates import best_classes, read_class_ids, score_matrix, squashes_objectness
+from detcli.core.candidates import best_classes, read_class_ids, score_matrix
 from detcli.core.engine import decode_rows
 from detcli.core.heads import read
 from detcli.core.nms import Fate
@@ -98,7 +98,7 @@ class Traced:
             return Verdict("class_filter", key)
         if np.isneginf(self.trace.scores[key.anchor, 0]):
             objectness = read(self.plan.heads.objectness, self._arrays)[key.anchor]
-            squashed = sigmoid(objectness) if squashes_objectness(self.config.scores) else objectness
+            squashed = sigmoid(objectness) if self.config.scores.squashes_objectness else objectness
             return Verdict("objectness", key, float(squashed[0]))
         if selection.best_only and self.chosen_columns is None:
             best_column = int(np.where(selection.background, -np.inf, self.scores[key.anchor]).argmax())

@@ -1,0 +1,1 @@
+"""Whether two result sets agree, and how they differ."""

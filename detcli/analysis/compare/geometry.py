@@ -1,0 +1,186 @@
+"""Ways in which B's boxes can differ from A's by rule. A rule is named only if undoing it removes most of the error."""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import product
+
+import msgspec
+import numpy as np
+
+from detcli.analysis.compare.aligning import Both
+from detcli.analysis.matching import iou
+from detcli.core.arrays import Array
+from detcli.core.boxes import swap_axes, to_cxcywh, to_xyxy
+
+# From B's boxes and their photos' extents, each [boxes, 4], to the boxes as A would have them.
+Undo = Callable[[Array, Array], Array]
+
+_FRAMES, _BOXES, _CHOICES = 300, 12, 6  # the sample: frames, A's best boxes in each, and partners for each of those
+_SCORE_GAP = 0.1
+_GUESSES = 60
+_CLEAR = 0.4  # of the error, at most this much may remain
+_ENOUGH = 8  # distinct boxes; with fewer, next to no error may remain
+_VISIBLE = 2e-4  # of a typical coordinate: a smaller error is rounding
+
+
+class Pattern(msgspec.Struct, frozen=True):
+    """`values` are the numbers in the message."""
+
+    kind: str
+    message: str
+    values: dict[str, float] = {}
+
+
+class Rule(msgspec.Struct, frozen=True):
+    patterns: list[Pattern]
+    undo: Undo
+
+
+class Couples:
+    """A's best boxes, each with those of B that have a like score. That holds whatever was done to the boxes."""
+
+    def __init__(self, frames: Sequence[Both]) -> None:
+        sample = [frame for frame in frames if len(frame.a) and len(frame.b)]
+        rows = []
+        for frame in sample[:: len(sample) // _FRAMES + 1]:
+            for at in range(min(len(frame.a), len(frame.b), _BOXES)):
+                gaps = abs(frame.b.scores - frame.a.scores[at])
+                order = np.argsort(gaps + 0.02 * (frame.b.class_ids != frame.a.class_ids[at]), kind="stable")[:_CHOICES]
+                if gaps[order[0]] <= _SCORE_GAP:
+                    partners = np.resize(order[gaps[order] <= _SCORE_GAP], _CHOICES)
+                    rows.append((frame.a.xyxy[at], frame.b.xyxy[partners], np.tile(frame.extent or (1, 1), 2)))
+        self.a = np.array([row[0] for row in rows], float).reshape(-1, 4)
+        self.b = np.array([row[1] for row in rows], float).reshape(-1, _CHOICES, 4)
+        self.extents = np.array([row[2] for row in rows], float).reshape(-1, 4)
+        self.has_extents = all(frame.extent for frame in sample)
+
+    def overlaps(self, undo: Undo) -> Array:
+        """Return the IoU of each box with each of its partners, once the rule is undone."""
+        with np.errstate(all="ignore"):
+            return iou(self.a[:, None], undo(self.b, self.extents[:, None]))
+
+    def misfit(self, undo: Undo) -> float:
+        return float(1 - self.overlaps(undo).max(axis=1).mean())
+
+    def partners(self, undo: Undo) -> tuple[Array, Array]:
+        """Return which boxes have a partner once the rule is undone, and the partner of every box, as it is in B."""
+        overlaps = self.overlaps(undo)
+        return overlaps.max(axis=1) >= 0.5, self.b[np.arange(len(self.b)), overlaps.argmax(axis=1)]
+
+
+def find_rule(frames: Sequence[Both], unit: str) -> Rule | None:
+    couples = Couples(frames)
+    if not len(couples.a) or (before := couples.misfit(_same)) < 1e-6:
+        return None
+    rules = [*_layouts(), *_linear(couples, unit, relative=False)]
+    if couples.has_extents and unit == "pixels":
+        rules += [*_layouts_of_fractions(), *_linear(couples, unit, relative=True), *_letterboxes()]
+    best, least = None, 0.6 * before
+    for rule in rules:  # a later rule is a less plain one, and must do clearly better
+        if (misfit := couples.misfit(rule.undo)) < min(least, 0.5):
+            best, least = rule, 0.8 * misfit - 1e-4
+    return best
+
+
+def _same(boxes: Array, _: Array) -> Array:
+    return boxes
+
+
+def _rule(kind: str, message: str, undo: Undo) -> Rule:
+    return Rule([Pattern(kind, message)], undo)
+
+
+def _corners(sign: int) -> Undo:
+    return lambda boxes, _: np.concatenate([boxes[..., :2], boxes[..., 2:] + sign * boxes[..., :2]], axis=-1)
+
+
+def _layouts() -> Iterator[Rule]:
+    yield _rule("swap", "x and y are swapped", lambda boxes, _: swap_axes(boxes))
+    lead, kind = "corners against width and height", "corners"
+    yield _rule(kind, f"{lead}: B has x, y, w, h where A has x1, y1, x2, y2", _corners(1))
+    yield _rule(kind, f"{lead}: A has x, y, w, h where B has x1, y1, x2, y2", _corners(-1))
+    yield _rule(kind, f"{lead}: B has cx, cy, w, h where A has corners", lambda boxes, _: to_xyxy(boxes, "cxcywh"))
+    yield _rule(kind, f"{lead}: A has cx, cy, w, h where B has corners", lambda boxes, _: to_cxcywh(boxes))
+
+
+def _layouts_of_fractions() -> Iterator[Rule]:
+    yield _rule("swap", "x and y are swapped, as fractions of the photo", lambda b, sides: swap_axes(b / sides) * sides)
+    yield _rule("scale", "a scale: B holds fractions of the photo as if they were pixels", np.multiply)
+    yield _rule("scale", "a scale: A holds fractions of the photo as if they were pixels", np.divide)
+    for axis, name in enumerate(("x", "y")):
+        yield _rule("scale", f"a scale on {name}: B takes the photo's other side for it", _other_side([axis]))
+    yield _rule("scale", "a scale on each axis: B takes the photo's width for its height", _other_side([0, 1]))
+
+
+def _other_side(axes: list[int]) -> Undo:
+    chosen = np.isin([0, 1, 0, 1], axes)
+    return lambda boxes, sides: np.where(chosen, boxes / swap_axes(sides) * sides, boxes)
+
+
+def _letterboxes() -> Iterator[Rule]:
+    """A square letterbox, left in place or undone once too often, scales each photo's shorter axis by its own ratio."""
+    for (centred, word), (power, side) in product(((1, "centred"), (0, "top-left")), ((1, "B"), (-1, "A"))):
+
+        def undo(boxes: Array, sides: Array, centred: int = centred, power: int = power) -> Array:
+            middle = centred * sides / 2
+            return np.asarray((boxes - middle) * (sides.max(axis=-1, keepdims=True) / sides) ** power + middle)
+
+        yield _rule("letterbox", f"a scale on the shorter axis: {side} still includes a {word} letterbox", undo)
+
+
+def _linear(couples: Couples, unit: str, relative: bool) -> Iterator[Rule]:
+    """Fit B = scale * A + shift on each axis, with the shift in the sets' unit or, if `relative`, in photo sides."""
+
+    def undoing(scales: Array, shifts: Array) -> Undo:
+        return lambda boxes, sides: (boxes - np.tile(shifts, 2) * (sides if relative else 1)) / np.tile(scales, 2)
+
+    sides = couples.extents if relative else np.ones(4)
+    a = couples.a / sides
+    # One right couple is enough for a first guess, and the best guess tells which other couples are right.
+    guesses = [(np.ones(2), np.zeros(2))]
+    with np.errstate(all="ignore"):
+        for one, other in list(zip(a, couples.b[:, 0] / sides, strict=True))[:: len(a) // _GUESSES + 1]:
+            scales = (other[2:] - other[:2]) / (one[2:] - one[:2])
+            guesses.append((scales, other[:2] - scales * one[:2]))
+    guess = min(guesses, key=lambda guess: couples.misfit(undoing(*guess)))
+    for _ in range(2):
+        found, partners = couples.partners(undoing(*guess))
+        if found.sum() < max(len(a) / 2, 2):
+            return
+        # The classes of one box are one piece of evidence.
+        pairs = np.unique(np.hstack([a, partners / sides])[found], axis=0)
+        fits = [_fit_axis(pairs[:, [axis, axis + 2]], pairs[:, [axis + 4, axis + 6]]) for axis in (0, 1)]
+        guess = np.array([fits[0][0], fits[1][0]]), np.array([fits[0][1], fits[1][1]])
+    if patterns := _describe(*guess, "of the photo" if relative or unit != "pixels" else "pixels"):
+        yield Rule(patterns, undoing(*guess))
+
+
+def _fit_axis(a: Array, b: Array) -> tuple[float, float]:
+    """Return the scale and shift for [boxes, 2] edges, leaving out each that the edges do not clearly need."""
+    clear = _CLEAR if len(a) >= _ENOUGH else 0.05 if len(a) > 1 else 0.0
+    a, b = a.ravel(), b.ravel()
+    floor = _VISIBLE * float(np.median(abs(a))) * _CLEAR
+
+    def error(fit: tuple[float, float]) -> float:
+        return max(float(np.median(abs(b - fit[0] * a - fit[1]))), floor) if fit[0] else np.inf
+
+    far = abs(a) >= np.median(abs(a))
+    scale = float(np.median(b[far] / a[far])) if a[far].all() else 1.0
+    order, half = np.argsort(a), len(a) // 2
+    runs, rises = (values[order[half:]] - values[order[:half]] for values in (a, b))
+    slope = float(np.median(rises[runs > 0] / runs[runs > 0])) if runs.any() else 1.0
+    best = (1.0, 0.0)
+    for fit in (min((1.0, float(np.median(b - a))), (scale, 0.0), key=error), (slope, float(np.median(b - slope * a)))):
+        if error(fit) < clear * error(best):
+            best = fit
+    return best
+
+
+def _describe(scales: Array, shifts: Array, unit: str) -> list[Pattern]:
+    patterns = []
+    if scaled := {axis: float(scale) for axis, scale in zip("xy", scales, strict=True) if scale != 1}:
+        listed = ", and ".join(f"B's {axis} is {scale:.4g} times A's" for axis, scale in scaled.items())
+        patterns.append(Pattern("scale", f"a scale on {' and '.join(scaled)}: {listed}", scaled))
+    if shifted := {axis: float(shift) for axis, shift in zip("xy", shifts, strict=True) if shift}:
+        listed = " and ".join(f"{shift:+.3g} in {axis}" for axis, shift in shifted.items())
+        patterns.append(Pattern("shift", f"a constant shift: B's boxes are moved by {listed} ({unit})", shifted))
+    return patterns

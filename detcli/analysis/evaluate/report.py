@@ -1,0 +1,201 @@
+"""A result set's metrics, and what may be holding them down."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from detcli.analysis.evaluate.metrics import COCO_CAP, BestF1, Evaluator, rows_of
+from detcli.analysis.evaluate.truth import GroundTruth
+from detcli.analysis.result_sets import keeps_letterbox
+from detcli.core.arrays import Array
+from detcli.core.detections import Detections
+from detcli.errors import DetcliError
+from detcli.readers.results import FrameResult, ResultSet
+
+_HIGH_THRESHOLD = 0.05  # published COCO figures use this or less
+_POOR_AP50 = 0.3  # below this, other ways of numbering the classes are tried
+
+
+class ClassAp(msgspec.Struct, frozen=True):
+    category_id: int
+    name: str
+    objects: int
+    AP: float
+    AP50: float
+
+
+class Evaluation(msgspec.Struct, frozen=True, kw_only=True):
+    metrics: dict[str, float]
+    frames: int  # both annotated and run
+    frames_run: int
+    frames_annotated: int
+    detections: int
+    best_f1: BestF1
+    classes: list[ClassAp]  # those with objects in the frames
+    warnings: list[str]
+
+
+class _Collected:
+    """The annotated frames of a result set, in pixels."""
+
+    def __init__(self, results: ResultSet, truth: GroundTruth) -> None:
+        self.results, self.truth = results, truth
+        self.config: dict[str, Any] = results.record.config if results.record else {}
+        self.images: dict[int, str] = {}
+        self.skipped: list[str] = []
+        self.resized: list[tuple[FrameResult, int]] = []  # frames whose size is not their image's
+        self.names: dict[int, str | None] = {}
+        self.declared: dict[int, int] = {}
+        parts = [rows_of(image, self._pixels(frame, image)) for image, frame in self._annotated()]
+        if not parts:
+            raise truth.no_frames(self.skipped[0] if self.skipped else None)
+        self.rows, self.counts = np.concatenate(parts), np.array([len(part) for part in parts])
+
+    def _annotated(self) -> Iterator[tuple[int, FrameResult]]:
+        for frame in self.results:
+            image = self.truth.image_with_id(frame.image_id) if self.results.kind == "coco" else None
+            image = self.truth.image_of(frame.id) if image is None else image
+            if image is None:
+                self.skipped.append(frame.id)
+                continue
+            if image in self.images:
+                raise self.truth.same_image(self.images[image], frame.id)
+            self.images[image] = frame.id
+            for class_id in set(frame.detections.class_ids.tolist()) - self.names.keys():
+                self.names[class_id] = frame.labels.name(class_id)
+                self.declared[class_id] = frame.labels.category_id(class_id)
+            yield image, frame
+
+    def _pixels(self, frame: FrameResult, image: int) -> Detections:
+        size = self.truth.size(image)
+        if keeps_letterbox(self.results):
+            raise DetcliError(
+                f"{self.results.path}: the run had no sizes, so its boxes still include the letterbox's padding.",
+                f"run postprocess again with --sizes {self.truth.path}.",
+            )
+        # Fractions hold for a photo of any size, and a run without sizes gives the input's size in its place.
+        if size and frame.size and size != frame.size and (frame.unit == "pixels" or not self.config):
+            self.resized.append((msgspec.structs.replace(frame, detections=Detections.empty()), image))
+        if size:
+            frame = msgspec.structs.replace(frame, width=size.width, height=size.height)
+        return frame.in_unit("pixels")
+
+
+def evaluate(results: ResultSet, truth: GroundTruth) -> tuple[Evaluation, Array]:
+    """Return the report, and the precision as [10 IoU thresholds, 101 recalls, the report's classes]."""
+    found = _Collected(results, truth)
+    evaluator = Evaluator(truth, found.images)
+    lined_up = truth.line_up(found.names, found.declared)
+    scored = evaluator.score(found.rows, lined_up.categories)
+    present = np.flatnonzero(evaluator.objects).tolist()
+    precision = scored.precision[:, :, present]
+    classes = [
+        ClassAp(category.id, category.name, int(evaluator.objects[at]), float(curves.mean()), float(curves[0].mean()))
+        for at, category, curves in zip(
+            present, (truth.categories[at] for at in present), precision.transpose(2, 0, 1), strict=True
+        )
+    ]
+    warnings = [
+        *_frame_warnings(found),
+        *lined_up.warnings,
+        *class_warnings(truth, evaluator, found.rows, lined_up.categories, scored.metrics["AP50"]),
+        *(_cut_warnings(found) if scored.metrics["AR100"] < 1 else ()),
+    ]
+    evaluation = Evaluation(
+        metrics=scored.metrics,
+        frames=len(found.images),
+        frames_run=len(found.images) + len(found.skipped),
+        frames_annotated=len(truth.images),
+        detections=len(found.rows),
+        best_f1=scored.best_f1(),
+        classes=classes,
+        warnings=warnings,
+    )
+    return evaluation, precision
+
+
+def _frame_warnings(found: _Collected) -> Iterator[str]:
+    truth, unseen = found.truth, len(found.truth.images) - len(found.images)
+    if found.skipped and unseen:
+        yield (
+            f"the ids may not line up: {len(found.skipped):,} frames are not annotated, such as "
+            f'"{found.skipped[0]}", while {unseen:,} annotated images have no results.'
+        )
+    elif unseen and found.results.kind == "coco":
+        yield (
+            f"{unseen:,} annotated images are not in the results, and were left out. COCO results omit frames "
+            "without detections: if any of these was run, the numbers are too high."
+        )
+    if failed := found.results.failed:
+        yield f'{len(failed):,} frames failed in the run and were left out, such as "{failed[0].id}".'
+    if found.resized:
+        frame, image = found.resized[0]
+        doubt = (
+            "Are these the same photos?" if frame.unit == "pixels" else "That is wrong for a letterbox left in place."
+        )
+        yield (
+            f'{len(found.resized):,} frames differ in size from their annotations: "{frame.id}" is {frame.size}, not '
+            f"{truth.size(image)}. Boxes were taken as {frame.unit} coordinates of the latter. {doubt}"
+        )
+
+
+def class_warnings(
+    truth: GroundTruth, evaluator: Evaluator, rows: Array, categories: Mapping[int, int], ap50: float
+) -> list[str]:
+    """Warn of classes that have no category, and of class ids that would score far better if numbered another way."""
+    warnings = []
+    classes = np.unique(rows["class_id"]).tolist()
+    if strays := [class_id for class_id in classes if class_id not in categories]:
+        count = int(np.isin(rows["class_id"], strays).sum())
+        if count > len(rows) / 100:
+            warnings.append(
+                f"{count:,} of {len(rows):,} detections were left out, as their class ids (such as {strays[0]}) line "
+                f"up with no category of {truth.path}."
+            )
+    if ap50 >= _POOR_AP50 or not len(rows):
+        return warnings
+    ways = _renumberings(truth, classes, categories)
+    better, way = max((evaluator.score(rows, ways[way], only_ap=True).metrics["AP50"], way) for way in ways)
+    if better > 2 * ap50 + 0.02:
+        warnings.append(
+            f"the class ids do not line up with the categories: if {way}, AP50 is {better:.3f}, not {ap50:.3f}. "
+            "Check model.labels and scores.class_offset."
+        )
+    elif ap50 < 0.01:
+        warnings.append("almost no detection lies on an object. Check that the ids line up, and run `detcli doctor`.")
+    return warnings
+
+
+def _renumberings(truth: GroundTruth, classes: list[int], now: Mapping[int, int]) -> dict[str, dict[int, int]]:
+    positions, count = truth.category_positions, len(truth.categories)
+    ways = {
+        f"class c is category c{step:+d}".removesuffix("+0"): {one: positions.get(one + step, -1) for one in classes}
+        for step in (0, 1, -1)
+    }
+    for first in (0, 1):
+        ways[f"the classes count through the categories from {first}"] = {one: one - first for one in classes}
+    for step, word in ((1, "next"), (-1, "previous")):
+        ways[f"each class is the {word} category"] = {one: at + step for one, at in now.items()}
+    return {way: {one: at for one, at in found.items() if 0 <= at < count} for way, found in ways.items()}
+
+
+def _cut_warnings(found: _Collected) -> Iterator[str]:
+    """AP counts every detection, however weak. Without a run's record, the cuts are read off the results."""
+    nms, counts = found.config.get("nms", {}), found.counts
+    cap = nms.get("max_detections") if nms else int(counts.max())
+    full = int((counts >= cap).sum()) if cap else 0
+    if not nms and (cap < 3 or full < max(2, len(counts) / 4)):
+        full = 0
+    if full and cap < COCO_CAP:
+        yield (
+            f"a low cap is costing mAP: {full:,} of {len(counts):,} frames stop at {cap} detections, and COCO counts "
+            f"{COCO_CAP}. To measure the model, use --set nms.max_detections={COCO_CAP}."
+        )
+    threshold = nms.get("score_threshold", float(found.rows["score"].min()) if len(found.rows) else 0)
+    if threshold > _HIGH_THRESHOLD * (1 if nms else 1.2) and full < len(counts):
+        yield (
+            f"a high threshold is costing mAP: the results hold no score under {threshold:.3g}, and AP counts weak "
+            "detections too. To measure the model, use --set nms.score_threshold=0.01."
+        )

@@ -1,0 +1,1 @@
+"""The NMS settings that score best on annotated frames."""

@@ -1,0 +1,62 @@
+"""The winning setting, as a config that extends the user's."""
+
+import os
+from collections.abc import Iterator
+
+import yaml
+
+from detcli.analysis.tune.choice import Tuning
+from detcli.config.document import read_yaml
+from detcli.config.loading import load_config, override
+from detcli.config.overrides import Tree, fold_keys, to_plain
+from detcli.config.schema import Config
+from detcli.writers.config import _relative_to
+from detcli.writers.files import replacing
+
+
+def config_files(source: str) -> Iterator[str]:
+    """Yield a config's file and those that it extends. It must have been loaded, so that the chain is known to end."""
+    seen = set()
+    while os.path.isfile(source := os.path.expanduser(source)) and source not in seen:
+        seen.add(source)
+        yield source
+        source = os.path.join(os.path.dirname(source), fold_keys(read_yaml(source)).get("extends") or "")
+
+
+def save_winner(path: str, source: str, config: Config, tuning: Tuning) -> None:
+    """`config` is `source` with the command line's overrides, which are kept, as is the input."""
+    winner, base = to_plain(override(config, tuning.best.set)), to_plain(load_config(source))
+    base.pop("input", None)  # not inherited; nor is the output's path, which holds the untuned results
+    for tree in (base, winner):
+        tree.get("output", {}).pop("path", None)
+    if "-" in config.input.path:
+        del winner["input"]["path"]
+    folder = os.path.dirname(path)
+    parent = source.strip().lower()
+    if os.path.isfile(file := os.path.expanduser(source)):
+        parent = _relative_to(folder, {"input": {"list": file}})["input"]["list"]
+    tree = {"version": 1, "extends": parent} | _relative_to(folder, _changes(base, winner))
+    with replacing(path) as out:
+        out.write((_header(tuning) + yaml.safe_dump(tree, sort_keys=False, allow_unicode=True)).encode())
+
+
+def _changes(base: Tree, wanted: Tree) -> Tree:
+    """Return the layer that turns `base` into `wanted`."""
+    if base.get("type") != wanted.get("type"):
+        return wanted
+    layer: Tree = {name: None for name, value in base.items() if name not in wanted and value != {}}
+    for name, value in wanted.items():
+        if value != base.get(name, {}):
+            both = isinstance(value, dict) and isinstance(base.get(name), dict)
+            layer[name] = _changes(base[name], value) if both else value
+    return layer
+
+
+def _header(tuning: Tuning) -> str:
+    best, held_out = tuning.best, tuning.held_out
+    lines = [f"Chosen by detcli tune on {tuning.frames:,} frames: AP {best.AP:.3f}, from {tuning.baseline.AP:.3f}."]
+    if held_out:
+        lines.append(f"The gain on held-out frames was {held_out.gain:+.3f}.")
+    if best.best_f1_threshold is not None:
+        lines.append(f"AP rewards a low threshold; F1 is best from a score of {best.best_f1_threshold:.3g}.")
+    return "".join(f"# {line}\n" for line in lines)
