@@ -59,7 +59,7 @@ class Search(msgspec.Struct, frozen=True, kw_only=True):
     def shifts(self) -> NDArray[np.int32]:
         """Return each output channel's (dy, dx); dx runs fastest."""
         grid = np.meshgrid(*self.steps, indexing="ij")
-        return (np.stack(grid, axis=-1).reshape(-1, 2) * self.stride_2).astype(np.int32)
+        return np.asarray(np.stack(grid, axis=-1).reshape(-1, 2) * self.stride_2, np.int32)
 
     def output_shape(self, first: Sequence[int], second: Sequence[int]) -> Shape:
         """Return the shape of the cost volume of two maps of these shapes."""
@@ -171,7 +171,7 @@ def _as_floats(array: Array, which: str) -> Floats:
     if array.dtype.kind not in "fiu":
         raise DetcliError(f"the {which} feature map must hold real numbers, but its type is {array.dtype}.")
     with np.errstate(over="ignore"):
-        floats: Floats = np.require(array, np.float32, "CA")
+        floats: Floats = np.require(array, np.float32, ["C", "A"])
     if not np.isfinite(floats).all():
         raise DetcliError(f"the {which} feature map holds NaN, or values that are infinite in float32.")
     return floats

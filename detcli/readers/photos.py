@@ -97,7 +97,7 @@ def open_photo(path: str | os.PathLike[str]) -> "Image":
 @contextmanager
 def _opened(path: str | os.PathLike[str]) -> Iterator[tuple["Image", int]]:
     """Give a photo that is not yet decoded, and its EXIF orientation. Whatever fails becomes a DetcliError."""
-    from PIL import Image
+    from PIL import Image, UnidentifiedImageError
 
     too_large = f"{path}: a photo may have {limits.PHOTO_PIXELS:,} pixels, but this one has"
     shrink = "scale it down; or give its size with --sizes, in place of --images."
@@ -113,7 +113,7 @@ def _opened(path: str | os.PathLike[str]) -> Iterator[tuple["Image", int]]:
         raise DetcliError(f"{too_large} far more.", shrink) from None
     except MemoryError:
         raise DetcliError(f"{path}: there is not enough memory to open this photo.", shrink) from None
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise DetcliError(
             f"{path}: expected a photo ({', '.join(_FORMATS)}), but the file is empty, damaged or something else.",
             "copy it again, or convert it to JPEG or PNG.",
