@@ -14,8 +14,8 @@ anchors:
   anchor_scale: 4
   aspect_ratios: [1, 2, 0.5]
   scales_per_octave: 3
-# Check the scales against faster_rcnn_box_coder in the model's pipeline.config: some have 1 for all four.
-decode: {type: center_size, format: cycxhw, scales: {y: 10, x: 10, h: 5, w: 5}}
+# The scales of the Model Zoo's checkpoint. The API's training config has y: 10, x: 10, h: 5, w: 5.
+decode: {type: center_size, format: cycxhw, scales: {y: 1, x: 1, h: 1, w: 1}}
 scores: {activation: sigmoid}
 nms:
   method: regular

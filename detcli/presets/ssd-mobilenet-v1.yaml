@@ -19,3 +19,4 @@ nms:
   iou_threshold: 0.6
   max_detections: 10
   detections_per_class: 100
+output: {display_threshold: 0.5}

@@ -2,6 +2,7 @@
 
 import csv
 import os
+from contextlib import suppress
 
 import numpy as np
 
@@ -9,11 +10,12 @@ from detcli import limits
 from detcli.config.anchors import FileAnchors
 from detcli.config.schema import AnchorConfig
 from detcli.config.values import BoxFormat, Quantization
-from detcli.core.anchors.table import Anchors
+from detcli.core.anchors.table import Anchors, normalize
 from detcli.core.arrays import Array, Floats, dequantize
 from detcli.core.boxes import is_centred, is_y_first, swap_axes
 from detcli.errors import DetcliError
 from detcli.readers.tensors import read_array
+from detcli.readers.text import as_text, read_bytes
 
 _HEADINGS: dict[str, BoxFormat] = {
     "x1 y1 x2 y2": "xyxy",
@@ -23,17 +25,16 @@ _HEADINGS: dict[str, BoxFormat] = {
     "cx cy w h": "cxcywh",
     "cy cx h w": "cycxhw",
 }
-_CSV_BYTES = 100 * limits.ANCHORS
+_CSV_BYTES = 64 * limits.ANCHORS
 
 
 def read_anchors(spec: FileAnchors, config: AnchorConfig) -> Anchors:
-    stored, stated = _read(spec.path, "anchors.path")
-    size = config.model.input_size
+    stored, stated = _read(spec.path, "anchors.path", spec.quantization)
     indexed = spec.unit == "pixels" and config.rules.priors.indexed_pixel_priors
     try:
         values = _real(stored, spec.quantization)
-        if _holds_planes(values.shape, spec.format or stated):
-            (boxes, variances), stated = _from_planes(values, indexed), "xyxy"
+        if (planes := _as_planes(values, spec.format or stated)) is not None:
+            (boxes, variances), stated = _from_planes(planes, indexed), "xyxy"
         else:
             boxes, variances = _rows(values, indexed and values.shape[-1:] == (5,)), None
         box_format = _settle_format(spec.format, stated)
@@ -41,7 +42,7 @@ def read_anchors(spec: FileAnchors, config: AnchorConfig) -> Anchors:
         raise error.within(spec.path) from None
     boxes = swap_axes(boxes) if is_y_first(box_format) else boxes
     if indexed:
-        boxes = boxes / np.array([size.width, size.height] * 2, np.float32)
+        boxes = normalize(boxes, config.model.input_size)
     return Anchors(
         boxes=np.ascontiguousarray(boxes),
         centred=is_centred(box_format),
@@ -67,42 +68,43 @@ def read_variances(path: str, count: int) -> Floats:
     return rows
 
 
-def _read(path: str, key: str) -> tuple[Array, BoxFormat | None]:
+def _read(path: str, key: str, quantization: Quantization | None = None) -> tuple[Array, BoxFormat | None]:
     """Return a file's numbers, and the format of its boxes if it names its columns."""
     if not os.path.isfile(path):
         raise DetcliError(f"{path}: there is no such file.", f"check {key}; a path in a config is relative to it.")
     if not path.lower().endswith(".csv"):
         return read_array(path), None
     try:
-        return _read_csv(path)
-    except DetcliError as error:
-        raise error.within(path) from None
-    except (UnicodeError, csv.Error) as error:
-        raise DetcliError(f"{path}: this is not CSV in UTF-8 ({error}).", "save it as that, or as .npy.") from None
+        values, stated = _parse_csv(as_text(read_bytes(path, _CSV_BYTES)))
+    except (DetcliError, csv.Error) as error:
+        raise (error if isinstance(error, DetcliError) else DetcliError(f"{error}.")).within(path) from None
+    # Text has no type, so only the numbers can show that they are stored integers.
+    if quantization and (values == np.round(values)).all():
+        values = (values - quantization.zero) * np.float32(quantization.scale)
+    return values, stated
 
 
-def _read_csv(path: str) -> tuple[Array, BoxFormat | None]:
-    if os.path.getsize(path) > _CSV_BYTES:
-        raise DetcliError(f"the file is larger than the limit of {_CSV_BYTES:,} bytes.")
-    stated, values = None, []
-    with open(path, encoding="utf-8-sig", newline="") as file:
-        lines = csv.reader(file, skipinitialspace=True)
-        for line in lines:
-            text = " ".join(" ".join(line).lower().split())
-            if not text:
-                continue
-            if not values and not stated and text in _HEADINGS:
-                stated = _HEADINGS[text]
-                continue
-            try:
-                first, second, third, fourth = map(float, line[:4] if not "".join(line[4:]).strip() else line)
-            except ValueError:
-                raise DetcliError(
-                    f'line {lines.line_num}: expected four numbers with commas between, but found "{",".join(line)[:80]}".',
-                    "the only other line allowed is a heading, such as x1,y1,x2,y2 or cx,cy,w,h.",
-                ) from None
-            values += [first, second, third, fourth]
+def _parse_csv(text: str) -> tuple[Array, BoxFormat | None]:
+    stated = None
+    values: list[float] = []
+    lines = csv.reader(text.splitlines(), skipinitialspace=True)
+    for line in lines:
+        words = " ".join(" ".join(line).lower().split())
+        if words in _HEADINGS and not values and not stated:
+            stated = _HEADINGS[words]
+        elif words:
+            values += _four_numbers(line, lines.line_num)
     return np.array(values).reshape(-1, 4), stated
+
+
+def _four_numbers(line: list[str], number: int) -> list[float]:
+    with suppress(ValueError):
+        if len(line) >= 4 and not "".join(line[4:]).strip():
+            return [float(field) for field in line[:4]]
+    raise DetcliError(
+        f'line {number}: expected four numbers with commas between, but found "{",".join(line)[:80]}".',
+        "the only other line allowed is a heading, such as x1,y1,x2,y2 or cx,cy,w,h.",
+    )
 
 
 def _real(stored: Array, quantization: Quantization | None) -> Floats:
@@ -133,32 +135,37 @@ def _real(stored: Array, quantization: Quantization | None) -> Floats:
     return values
 
 
-def _holds_planes(shape: tuple[int, ...], box_format: BoxFormat | None) -> bool:
-    """Planes are [2, 4N] or [batch, 1 or 2, 4N]. [2, 4] could also be two rows, which need a format."""
-    if len(shape) < 2 or shape[-2] > 2 or shape[-1] < 4 or 0 in shape:
-        return False
+def _as_planes(values: Floats, box_format: BoxFormat | None) -> Floats | None:
+    """Return [batch, 1 or 2, numbers] if the shape is one of planes. Where it could also be rows, a format says rows."""
+    if values.ndim > 3 and values.shape[-1] == 1:  # Caffe pads a shape to four axes
+        values = values[..., 0]
+    shape = values.shape
+    if len(shape) < 2 or not values.size:
+        return None
     if shape[-1] == 4:
-        return box_format is None and len(shape) == 3 and shape[0] == 1
-    return shape[-2] == 2 or len(shape) > 2
+        two = box_format is None and len(shape) > 2 and values.squeeze().shape[0] == 2 and values.squeeze().ndim < 4
+        return values.reshape(1, 2, -1) if two else None
+    if shape[-1] > 4 and (shape[-2] == 2 or (shape[-2] == 1 and len(shape) > 2)):
+        return values.reshape(-1, *shape[-2:])
+    return None
 
 
-def _from_planes(values: Floats, indexed: bool) -> tuple[Floats, Floats | None]:
+def _from_planes(images: Floats, indexed: bool) -> tuple[Floats, Floats | None]:
     """The first plane holds the priors and the second, if any, starts with four variances for each."""
     width = 5 if indexed else 4
-    if values.shape[-1] % width:
+    if images.shape[-1] % width:
         raise DetcliError(
-            f"the planes of the shape {list(values.shape)} do not divide into priors of {width} numbers.",
+            f"the planes of {images.shape[-1]} numbers do not divide into priors of {width} numbers.",
             "priors have five numbers, the first a batch index, only with compat openvino and anchors.unit pixels.",
         )
-    images = values.reshape(-1, *values.shape[-2:])
     boxes = _rows(images[0, 0].reshape(-1, width), indexed)
     for other in images[1:]:
         same_boxes = np.array_equal(other[0].reshape(-1, width)[:, -4:], boxes)
         if not (same_boxes and np.array_equal(other[1:], images[0, 1:])):
             raise DetcliError(
-                f"the shape {list(values.shape)} holds other priors for each image of a batch, but one set is expected."
+                f"the shape {list(images.shape)} holds other priors for each image of a batch, but one set is expected."
             )
-    return boxes, images[0, 1, : boxes.size].reshape(-1, 4) if values.shape[-2] == 2 else None
+    return boxes, images[0, 1, : boxes.size].reshape(-1, 4) if images.shape[1] == 2 else None
 
 
 def _rows(values: Floats, indexed: bool = False) -> Floats:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from detcli.config.schema import AnchorConfig
 from detcli.config.values import Quantization, Size
-from detcli.core.anchors.table import Anchors
+from detcli.core.anchors.table import Anchors, normalize
 from detcli.core.arrays import dequantize
 from detcli.core.boxes import to_cxcywh
 from detcli.errors import DetcliError
@@ -49,7 +49,7 @@ def _rounded(anchors: Anchors, quantization: Quantization, size: Size) -> Anchor
     """A quantised model stores each anchor's normalised centre and size as integers."""
     centres = anchors.boxes if anchors.centred else to_cxcywh(anchors.boxes)
     if anchors.pixels:
-        centres = centres / np.array([size.width, size.height] * 2, np.float32)
+        centres = normalize(centres, size)
     with np.errstate(all="ignore"):
         stored = np.rint(centres / np.float32(quantization.scale)) + quantization.zero
     bounds = np.iinfo(quantization.dtype or "int32")

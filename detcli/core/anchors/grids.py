@@ -59,6 +59,8 @@ def find_levels(spec: Levels, config: AnchorConfig, default: Sequence[int] = ())
         )
     grids = one_each(spec.grids, len(strides), "grids") if spec.grids else [None] * len(strides)
     size = config.model.input_size
+    if any(grid.width > size.width or grid.height > size.height for grid in spec.grids):
+        raise DetcliError(f"anchors.grids: a grid has more cells than the input of {size} has pixels.")
     return [find_level(size, strides[at], grid, f"anchors.grids.{at}") for at, grid in enumerate(grids)]
 
 
@@ -104,7 +106,7 @@ def corners(level: Level, x: Array, y: Array, widths: Array, heights: Array) -> 
 def stretch(sides: ArrayLike, ratios: ArrayLike) -> tuple[Floats, Floats]:
     """Return the widths and heights of boxes with the areas of these squares; a ratio is width over height."""
     roots = np.sqrt(floats(ratios))
-    return floats(sides) * roots, floats(sides) / roots
+    return floats(sides) * roots, floats(floats(sides) / roots)
 
 
 def centres_from_corners(xyxy: Floats) -> Floats:

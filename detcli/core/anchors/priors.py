@@ -14,7 +14,7 @@ from detcli.config.compat import PriorRules
 from detcli.config.schema import AnchorConfig
 from detcli.config.values import Size
 from detcli.core.anchors.grids import cell_indices, find_level, floats, head_strides, lay_out, populate, stretch
-from detcli.core.anchors.table import Anchors, Level
+from detcli.core.anchors.table import Anchors, Level, normalize
 from detcli.core.arrays import Array, Floats
 from detcli.core.boxes import to_xyxy
 from detcli.errors import DetcliError
@@ -31,7 +31,7 @@ def prior_box(source: spec.PriorBoxAnchors, config: AnchorConfig) -> Anchors:
     for layer, level in zip(source.layers, levels, strict=True):
         shapes = (*_centres(layer, level, rules.derived_step_centres), *_shapes(layer, rules, size))
         if layer.clip_sizes:
-            rows = (lay_out(level, *shapes) / floats([size.width, size.height] * 2)).clip(0, 1)
+            rows = normalize(lay_out(level, *shapes), size).clip(0, 1)
             rows = rows if centred else to_xyxy(rows, "cxcywh")
         else:
             rows = _normalised(level, size, rules.normalise, *shapes)
@@ -155,7 +155,10 @@ def _dense(layer: spec.DensityLayer, level: Level, rules: PriorRules, size: Size
     for side, density in zip(floats(layer.fixed_sizes), layer.densities, strict=True):
         reach, shift = (mean_step / 2, mean_step // density) if over_step else (int(side) // 2, int(side / density))
         ratio, row, column = np.indices((len(ratios), density, density)).reshape(3, -1)
-        widths, heights = stretch(side, ratios[ratio])
+        sides = np.full(len(ratios), side)
+        if not over_step and not layer.fixed_ratios:
+            sides[0] = int(side)  # the square that the expansion adds has a whole size
+        widths, heights = stretch(sides[ratio], ratios[ratio])
         table.append(np.stack(np.broadcast_arrays(reach, shift / 2, column * shift, row * shift, widths, heights)))
     reaches, half_shifts, across, down, widths, heights = floats(np.hstack(table))
     precision = np.float64 if over_step else np.float32

@@ -16,7 +16,6 @@ from detcli.core.anchors.grids import (
 )
 from detcli.core.anchors.table import Anchors, Level
 from detcli.core.arrays import Array
-from detcli.errors import DetcliError
 
 
 def multiscale(spec: MultiscaleAnchors, config: AnchorConfig) -> Anchors:
@@ -33,7 +32,7 @@ def multiscale(spec: MultiscaleAnchors, config: AnchorConfig) -> Anchors:
         y = y * down + (0 if size.height % round(down) else down / 2)
         widths, heights = octaves * roots * (spec.anchor_scale * across), octaves / roots * (spec.anchor_scale * down)
         boxes.append(corners(level, x, y, widths.ravel(), heights.ravel()))
-    xyxy = np.concatenate(boxes) * (1 / floats([size.width, size.height] * 2))
+    xyxy = np.concatenate(boxes) * floats(1 / floats([size.width, size.height] * 2))
     return Anchors(boxes=centres_from_corners(xyxy), centred=True, pixels=False, levels=levels)
 
 
@@ -58,8 +57,6 @@ def anchor_generator(spec: AnchorGeneratorAnchors, config: AnchorConfig) -> Anch
         replace(level, stride=(size.width // level.grid.width, size.height // level.grid.height))
         for level in find_levels(spec, config)
     ]
-    if not all(min(level.stride) for level in bare):
-        raise DetcliError(f"anchors.grids: a grid has more cells than the input of {size} has pixels.")
     shapes = list(zip(one_each(spec.sizes, len(bare), "sizes"), spec.aspect_ratios, strict=True))
     levels = populate(bare, (len(sizes) * len(ratios) for sizes, ratios in shapes))
     boxes = []

@@ -9,6 +9,12 @@ from detcli.core.arrays import Floats
 from detcli.core.boxes import to_xyxy
 
 
+def normalize(boxes: Floats, size: Size) -> Floats:
+    """Return x-first boxes in pixels as fractions of the input."""
+    fractions: Floats = np.divide(boxes, np.array([size.width, size.height] * 2, np.float32))
+    return fractions
+
+
 class Level(msgspec.Struct, frozen=True):
     """One grid of anchors. `stride` is (x, y) in input pixels."""
 
@@ -40,4 +46,4 @@ class Anchors(msgspec.Struct, frozen=True, eq=False, kw_only=True):
 
     def normalized_xyxy(self, input_size: Size) -> Floats:
         xyxy = to_xyxy(self.boxes, "cxcywh" if self.centred else "xyxy")
-        return xyxy / np.array([input_size.width, input_size.height] * 2, np.float32) if self.pixels else xyxy
+        return normalize(xyxy, input_size) if self.pixels else xyxy
