@@ -141,6 +141,12 @@ def join(frames: Sequence[Detections]) -> Detections:
     return Detections(*(np.concatenate([getattr(part, name) for part in parts]) for name in _COLUMNS))
 
 
+def score_step(scores: Array) -> float:
+    """Return the step between a set's lowest scores, which is how coarsely they are quantised there."""
+    steps = np.diff(np.unique(scores)[:6])
+    return float(np.clip(steps.max(initial=0), _SCORE_STEP, _MAX_SLACK))
+
+
 _COLUMNS = ("xyxy", "scores", "class_ids", "anchors")
 
 
@@ -160,11 +166,12 @@ class _Cuts(msgspec.Struct, frozen=True):
 
     @staticmethod
     def of(frames: Sequence[Detections]) -> "_Cuts":
-        lowest = np.sort(join(frames).scores)[:6]
+        scores = join(frames).scores
+        lowest = np.sort(scores)[:6]
         if not len(lowest):
             return _Cuts(np.nan, 0.0, 0)
         spacing = float(np.diff(lowest).mean()) if len(lowest) > 1 else 0.0
-        return _Cuts(float(lowest[0]), min(max(3 * spacing, _SCORE_STEP), _MAX_SLACK), max(map(len, frames)))
+        return _Cuts(float(lowest[0]), min(max(3 * spacing, score_step(scores)), _MAX_SLACK), max(map(len, frames)))
 
     def drop(self, scores: Array, noise: _Noise, frame: Detections, full: bool) -> NDArray[np.bool_]:
         """Return which scores this set may have cut, at its threshold or, if its `frame` is full, at its cap."""

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from operator import attrgetter
 from typing import Annotated
 
 import typer
@@ -27,7 +28,7 @@ from detcli.cli.options import (
 from detcli.errors import DetcliError, suggest
 from detcli.importers.saving import check_target
 
-_LEADERS = 5
+_LEADERS = 4
 
 
 def command(
@@ -85,9 +86,15 @@ def _progress() -> Iterator[Progress]:
 
 def _shown(tuning: Tuning) -> list[Trial]:
     """Return the leaders, the best of each method and of each cap and threshold, and the config's own setting."""
-    wanted = [*tuning.settings[:_LEADERS], tuning.baseline]
-    for field in ("method", "max_detections", "score_threshold"):
-        wanted += {getattr(trial, field): trial for trial in reversed(tuning.settings)}.values()
+
+    def best_of_each(*fields: str) -> list[Trial]:
+        firsts: dict[object, Trial] = {}
+        for trial in tuning.settings:
+            firsts.setdefault(attrgetter(*fields)(trial), trial)
+        return list(firsts.values())
+
+    wanted = [*best_of_each("method", "iou_threshold")[:_LEADERS], tuning.baseline]
+    wanted += best_of_each("method") + best_of_each("max_detections") + best_of_each("score_threshold")
     return [trial for trial in tuning.settings if trial in wanted]
 
 

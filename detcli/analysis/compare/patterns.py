@@ -1,14 +1,14 @@
 """Names the rules by which two sets differ. Each that is found is undone, so that the next can show."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import msgspec
 import numpy as np
 
 from detcli.analysis.compare.aligning import Both
 from detcli.analysis.compare.geometry import Pattern, Undo, find_rule
-from detcli.analysis.matching import Agreement, join, match, pair
+from detcli.analysis.matching import Agreement, join, match, pair, score_step
 from detcli.core.arrays import Array
 from detcli.core.detections import Detections
 
@@ -33,8 +33,8 @@ def find_patterns(frames: Sequence[Both], unit: str, agreement: Agreement) -> tu
         return [*patterns, scores], agreement
     noise = 1.5 * float(np.quantile(abs(agreement.score_errors), 0.95)) if agreement.matched else 0.0
     if agreement.matched:
-        patterns += _cuts(a, b, [frame.a for frame in agreement.frames], noise, "BA")
-        patterns += _cuts(b, a, [frame.b for frame in agreement.frames], noise, "AB")
+        patterns += _Thinned(a, b, [frame.a for frame in agreement.frames], noise, "BA").patterns()
+        patterns += _Thinned(b, a, [frame.b for frame in agreement.frames], noise, "AB").patterns()
     return patterns, agreement
 
 
@@ -92,43 +92,45 @@ def _scores(frames: Sequence[Both]) -> Pattern | None:
     return Pattern("scores", message, {"difference": typical})
 
 
-def _cuts(
-    full: Sequence[Detections], cut: Sequence[Detections], paired: Sequence[Array], noise: float, names: str
-) -> list[Pattern]:
-    """Find a cap or a threshold by which `cut` lacks the weakest boxes of `full`, whose `paired` boxes it has."""
-    counts = np.array([[len(one), len(other)] for one, other in zip(full, cut, strict=True)])
-    scores, kept = join(full).scores, np.unique(join(cut).scores)
-    ranks = np.concatenate([np.arange(len(frame)) for frame in full])
-    lost = ~np.concatenate([np.isin(np.arange(len(frame)), own) for frame, own in zip(full, paired, strict=True)])
-    cap, floor = int(counts[:, 1].max()), float(kept[0])
-    # Coarser scores raise the lowest one by up to a step, under the same threshold.
-    slack = max(noise, float(np.diff(kept[:8]).min(initial=0.1))) if noise > 1e-5 else noise
-    patterns = []
+class _Thinned:
+    """The boxes of a `full` set, and which of them a `cut` set lacks. `names` are the cut set's and the full one's."""
 
-    beyond = (ranks >= cap) & (scores > floor + slack)
-    frames_beyond = np.unique(np.repeat(np.arange(len(full)), counts[:, 0])[beyond])
-    stopped = counts[frames_beyond, 1] == cap
-    capped = (
-        stopped.sum() >= 2 and stopped.mean() >= 0.9 and _stands_out(lost, beyond, (ranks < cap) & (scores >= floor))
-    )
-    if capped:
-        most = int(counts[:, 0].max())
-        message = f"a different cap: {names[0]} stops at {cap} detections in a frame, and {names[1]} has up to {most}"
-        patterns.append(Pattern("cap", message, {names[0]: cap, names[1]: most}))
+    def __init__(
+        self, full: Sequence[Detections], cut: Sequence[Detections], paired: Sequence[Array], noise: float, names: str
+    ) -> None:
+        self.names, self.scores = names, join(full).scores
+        self.offered, self.kept = np.array([list(map(len, full)), list(map(len, cut))])
+        self.frames = np.repeat(np.arange(len(full)), self.offered)
+        self.ranks = np.concatenate([np.arange(count) for count in self.offered])
+        self.lost = ~np.concatenate([np.isin(np.arange(n), own) for n, own in zip(self.offered, paired, strict=True)])
+        kept_scores = join(cut).scores
+        self.cap, self.floor = int(self.kept.max()), float(kept_scores.min())
+        # Coarser scores raise the lowest one by up to a step, under the same threshold.
+        self.slack = noise + (score_step(kept_scores) if noise > 1e-5 else 0)
 
-    has_room = np.repeat((counts[:, 1] < counts[:, 0]) & ((counts[:, 1] < cap) | (not capped)), counts[:, 0])
-    under = has_room & (scores < floor - slack)
-    if _stands_out(lost, under, (scores >= floor) & (ranks < cap)):
-        least = float(scores.min())
-        message = (
-            f"a different threshold: {names[0]} has no score under {floor:.3g}, and {names[1]} goes down to {least:.3g}"
-        )
-        patterns.append(Pattern("threshold", message, {names[0]: floor, names[1]: least}))
-    return patterns
+    def patterns(self) -> Iterator[Pattern]:
+        cut, full = self.names
+        # A threshold would not stop several frames at one count, nor drop a score that it keeps elsewhere.
+        over = self.ranks >= self.cap
+        strong = over & (self.scores > self.floor + self.slack)
+        capped = self._stopped(strong, 1 if strong.sum() > 2 else 2) or (self.cap > 1 and self._stopped(over, 3))
+        if capped:
+            most = int(self.offered.max())
+            message = f"a different cap: {cut} stops at {self.cap} detections in a frame, and {full} has up to {most}"
+            yield Pattern("cap", message, {cut: self.cap, full: most})
+        has_room = (self.kept < self.offered) & ((self.kept < self.cap) | (not capped))
+        if self._stand_out(has_room[self.frames] & (self.scores < self.floor - self.slack)):
+            least = float(self.scores.min())
+            message = f"a different threshold: {cut} has no score under {self.floor:.3g}, and {full} has {least:.3g}"
+            yield Pattern("threshold", message, {cut: self.floor, full: least})
 
+    def _stopped(self, suspects: Array, least: int) -> bool:
+        """Whether the suspects' frames are at the cap, at least `least` of them."""
+        full = self.kept[np.unique(self.frames[suspects])] == self.cap
+        return bool(full.sum() >= least and full.mean() >= 0.9 and self._stand_out(suspects))
 
-def _stands_out(lost: Array, suspects: Array, others: Array) -> bool:
-    """Whether the suspects are lost, and too many for the rate at which the others are."""
-    rate = (lost[others].sum() + 0.1) / (others.sum() + 1)
-    count = int(lost[suspects].sum())
-    return bool(count >= 0.8 * suspects.sum() and rate < 0.5 and rate**count < _CHANCE)
+    def _stand_out(self, suspects: Array) -> bool:
+        """Whether the suspects are lost, and too many for the rate at which boxes within both cuts are."""
+        others = self.lost[(self.ranks < self.cap) & (self.scores >= self.floor)]
+        rate, count = (others.sum() + 0.1) / (len(others) + 1), int(self.lost[suspects].sum())
+        return bool(count >= 0.8 * suspects.sum() and rate < 0.5 and rate**count < _CHANCE)
