@@ -17,7 +17,10 @@ OverwriteOption = Annotated[bool, typer.Option("--overwrite", help="Replace OUT 
 def check_output(path: str, overwrite: bool, inputs: list[str]) -> None:
     if not path.lower().endswith(".npy"):
         raise DetcliError(f"{path}: the output is a NumPy array, so its name must end in .npy.")
-    check_target(path, overwrite, inputs)
+    try:
+        check_target(path, overwrite, inputs)
+    except DetcliError as error:
+        raise DetcliError(error.message, "choose another OUT; --overwrite replaces a file that is no input.") from None
 
 
 def write_output(path: str, array: Array) -> None:
