@@ -136,7 +136,7 @@ def _real(stored: Array, quantization: Quantization | None) -> Floats:
 
 
 def _as_planes(values: Floats, box_format: BoxFormat | None) -> Floats | None:
-    """Return [batch, 1 or 2, numbers] if the shape is one of planes. Where it could also be rows, a format says rows."""
+    """Return [batch, 1 or 2, numbers] for a shape of planes. Where it could also be rows, a format says rows."""
     if values.ndim > 3 and values.shape[-1] == 1:  # Caffe pads a shape to four axes
         values = values[..., 0]
     shape = values.shape
