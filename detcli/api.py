@@ -167,7 +167,7 @@ class Postprocessor:
     def __call__(self, tensors: Tensors, image_size: Size | None = None) -> Detections:
         """Return the detections in `tensors`: a dict by name, or a list where the config picks by index or shape.
 
-        With `image_size` the boxes are the photo's, in `output.coordinates`; without, normalised to the network's input.
+        With `image_size` the boxes are the photo's, in `output.coordinates`; without, normalised to the input.
         """
         pipeline = self._pipeline
         return pipeline.run(pipeline.pick(tensors), image_size)

@@ -38,6 +38,7 @@ class Rules(msgspec.Struct, frozen=True, kw_only=True):
     wide_decode: bool = False  # centre-size arithmetic runs in float64
     centre_from_corner: bool = False  # a prior's centre is x1 + w / 2, not (x1 + x2) / 2
     drop_flipped: bool = False  # a box of negative size is no candidate
+    refuse_flipped_anchors: bool = False  # in centre-size decoding, an anchor of negative size is an error
     priors: PriorRules = PriorRules()
     # Where a score equal to the threshold passes: with every class on offer, with only the best, and in Soft-NMS
     inclusive: bool = False
@@ -55,7 +56,12 @@ class Rules(msgspec.Struct, frozen=True, kw_only=True):
 
 
 _TFLITE = Rules(
-    wide_decode=True, inclusive=True, inclusive_best_class=True, inclusive_soft=True, class_breaks_ties=True
+    wide_decode=True,
+    refuse_flipped_anchors=True,
+    inclusive=True,
+    inclusive_best_class=True,
+    inclusive_soft=True,
+    class_breaks_ties=True,
 )
 _CAFFE_PRIORS = PriorRules(flip=True, max_square_first=True, whole_sizes=True, normalise="divide_float64")
 _OPENVINO_PRIORS = PriorRules(
@@ -71,7 +77,7 @@ _PADDLE = Rules(
 
 RULES: dict[Compat, Rules] = {
     "tflite": _TFLITE,
-    "mindspore": replace(_TFLITE, wide_decode=False, packed_classes=True),
+    "mindspore": replace(_TFLITE, wide_decode=False, refuse_flipped_anchors=False, packed_classes=True),
     "caffe": Rules(priors=_CAFFE_PRIORS, nan_suppresses=True, inclusive_soft=True),
     "openvino": Rules(priors=_OPENVINO_PRIORS, inclusive_best_class=True, rows="padded"),
     "paddle": _PADDLE,
@@ -81,6 +87,9 @@ RULES: dict[Compat, Rules] = {
     "tensorflow": Rules(geometry="sorted", sigma_factor=2.0),
     "mediapipe": Rules(drop_flipped=True, inclusive=True, inclusive_best_class=True, inclusive_soft=True),
     "opencv": Rules(
-        priors=replace(_CAFFE_PRIORS, whole_sizes=False), geometry="signed", nan_suppresses=True, inclusive_soft=True
+        priors=replace(_CAFFE_PRIORS, whole_sizes=False, normalise="divide"),
+        geometry="signed",
+        nan_suppresses=True,
+        inclusive_soft=True,
     ),
 }

@@ -57,7 +57,6 @@ class Yolo(Decoder, frozen=True, kw_only=True, tag="yolo"):
     scale_x_y: tuple[Positive, ...] = (1.0,)  # one for all levels, or one for each
     size: Literal["exp", "square"] = "exp"  # square: (2 * sigmoid(t)) ** 2
     activation: Literal["sigmoid", "none"] = "sigmoid"  # none: the model has applied it
-    plus_one: bool = False
 
 
 class Distance(Decoder, frozen=True, kw_only=True, tag="distance"):

@@ -72,7 +72,7 @@ class Nms(Section, frozen=True, kw_only=True):
     beta: Positive = 1.0  # of diou
     union_epsilon: NonNegative = 0.0
     space: Literal["input", "image"] = "input"
-    clip: bool = False  # to that space, before overlaps are measured
+    clip: bool | Literal["last_pixel"] = False  # to that space, before overlaps are measured
     decay: Literal["linear", "gaussian"] = "linear"  # soft and matrix
     sigma: Positive | None = None  # default: 0.5 in soft, 2 in matrix
     post_threshold: float = 0.0  # matrix only

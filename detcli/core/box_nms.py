@@ -33,7 +33,7 @@ def nms(
 ) -> Indices:
     """Return the indices of the boxes that greedy NMS keeps, best first; equal scores go by lower index.
 
-    A box is dropped if it overlaps a kept one by more than `iou_threshold`; with `class_ids`, only one of its own class.
+    A box is dropped if it overlaps a kept one by more than `iou_threshold`; with `class_ids`, one of its own class.
     Boxes are [N, 4] and scores [N], both taken as float32. `compat` names the framework whose edge rules apply.
     """
     boxes, values = np.ascontiguousarray(xyxy, np.float32), np.ascontiguousarray(scores, np.float32)

@@ -91,6 +91,11 @@ def _with_offsets(coder: Coder, decode: spec.Offsets, anchors: Anchors, rules: R
     if isinstance(decode, spec.Corner | spec.CornerSize):
         changes["references"] = to_xyxy(anchors.boxes, "cxcywh" if anchors.centred else "xyxy")
     if isinstance(decode, spec.CenterSize):
+        if rules.refuse_flipped_anchors and (flipped := (coder.centres[:, 2:] < 0).any(axis=1)).any():
+            raise DetcliError(
+                f"anchor {flipped.argmax()} has a negative width or height, which this compat refuses.",
+                "check anchors.format; compat mindspore accepts such anchors.",
+            )
         changes |= {"wide": rules.wide_decode, "max_log_size": decode.max_log_size or coder.max_log_size}
     return msgspec.structs.replace(coder, **changes)
 
@@ -118,7 +123,7 @@ def _with_cells(coder: Coder, decode: spec.Yolo, anchors: Anchors, input_size: S
 
 
 def decode(coder: Coder, codes: Floats, rows: Indices) -> Floats:
-    """Return xyxy boxes for `codes`, [K, 4 * bins], which belong to the anchors `rows`. An overflow gives inf or NaN."""
+    """Return xyxy boxes for `codes`, [K, 4 * bins], which belong to the anchors `rows`. They may overflow."""
     with np.errstate(all="ignore"):
         if coder.bins > 1:
             weights = softmax(codes.reshape(len(codes), 4, coder.bins))

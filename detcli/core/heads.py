@@ -139,8 +139,7 @@ class _Locator:
         tensor, array = self.tensors[index], self.arrays[index]
         layout = "N" if tensor.layout == "flat" else tensor.layout
         if role == "boxes" and self.config.decode.per_class and layout == "NC" and array.ndim > 2:
-            if array.shape[-1] == self.box_width and array.shape[-3] == (self._known_rows(role) or array.shape[-3]):
-                array = array.reshape(*array.shape[:-2], array.shape[-2] * array.shape[-1])
+            array = self._join_classes(array)
         array = fit_rank(array, len(layout))
         if array.ndim == len(layout) - 1 and "C" in layout and role in ("scores", "objectness", "class_ids"):
             array = np.expand_dims(array, layout.index("C"))
@@ -163,6 +162,12 @@ class _Locator:
         strides, first_row = (outer, inner, channel or 1), sum(head.rows for head in self.found[role])
         return Head(index, array.dtype.name, 0, view.shape, strides, *self._quantization(index, role), first_row)
 
+    def _join_classes(self, boxes: Array) -> Array:
+        """A box for each class may come as [rows, classes, 4]."""
+        *leading, rows, classes, width = boxes.shape
+        fits = width == self.box_width and self._known_rows("boxes") in (None, rows)
+        return boxes.reshape(*leading, rows, classes * width) if fits else boxes
+
     def _unflatten(self, index: int, role: str, array: Array) -> Array:
         rows = self._known_rows(role)
         if rows is None and role == "boxes" and not self.config.decode.per_class:
@@ -184,7 +189,7 @@ class _Locator:
             per_cell = self._per_cell(role, height * width, channels)
             if not per_cell or channels % per_cell:
                 raise DetcliError(
-                    f"{self._name(index)} has {channels} channels, which do not divide among {per_cell} anchors a cell.",
+                    f"{self._name(index)} has {channels} channels, but a cell has {per_cell} anchors.",
                     "check the tensor's layout and the anchors.",
                 )
             at = layout.index("C")
@@ -234,7 +239,7 @@ class _Locator:
         widths["scores"] = head.shape[2] - others
         if widths["scores"] < 1:
             raise DetcliError(
-                f"{self._name(head.array)} has {head.shape[2]} columns, but the fields besides the scores take {others}.",
+                f"{self._name(head.array)} has {head.shape[2]} columns, but {others} are needed besides the scores.",
                 "check tensors.fields and the tensor's layout.",
             )
         parts, start = {}, 0

@@ -43,15 +43,15 @@ def make_route(config: Config, coder: Coder, image_size: Size | None) -> Route:
     model, nms = config.model, config.nms
     image = image_size or model.input_size
     decoded: Space = "input_pixels" if coder.pixels else "input_normalized"
-    # Adding 1 to a side, or measuring a diagonal, means nothing in normalised units.
-    middle: Space = "input_pixels" if nms.overlap in ("iou_plus_one", "diou") else decoded
+    # A step of one pixel, or the length of a diagonal, means nothing in normalised units.
+    middle: Space = "input_pixels" if nms.overlap in ("iou_plus_one", "diou") or nms.clip == "last_pixel" else decoded
     if nms.space == "image":
         middle = "image_pixels"
     result: Space = "image_pixels" if image_size and config.output.coordinates == "pixels" else "image_normalized"
     to_nms, to_output = transform(decoded, middle, model, image), transform(middle, result, model, image)
     if nms.clip:
         width, height = extent(middle, model, image)
-        last = coder.extra if middle.endswith("pixels") else 0
+        last = nms.clip == "last_pixel"
         to_nms = msgspec.structs.replace(to_nms, limit=(width - last, height - last))
     if config.output.clip:
         to_output = msgspec.structs.replace(to_output, limit=extent(result, model, image))

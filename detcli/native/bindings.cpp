@@ -271,6 +271,7 @@ nb::tuple lines(const Plan& plan, const nb::list& files, const nb::list& headers
 
 BoxNms to_box_nms(const Fields& selection) {
     BoxNms nms = {to_overlap(selection), selection["limit"].as<float>(), selection["floors"].column<float>().at(0)};
+    selection["drop_flipped"].into(nms.drop_flipped);
     selection["nms"]["max_detections"].into(nms.max_detections);
     return nms;
 }

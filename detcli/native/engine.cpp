@@ -147,7 +147,7 @@ std::vector<int64_t> BoxNms::run(const Box* boxes, const float* scores, const in
         if (!boxes[row].finite() || !std::isfinite(scores[row])) throw BadFrame();
         const uint32_t group = groups ? uint32_t(groups[row]) : 0;
         last_group = std::max(last_group, group);
-        if (scores[row] >= floor) candidates.push_back({scores[row], row, group});
+        if (scores[row] >= floor && !(drop_flipped && is_flipped(boxes[row]))) candidates.push_back({scores[row], row, group});
     }
     sort_candidates(candidates, spare, false);
     std::vector<KeptBoxes> kept(last_group + 1);

@@ -54,6 +54,7 @@ private:
 struct BoxNms {
     Overlap overlap;
     float limit = 0, floor = -infinity;
+    bool drop_flipped = false;
     size_t max_detections = no_limit;
 
     // Returns the kept indices, best first. Throws BadFrame.

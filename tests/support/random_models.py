@@ -104,9 +104,9 @@ def _coding(choose, strides, per_cell):
 def _nms(choose, class_ids, pairs):
     nms = {
         "method": choose("regular", "regular", "regular", "fast", "fast", "soft", "matrix", "weighted", "none"),
-        "score_threshold": choose(-1, 0, 1e-8, 0.01, 0.25, 0.25, 0.5, 1),
+        "score_threshold": choose(-1, 0, 1e-8, 0.01, 0.01, 0.1, 0.25, 0.25, 0.5, 1),
         "iou_threshold": choose(0, 0.25, 0.3, 0.5, 0.7, 1),
-        "max_detections": choose(None, 1, 3, 10, 40),
+        "max_detections": choose(None, None, 1, 3, 10, 10, 40, 40),
         "detections_per_class": choose(None, None, 1, 4),
         "top_k": choose(None, None, 2, 15),
         "max_candidates": choose(None, None, None, 7, 60),

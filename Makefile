@@ -1,0 +1,65 @@
+# Every target does its own set-up, in .venv (or .venv-bench) and build/. It needs Python 3.11+ and a C++17 compiler.
+PYTHON ?= python3
+BIN := .venv/bin
+BUILD_INPUTS := pyproject.toml $(wildcard detcli/native/*.cpp detcli/native/*.h detcli/native/CMakeLists.txt)
+SANITIZE := -O1 -g -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
+
+.PHONY: demo test lint test-install test-baseline test-sanitize test-arm bench clean
+
+demo: .venv/product
+	$(BIN)/detcli postprocess --config configs/ssd_fast.yaml --output out/demo --overwrite
+
+test: .venv/dev
+	$(BIN)/pytest --numprocesses auto --dist worksteal -q
+
+lint: .venv/dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# A wheel, the sdist, a git URL and a machine with no compiler, each in a new environment.
+test-install: .venv/dev
+	$(BIN)/python tests/installs.py
+
+# $(call kernel_tests,NAME,CMAKE OPTIONS) builds build/NAME/kernel_tests.
+kernel_tests = cmake -S detcli/native -B build/$(1) -DDETCLI_TESTS=ON $(2) && cmake --build build/$(1) --parallel 2
+
+# The x86-64 path for processors without AVX2.
+test-baseline: .venv/dev
+	$(call kernel_tests,host)
+	DETCLI_INSTRUCTION_SET=baseline build/host/kernel_tests SSE2
+	DETCLI_INSTRUCTION_SET=baseline $(BIN)/pytest -q tests/engines/test_parity.py
+
+test-sanitize:
+	$(call kernel_tests,sanitize,-DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS="$(SANITIZE)")
+	build/sanitize/kernel_tests
+	DETCLI_INSTRUCTION_SET=baseline build/sanitize/kernel_tests
+
+# Needs Debian's g++-aarch64-linux-gnu and qemu-user.
+test-arm:
+	$(call kernel_tests,arm,-DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
+		-DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ -DCMAKE_EXE_LINKER_FLAGS=-static)
+	qemu-aarch64 build/arm/kernel_tests NEON
+
+# The peers are large, so they get an environment of their own. ROWS="1 2" runs only those rows.
+bench: .venv-bench/peers
+	.venv-bench/bin/pip install --quiet .
+	.venv-bench/bin/python benchmarks/speed.py $(ROWS)
+
+clean:
+	rm -rf .venv .venv-bench build out/demo
+
+.venv/product: $(BUILD_INPUTS)
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+.venv/dev: $(BUILD_INPUTS)
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable ".[dev]"
+	touch $@ .venv/product
+
+.venv-bench/peers: benchmarks/requirements.txt
+	$(PYTHON) -m venv .venv-bench
+	.venv-bench/bin/pip install --quiet --requirement $<
+	touch $@
