@@ -146,13 +146,19 @@ def roughness(values: Array, axis: int) -> float:
     return float(steps.mean(dtype=np.float64)) if steps.size else 0.0
 
 
-def in_unit_range(values: Array) -> bool:
-    return bool(values.size and values.min() >= -_SLACK and values.max() <= 1 + _SLACK)
+def middle(values: Array) -> float:
+    """Return the upper median. NumPy's own median imports masked arrays, which takes longer than a frame."""
+    return float(np.partition(values, values.size // 2, axis=None)[values.size // 2])
+
+
+def in_unit_range(values: Array, step: float = 0.0) -> bool:
+    slack = _SLACK + min(step, 0.02)
+    return bool(values.size and values.min() >= -slack and values.max() <= 1 + slack)
 
 
 def is_softmax(values: Array, step: float = 0.0) -> bool:
     """Whether the last axis adds up to 1. `step` is the quantisation's, by half of which each value may be out."""
-    if values.shape[-1] < 2 or not in_unit_range(values):
+    if values.shape[-1] < 2 or not in_unit_range(values, step):
         return False
     error = np.abs(values.sum(axis=-1, dtype=np.float64) - 1)
     return bool(error.max() <= min(5e-3 + step * (1 + values.shape[-1] / 2), 0.25))
@@ -172,7 +178,7 @@ def box_kind(table: Array) -> Kind:
     near, far = table[:, :2], table[:, 2:]
     reach = np.abs(np.quantile(table, 0.95, axis=0))
     spread_out = (np.median(near, axis=0) > 0.12 * reach[:2]).all() and (reach > 0.02).all()
-    if (far > near).all(axis=1).mean() > 0.97 and (np.median(far, axis=0) > 0.2).all():
+    if (far > near).all(axis=1).mean() > 0.97 and (np.median(near, axis=0) > 0.1 * reach[2:]).all():
         together = min(_correlation(near[:, axis], far[:, axis]) for axis in (0, 1))
         if len(table) < 20 or together > 0.4:
             return "corners"
