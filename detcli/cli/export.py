@@ -9,11 +9,14 @@ import typer
 
 from detcli.cli import terminal
 from detcli.cli.options import SetOption, SizesOption, overrides_from
+from detcli.config.convert import convert
 from detcli.config.loading import load_config
+from detcli.config.schema import Model
 from detcli.errors import DetcliError, suggest
 from detcli.readers.labels import load_labels
 from detcli.readers.results import FrameResult, ResultSet, open_results
 from detcli.readers.runs import FORMAT_PATHS, RUN_FILE
+from detcli.writers.files import check_target
 from detcli.writers.formats import CHUNKS, TEXT_FORMATS, write_format
 
 
@@ -29,7 +32,7 @@ def command(
     sizes: SizesOption = None,
     config: Annotated[
         str | None,
-        typer.Option("--config", "-c", metavar="FILE|PRESET", help="For labels and category ids, with no run.json."),
+        typer.Option("--config", "-c", metavar="FILE|PRESET", help="The config of results that have no run.json."),
     ] = None,
     settings: SetOption = None,
     scores: Annotated[bool, typer.Option("--scores", help="End each yolo line with its score.")] = False,
@@ -39,16 +42,16 @@ def command(
     format = _known(format.strip().lower())
     if settings and not config:
         raise DetcliError("--set changes a config, but none is given.", "add --config.")
-    labels = load_labels(load_config(config, overrides_from(settings, {})).model) if config else None
-    found = open_results(results, sizes, labels)
+    model = load_config(config, overrides_from(settings, {})).model if config else None
+    found = open_results(results, sizes, load_labels(model) if model else None)
     _check_target(output, format, found, [sizes, config], overwrite)
-    tally = _Tally(found)
+    frames = _Frames(found, model)
     if output == "-":
-        sys.stdout.buffer.writelines(CHUNKS[format](tally))
+        sys.stdout.buffer.writelines(CHUNKS[format](frames))
         sys.stdout.flush()
     else:
-        write_format(format, tally, output, yolo_scores=scores)
-    _report(tally, format, output)
+        write_format(format, frames, output, yolo_scores=scores)
+    _report(frames, format, output)
 
 
 def _known(format: str) -> str:
@@ -63,30 +66,24 @@ def _known(format: str) -> str:
 
 
 def _check_target(output: str, format: str, found: ResultSet, others: list[str | None], overwrite: bool) -> None:
-    if format == "yolo" and (output == "-" or os.path.isfile(output)):
-        raise DetcliError(f"{output}: yolo is a file for each frame, so --output must be a folder.")
-    if output == "-" or not os.path.exists(output):
-        return
-    if format != "yolo" and os.path.isdir(output):
-        raise DetcliError(
-            f"{output} is a folder.", f"name a file, such as {os.path.join(output, FORMAT_PATHS[format])}"
-        )
-    inputs = [*others, None if found.parts else found.path]
-    for part in found.parts:
-        inputs += [part.path, os.path.join(os.path.dirname(part.path), RUN_FILE)]
-    if any(path and os.path.exists(path) and os.path.samefile(path, output) for path in inputs):
-        raise DetcliError(f"{output} is one of this command's inputs.", "choose another --output.")
-    taken = any(os.scandir(output)) if os.path.isdir(output) else os.path.isfile(output) and os.path.getsize(output)
-    if taken and not overwrite:
-        state = "is not empty" if format == "yolo" else "already exists"
-        raise DetcliError(f"{output} {state}.", "add --overwrite, or choose another --output.")
+    if format != "yolo":
+        records = [os.path.join(os.path.dirname(part.path), RUN_FILE) for part in found.parts if part.record]
+        if output != "-":
+            check_target(output, overwrite, [found.path, *(part.path for part in found.parts), *records, *others])
+    elif output in ("", "-") or (os.path.exists(output) and not os.path.isdir(output)):
+        raise DetcliError(f'yolo is a file for each frame, so --output must be a folder, but it is "{output}".')
+    elif os.path.isdir(output) and os.listdir(output) and not overwrite:
+        raise DetcliError(f"{output} is not empty.", "pass --overwrite to replace the frames' files in it.")
 
 
-class _Tally:
-    """Counts the frames on their way to the writer."""
+class _Frames:
+    """The frames on their way to the writer: counted, and moved onto their photos if only now the sizes are known."""
 
-    def __init__(self, found: ResultSet) -> None:
+    def __init__(self, found: ResultSet, model: Model | None) -> None:
         self.found = found
+        self.model = model  # of a run that may have known no sizes
+        if record := found.record:
+            self.model = convert(record.config["model"], Model) if record.lacks_sizes else None
         self.frames = self.detections = 0
         self.has_categories = False
 
@@ -95,22 +92,30 @@ class _Tally:
             self.frames += 1
             self.detections += len(result.detections)
             self.has_categories |= result.labels.category_ids is not None
-            yield result
+            yield self._on_photo(result) if self.found.sizes.given else result
+
+    def _on_photo(self, result: FrameResult) -> FrameResult:
+        found = self.found
+        if self.model is None or found.kind == "coco":
+            return result
+        in_input = found.kind == "tensors" or result.size == self.model.input_size
+        size = found.sizes.lookup(result.id) if in_input else None
+        return result.on_photo(self.model, size) if size else result
 
 
-def _report(tally: _Tally, format: str, output: str) -> None:
-    found = tally.found
+def _report(frames: _Frames, format: str, output: str) -> None:
+    found = frames.found
     if failed := found.failed:
         names = ", ".join(frame.id for frame in failed[:5]) + ", ..." * (len(failed) > 5)
         terminal.warn(f"{_counted(len(failed), 'frame')} failed in the run, and cannot be exported: {names}")
+    if found.record and frames.model and not found.sizes.given and format in ("coco", "yolo"):
+        terminal.warn("the run knew no photo's size, so the boxes are the network input's; --sizes mends that.")
     if format == "coco" and found.kind != "coco" and not (found.record or found.labels):
-        rule = "follows from its label" if tally.has_categories else "is its class_id"
-        terminal.note(
-            f"there is no {RUN_FILE}, so a detection's category_id {rule}; --config gives the run's own.", "note"
-        )
-    shards = f" of {len(found.parts)} shards" * (len(found.parts) > 1)
+        rule = "follows from its label" if frames.has_categories else "is its class_id"
+        terminal.note(f"with no {RUN_FILE}, a detection's category_id {rule}; --config gives the run's own.", "note")
     if output != "-":
-        counts = f"{_counted(tally.detections, 'detection')} in {_counted(tally.frames, 'frame')}"
+        counts = f"{_counted(frames.detections, 'detection')} in {_counted(frames.frames, 'frame')}"
+        shards = f" of {len(found.parts)} shards" * (len(found.parts) > 1)
         terminal.note(f"Wrote {counts}{shards} to {output}")
 
 

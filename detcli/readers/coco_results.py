@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import msgspec
 import numpy as np
 
+from detcli import limits
 from detcli.core.detections import Detections
 from detcli.errors import DetcliError
 from detcli.readers.coco import ImageId
@@ -12,7 +13,7 @@ from detcli.readers.frame_result import FrameResult
 from detcli.readers.jsonl import Whole, as_finite
 from detcli.readers.labels import Labels
 from detcli.readers.sizes import ImageSizes
-from detcli.readers.text import JSON_BYTES, read_bytes
+from detcli.readers.text import read_bytes
 
 
 class _Entry(msgspec.Struct, gc=False):
@@ -43,7 +44,7 @@ def read_coco_results(path: str, sizes: ImageSizes, labels: Labels | None) -> It
 
 def _entries(path: str) -> list[_Entry]:
     try:
-        return msgspec.json.decode(read_bytes(path, JSON_BYTES), type=list[_Entry], strict=False)
+        return msgspec.json.decode(read_bytes(path, limits.JSON_BYTES), type=list[_Entry], strict=False)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise DetcliError(
             f"these are not COCO results: {error}.",

@@ -3,9 +3,10 @@
 import msgspec
 import numpy as np
 
+from detcli.config.schema import Model
 from detcli.config.values import Size, Unit
 from detcli.core.detections import Detections
-from detcli.core.resize import Transform
+from detcli.core.resize import Transform, transform
 from detcli.errors import DetcliError
 from detcli.readers.coco import ImageId, default_image_id
 from detcli.readers.labels import Labels
@@ -38,12 +39,22 @@ class FrameResult(msgspec.Struct, frozen=True, eq=False):
 
     def in_unit(self, unit: Unit) -> Detections:
         """Return the detections in pixels of the photo, or as fractions of it."""
-        found = self.detections
-        if unit == self.unit or not len(found):
-            return found
+        if unit == self.unit or not len(self.detections):
+            return self.detections
         size = self.require_size()
         sides = (size.width, size.height)
-        way = Transform(factor=sides) if unit == "pixels" else Transform(divisor=sides)
+        return self._moved(Transform(factor=sides) if unit == "pixels" else Transform(divisor=sides))
+
+    def on_photo(self, model: Model, size: Size) -> "FrameResult":
+        """Return a frame that is in the coordinates of the network's input in those of its photo."""
+        if self.unit == "pixels":
+            way = transform("input_pixels", "image_pixels", model, size)
+        else:
+            way = transform("input_normalized", "image_normalized", model, size)
+        return msgspec.structs.replace(self, width=size.width, height=size.height, detections=self._moved(way))
+
+    def _moved(self, way: Transform) -> Detections:
+        found = self.detections
         with np.errstate(over="ignore"):
             xyxy = way.boxes(found.xyxy)
             points = None if found.keypoints is None else found.keypoints.copy()

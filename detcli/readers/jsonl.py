@@ -7,13 +7,13 @@ from typing import Annotated, Generic, TypeVar
 import msgspec
 import numpy as np
 
+from detcli import limits
 from detcli.config.values import Count, Unit
 from detcli.core.arrays import Floats
 from detcli.core.detections import Detections
 from detcli.errors import DetcliError
 from detcli.readers.frame_result import FrameResult
 from detcli.readers.labels import Labels
-from detcli.readers.text import JSON_BYTES
 
 Whole = Annotated[int, msgspec.Meta(ge=-(2**62), le=2**62)]
 T = TypeVar("T")
@@ -42,7 +42,7 @@ class _Line(msgspec.Struct, Generic[T], gc=False):
 def _lines(path: str, item: type[T]) -> Iterator[tuple[int, _Line[T]]]:
     decode = msgspec.json.Decoder(_Line[item], strict=False).decode  # type: ignore[valid-type]
     with open(path, "rb") as file:
-        for number, text in enumerate(iter(lambda: file.readline(JSON_BYTES), b""), 1):
+        for number, text in enumerate(iter(lambda: file.readline(limits.JSON_BYTES), b""), 1):
             if not (content := text.removeprefix(codecs.BOM_UTF8).strip()):
                 continue
             try:

@@ -11,7 +11,7 @@ from detcli.config.document import parse_yaml
 from detcli.config.schema import BUILTIN_LABELS
 from detcli.errors import DetcliError, suggest
 from detcli.readers.coco import parse_annotations
-from detcli.readers.text import JSON_BYTES, LABEL_BYTES, as_text, parse_json, read_bytes
+from detcli.readers.text import as_text, parse_json, read_bytes
 
 _ID = re.compile(r"-?[0-9]{1,18}")
 _ID_FIRST = re.compile(rf"({_ID.pattern})(?:\s*[:,;=]\s*|\s+)(.*)")
@@ -36,7 +36,7 @@ def read_label_file(path: str) -> LabelFile:
         raise DetcliError(f"{path}: there is no such label file.", hint)
     try:
         extension = os.path.splitext(path)[1].lower()
-        found = _parse(read_bytes(path, JSON_BYTES if extension == ".json" else LABEL_BYTES), extension)
+        found = _parse(read_bytes(path, limits.JSON_BYTES if extension == ".json" else limits.LABEL_BYTES), extension)
         if not any(found.names):
             raise DetcliError("the label file holds no names.", "write one name a line.")
         if len(found.names) > limits.CLASSES:

@@ -63,13 +63,13 @@ def _cleaned(names: Sequence[str]) -> tuple[str | None, ...]:
     return tuple(None if name.strip().lower() in _FILLERS else name.strip() for name in names)
 
 
-def recognise_labels(named: Collection[tuple[int, str]]) -> tuple[str, Labels] | None:
+def recognise_labels(named: Collection[tuple[int, str]]) -> Labels | None:
     """Return the built-in set that has every one of these (class id, label), counting from 0 or after a background."""
     for offset in (0, -1) if named else ():
-        for set_name, (names, category_ids) in LABEL_SETS.items():
+        for names, category_ids in LABEL_SETS.values():
             labels = Labels(names, category_ids, offset)
             if all(labels.name(class_id) == name for class_id, name in named):
-                return set_name, labels
+                return labels
     return None
 
 

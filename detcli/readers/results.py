@@ -64,14 +64,15 @@ class ResultSet(msgspec.Struct, frozen=True):
         if not os.path.isfile(self.parts[0].path):  # a pipe can be read only once
             return Labels()
         named = named_classes(self.parts[0].path)
-        categories = {category.name: category.id for category in self.sizes.categories}
-        names = dict(named)
-        if named and len(names) == len(named) and all(name in categories for name in names.values()):
-            labels = Labels().renamed(names)
-            ids = [categories[name] if name else index - labels.offset for index, name in enumerate(labels.names)]
-            return Labels(labels.names, tuple(ids), labels.offset)
-        known = recognise_labels(named)
-        return Labels() if known is None else known[1]
+        known = recognise_labels(named) or Labels()
+        by_name = {category.name: category.id for category in self.sizes.categories}
+        wanted = {class_id: by_name[name] for class_id, name in named if name in by_name}
+        # A built-in set that agrees with the annotations is better than they are: it knows the fillers' ids too.
+        if len(wanted) < len(named) or all(known.category_id(each) == wanted[each] for each in wanted):
+            return known
+        labels = Labels().renamed(dict(named))
+        class_ids = range(-labels.offset, len(labels.names) - labels.offset)
+        return Labels(labels.names, tuple(wanted.get(each, each) for each in class_ids), labels.offset)
 
 
 def open_results(

@@ -6,12 +6,13 @@ from typing import Any
 
 import msgspec
 
-from detcli import __version__
+from detcli import __version__, limits
 from detcli.config.loading import PATH_KEYS
 from detcli.errors import DetcliError
 from detcli.readers.coco import ImageId
 from detcli.readers.labels import Labels
-from detcli.readers.text import JSON_BYTES, as_text, parse_json, read_bytes
+from detcli.readers.listing import UNFINISHED
+from detcli.readers.text import as_text, parse_json, read_bytes
 
 FORMAT_VERSION = 1
 RUN_FILE = "run.json"
@@ -50,12 +51,11 @@ class FailedFrame(msgspec.Struct, frozen=True):
 
 
 class RunRecord(msgspec.Struct, kw_only=True):
-    """run.json. It holds no times, so that the same run gives the same bytes, and all that `export` needs."""
+    """run.json. It appears last, holds all that `export` needs, and has no times, so that its bytes repeat."""
 
     format_version: int = FORMAT_VERSION
     detcli: str = __version__
     engine: str = ""
-    complete: bool = True  # false until the last frame and the last format are written
     shard: Shard | None = None
     inputs: str | None = None  # a digest of the ids of the whole job's inputs, so the same in every shard
     counts: Counts = msgspec.field(default_factory=Counts)
@@ -64,13 +64,17 @@ class RunRecord(msgspec.Struct, kw_only=True):
     labels: Labels = Labels()
     image_ids: dict[str, ImageId] = {}  # `ImageSizes.image_ids`
 
+    @property
+    def lacks_sizes(self) -> bool:
+        """Whether the run knew no photo's size, so that its boxes, widths and heights are the network input's."""
+        given = self.config.get("input", {})
+        return "model" in self.config and not any(given.get(key) for key in ("images", "sizes", "image_size"))
+
     def encode(self) -> bytes:
         import json
 
-        return (
-            json.dumps(msgspec.to_builtins(self), indent=2, ensure_ascii=False).encode(errors="backslashreplace")
-            + b"\n"
-        )
+        text = json.dumps(msgspec.to_builtins(self), indent=2, ensure_ascii=False)
+        return f"{text}\n".encode(errors="backslashreplace")
 
 
 def read_run(folder: str) -> RunRecord | None:
@@ -79,7 +83,7 @@ def read_run(folder: str) -> RunRecord | None:
     if not os.path.isfile(path):
         return None
     try:
-        tree = parse_json(as_text(read_bytes(path, JSON_BYTES)))
+        tree = parse_json(as_text(read_bytes(path, limits.JSON_BYTES)))
         version = tree.get("format_version") if isinstance(tree, dict) else None
         if version is None:
             raise DetcliError("this is not the record of a detcli run: it has no format_version.")
@@ -105,7 +109,7 @@ def find_parts(path: str) -> list[Part]:
     """Return the finished JSON Lines of a result folder, or of its shards in order; none if it is neither."""
     names = os.listdir(path)
     shards = [Shard(int(match[1]), int(match[2])) for match in map(_SHARD.fullmatch, names) if match]
-    is_run = RUN_FILE in names or FORMAT_PATHS["jsonl"] in names
+    is_run = not {RUN_FILE, FORMAT_PATHS["jsonl"], UNFINISHED}.isdisjoint(names)
     if is_run and shards:
         raise DetcliError(
             f"{path} holds both the results of a whole run and shards.",
@@ -116,7 +120,7 @@ def find_parts(path: str) -> list[Part]:
 
 def _finished(folder: str, shard: Shard | None = None) -> Part:
     record, path = read_run(folder), os.path.join(folder, FORMAT_PATHS["jsonl"])
-    if not os.path.isfile(path) or not (record.complete if record else shard is None):
+    if not os.path.isfile(path) or (record is None and (shard or os.path.exists(os.path.join(folder, UNFINISHED)))):
         raise DetcliError(
             f"{folder}: the run has not finished, or its files were removed.",
             "wait for it, or run the same postprocess command with --resume.",

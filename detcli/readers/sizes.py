@@ -5,12 +5,13 @@ from functools import cached_property
 
 import msgspec
 
+from detcli import limits
 from detcli.config.schema import Input
 from detcli.config.values import Count, Size
 from detcli.errors import DetcliError
-from detcli.readers.coco import Category, ImageId, default_image_id, parse_annotations
+from detcli.readers.coco import Annotations, Category, ImageId, default_image_id, parse_annotations
 from detcli.readers.photos import EXTENSIONS, Photos, photo_size
-from detcli.readers.text import JSON_BYTES, as_text, parse_json, read_bytes
+from detcli.readers.text import as_text, parse_json, read_bytes
 
 _FORMS = 'give COCO annotations, or a map such as {"frame": {"width": 640, "height": 480}}.'
 
@@ -33,7 +34,7 @@ class ImageSizes:
         self._photos = Photos(input.images) if input.images else None
         if input.sizes:
             try:
-                self._read(read_bytes(input.sizes, JSON_BYTES))
+                self._read(read_bytes(input.sizes, limits.JSON_BYTES))
             except DetcliError as error:
                 raise error.within(input.sizes) from None
 
@@ -72,30 +73,26 @@ class ImageSizes:
         return {self.image_id(frame): frame for frame in self._sizes if frame not in self._ambiguous}
 
     def _read(self, data: bytes) -> None:
-        shared: dict[Size, Size] = {}  # a million frames have few sizes between them
-        annotations = parse_annotations(data)
-        if annotations is None:
-            entries = parse_json(as_text(data))
-            if not isinstance(entries, dict):
-                raise DetcliError("expected a JSON object with the photos' sizes.", _FORMS)
-            for key, entry in entries.items():
-                size = _size(key, entry)
-                self._sizes[key] = shared.setdefault(size, size)
-            for key in entries:  # people also list photos by their file names
-                stem, extension = os.path.splitext(key)
-                if extension[1:].lower() in EXTENSIONS and stem not in entries:
-                    if self._sizes.setdefault(stem, self._sizes[key]) != self._sizes[key]:
-                        self._ambiguous.add(stem)
+        if (annotations := parse_annotations(data)) is not None:
+            self._read_annotations(annotations)
             return
+        entries = parse_json(as_text(data))
+        if not isinstance(entries, dict):
+            raise DetcliError("expected a JSON object with the photos' sizes.", _FORMS)
+        self._sizes = {key: _size(key, entry) for key, entry in entries.items()}
+        for key in entries:  # people also list photos by their file names
+            stem, extension = os.path.splitext(key)
+            is_photo = extension[1:].lower() in EXTENSIONS and stem not in entries
+            if is_photo and self._sizes.setdefault(stem, self._sizes[key]) != self._sizes[key]:
+                self._ambiguous.add(stem)
+
+    def _read_annotations(self, annotations: Annotations) -> None:
         self.annotated, self.categories = True, annotations.categories
         for image in annotations.images:
             stem = image.stem
             if stem in self._sizes:
                 self._ambiguous.add(stem)
-            self._sizes[stem] = None
-            if image.width and image.height:
-                size = Size(image.width, image.height)
-                self._sizes[stem] = shared.setdefault(size, size)
+            self._sizes[stem] = Size(image.width, image.height) if image.width and image.height else None
             if image.id != default_image_id(stem):
                 self.image_ids[stem] = image.id
 

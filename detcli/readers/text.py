@@ -2,10 +2,10 @@
 
 import codecs
 
+from detcli import limits
 from detcli.errors import DetcliError
 
-JSON_BYTES = 512 << 20
-LABEL_BYTES = 16 << 20
+JSON_BYTES = limits.JSON_BYTES
 
 
 def read_bytes(path: str, limit: int) -> bytes:

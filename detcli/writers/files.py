@@ -2,9 +2,11 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
+
+from detcli.errors import DetcliError
 
 PARTIAL = ".partial"  # ends the name of a hidden file or folder that is still being written
 
@@ -23,6 +25,18 @@ def safe_name(frame_id: str) -> str:
 
     # Escapes are in upper case, so no other name holds "%2d".
     return f"{stored[:200].decode(errors='ignore')}%2d{sha256(stored).hexdigest()[:32]}"
+
+
+def check_target(path: str, overwrite: bool, sources: Iterable[str | None] = ()) -> None:
+    """Refuse a path that holds a file, unless it may be replaced and is none of the command's own inputs."""
+    if os.path.isdir(path) or path.endswith(os.sep) or path in ("", "-"):
+        raise DetcliError(f'"{path}" is no name for a file.', "name a file, not a folder.")
+    if not os.path.isfile(path):
+        return
+    if any(source and os.path.exists(source) and os.path.samefile(source, path) for source in sources):
+        raise DetcliError(f"{path} is one of this command's own inputs.", "choose another name.")
+    if not overwrite:
+        raise DetcliError(f"{path} exists already.", "pass --overwrite to replace it, or choose another name.")
 
 
 def _beside(target: str) -> str:

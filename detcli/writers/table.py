@@ -28,7 +28,7 @@ def csv_chunks(results: Iterable[FrameResult]) -> Iterator[bytes]:
         own = _columns(result)
         if columns and own != columns:
             raise DetcliError(
-                f'the frame "{result.id}" has other keypoints than the frames before it, so one table cannot hold both.',
+                f'the frame "{result.id}" has other keypoints than those before it, so one table cannot hold both.',
                 "export each model's results apart.",
             )
         yield _encoded(_rows(result) if columns else [own, *_rows(result)])
