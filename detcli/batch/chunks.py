@@ -10,7 +10,7 @@ from detcli.batch.frames import open_stack
 from detcli.errors import DetcliError
 from detcli.readers.frames import Source
 from detcli.readers.runs import Shard
-from detcli.readers.stored import Stored
+from detcli.readers.stored import MAP_BYTES, Stored
 
 _FEW = 16  # so few sources are all opened beforehand; and a small job still makes about this many chunks
 _INDEXED = re.compile(r"(.*)-(0|[1-9][0-9]*)")
@@ -27,7 +27,7 @@ class Chunk(msgspec.Struct, frozen=True):
 
 class _Extent(msgspec.Struct, frozen=True):
     length: int
-    mapped: bool  # so that opening it again costs little
+    least: int  # frames in a chunk, since a stack that is not mapped is read whole for each
 
 
 def cut(pipeline: Pipeline, sources: Sequence[Source], shard: Shard | None, most: int, divisible: bool) -> list[Chunk]:
@@ -48,7 +48,7 @@ def cut(pipeline: Pipeline, sources: Sequence[Source], shard: Shard | None, most
             chunks += (Chunk(group, len(group)) for group in groups)
         elif divisible:
             begin, end = max(low - frame, 0), min(high - frame, extent.length)
-            step = size if extent.mapped else extent.length
+            step = max(size, extent.least)
             spans = ((at, min(at + step, end)) for at in range(begin, end, step))
             chunks += (Chunk([sources[first]], stop - start, start, stop) for start, stop in spans)
         elif low <= frame < high:
@@ -82,8 +82,12 @@ def _extent(pipeline: Pipeline, source: Source) -> _Extent | None:
         stack = open_stack(pipeline, source)
     except DetcliError:
         return None  # it fails again in its turn
-    mapped = any(isinstance(array, Stored) for array in stack.arrays)
-    return None if stack.length is None else _Extent(stack.length, mapped)
+    if stack.length is None:
+        return None
+    if any(isinstance(array, Stored) for array in stack.arrays):
+        return _Extent(stack.length, 1)
+    small = all(array.nbytes <= MAP_BYTES for array in stack.arrays)
+    return _Extent(stack.length, max(stack.length // _FEW, _FEW) if small else stack.length)
 
 
 def _check_ids(pipeline: Pipeline, sources: Sequence[Source]) -> None:

@@ -13,7 +13,7 @@ import msgspec
 from detcli import __version__
 from detcli.batch.job import Job
 from detcli.batch.journal import Journal, delete
-from detcli.batch.publish import is_ready, publish, result_names
+from detcli.batch.publish import is_ready, publish, recorded_output, result_names
 from detcli.batch.worker import Outcome, Tally
 from detcli.config.loading import PATH_KEYS
 from detcli.config.overrides import to_plain
@@ -69,6 +69,9 @@ class ResultFolder:
 
     def add(self, outcome: Outcome) -> None:
         self.journal.add(outcome)
+
+    def close(self) -> None:
+        self.journal.close()
 
     def finish(self, tally: Tally) -> None:
         """Make the other formats from the lines, and put everything in its place. `tally` is the whole run's."""
@@ -127,7 +130,8 @@ class ResultFolder:
 
     def _spare_inputs(self) -> None:
         """Refuse a run whose results would lie on, or among, what it reads."""
-        names = {*result_names(self.job.config.output), *FORMAT_PATHS.values(), UNFINISHED}
+        earlier = read_run(self.path)
+        names = result_names(self.job.config.output) + (result_names(recorded_output(earlier)) if earlier else [])
         targets = [os.path.realpath(path) for name in names if os.path.exists(path := os.path.join(self.path, name))]
         if not targets:
             return

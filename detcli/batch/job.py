@@ -54,6 +54,14 @@ class Job:
         ids = "/".join([source.id for source in self.sources])
         return f"{len(self.sources)}-{zlib.crc32(os.fsencode(ids)):08x}"
 
+    @property
+    def unread(self) -> str:
+        """What to say of the files that belong to no frame."""
+        listed = ", ".join(self.strays[:3]) + ", ..." * (len(self.strays) > 3)
+        return (
+            f"Not read, as no tensor is so named: {len(self.strays):,} file{'s' * (len(self.strays) > 1)} ({listed})."
+        )
+
     def _first_good(self) -> tuple[Source, list[Array]]:
         """Return a frame that can be processed. Where there is none, one message serves for them all."""
         faults = []
@@ -62,7 +70,8 @@ class Job:
                 return trial
             faults.append(trial)
         tried = f"all {len(faults):,} frames" + " that were tried" * (len(faults) == _TRIALS)
-        raise faults[0] if len(faults) == 1 else faults[0].within(f"{tried} fail; the first")
+        fault = faults[0] if len(faults) == 1 else faults[0].within(f"{tried} fail; the first")
+        raise DetcliError(f"{fault.message} {self.unread}", fault.hint) if self.strays else fault
 
     def _trials(self) -> Iterator[tuple[Source, list[Array]] | DetcliError]:
         for source in self.sources[:: -(-len(self.sources) // _TRIALS)]:
@@ -81,11 +90,9 @@ def _settled(config: Config) -> Config:
     """Return the config with what is written spelled out."""
     output = config.output
     formats = tuple(dict.fromkeys(("jsonl", *output.formats)))
-    annotate = bool(config.input.images) if output.annotate is None else output.annotate
+    annotate = bool(config.input.images) and output.annotate is not False
     if output.path == STANDARD_OUTPUT:
         formats, annotate = ("jsonl",), False
-    if annotate and not config.input.images:
-        raise DetcliError("there are no photos to annotate.", "give --images DIR, or --no-annotate.")
     output = msgspec.structs.replace(output, path=None, formats=formats, annotate=annotate)
     return msgspec.structs.replace(config, output=output)
 

@@ -10,6 +10,7 @@ import os
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
+from io import FileIO
 from typing import Any
 
 import msgspec
@@ -34,6 +35,7 @@ class Journal:
         self.lines_path = os.path.join(folder, _LINES)
         self._log_path = os.path.join(folder, _LOG)
         self._log = self._lock()
+        self._log_file = FileIO(self._log, "r+")  # owns the descriptor
         self._lines: int | None = None
 
     def _lock(self) -> int:
@@ -98,11 +100,17 @@ class Journal:
             lines, self._lines = self._lines, None
             os.close(lines)
 
+    def close(self) -> None:
+        """Free the lock."""
+        with suppress(OSError):
+            self.close_lines()
+        self._log_file.close()
+
     def remove(self) -> None:
         os.ftruncate(self._log, 0)
         self._empty()
         os.unlink(self._log_path)
-        os.close(self._log)  # NFS keeps a stand-in for a removed file until it is closed
+        self.close()  # NFS keeps a stand-in for a removed file until it is closed
         with suppress(OSError):  # another run has begun
             os.rmdir(self.folder)
 

@@ -10,6 +10,7 @@ from contextlib import suppress
 
 import msgspec
 
+from detcli.config.convert import convert
 from detcli.config.schema import Output
 from detcli.readers.runs import FORMAT_PATHS, RUN_FILE, RunRecord, read_run
 from detcli.writers import pictures
@@ -31,7 +32,7 @@ def result_names(output: Output) -> list[str]:
 
 
 def recorded_output(record: RunRecord) -> Output:
-    return msgspec.convert(record.config.get("output", {}), Output)
+    return convert(record.config.get("output", {}), Output)
 
 
 def is_ready(work: str) -> bool:

@@ -3,7 +3,7 @@
 import os
 import zlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
@@ -12,6 +12,7 @@ import msgspec
 from detcli.api import Pipeline
 from detcli.batch.chunks import Chunk
 from detcli.batch.frames import open_stack
+from detcli.batch.shortcut import Shortcut, find_shortcut
 from detcli.config.values import Size
 from detcli.core.arrays import Array
 from detcli.core.detections import Detections
@@ -63,6 +64,7 @@ class Worker:
         self.pipeline, self.folder = pipeline, folder
         self.output = pipeline.config.output
         self.sizes = ImageSizes(pipeline.config.input)
+        self._shortcut: Shortcut | None = None
         self.annotator: Annotator | None = None
         if self.output.annotate:
             from detcli.writers import drawing
@@ -73,13 +75,15 @@ class Worker:
         stamp = self.stamp(chunk) if self.folder else 0
         tally = Tally()
         lines: list[bytes] = []
+        quick = self._by_shortcut(chunk.sources, tally) if len(chunk.sources) > 1 else {}
         for source in chunk.sources:
-            lines += self._source(source, chunk, tally)
+            line = quick.get(source.id)
+            lines += self._source(source, chunk, tally) if line is None else [line]
         return Outcome(b"".join(lines), tally, stamp)
 
     def files(self, chunk: Chunk) -> list[str]:
         """Return the paths of a chunk's tensors and photos."""
-        paths = [path for source in chunk.sources for path in source.paths]
+        paths = [part.path(source.key) for source in chunk.sources for part in source.parts]
         if self.pipeline.config.input.images:
             ids = [source.id for source in chunk.sources]
             for frame_id in ids + [f"{ids[0]}-{index}" for index in range(chunk.start, chunk.stop or 0)]:
@@ -108,6 +112,24 @@ class Worker:
     def size(self, frame_id: str) -> Size:
         """Return the size of a frame's photo; where none is given, coordinates are the network input's."""
         return self.sizes.lookup(frame_id) or self.pipeline.config.model.input_size
+
+    def _by_shortcut(self, sources: Sequence[Source], tally: Tally) -> dict[str, bytes | None]:
+        """Return the lines, by id, of the frames that need nothing more and that the native engine vouches for."""
+        if self.annotator or {"tflite", "detection-output"}.intersection(self.output.formats):
+            return {}
+        shortcut = self._shortcut = self._shortcut or find_shortcut(self.pipeline, sources[0])
+        if shortcut is None:
+            return {}
+        fitting, sizes = [], []
+        for source in filter(shortcut.fits, sources):
+            try:
+                sizes.append(self.size(source.id))
+            except DetcliError:
+                continue
+            fitting.append(source)
+        lines, by_class = shortcut.lines(fitting, sizes)
+        tally.add(Tally(len(lines) - lines.count(None), by_class))
+        return dict(zip([source.id for source in fitting], lines, strict=True))
 
     def _source(self, source: Source, chunk: Chunk, tally: Tally) -> list[bytes]:
         lines: list[bytes] = []

@@ -72,6 +72,8 @@ def command(
             "--output - streams JSON Lines and writes no file, so it cannot resume, annotate or give another format.",
             "give --output a folder.",
         )
+    if annotate and not loaded.input.images:
+        raise DetcliError("there are no photos to annotate.", "give --images DIR.")
     job = Job(loaded, engine, _parse_shard(shard))
     run = _Run(job, jobs, scheduler, quiet)
     if job.folder is None:
@@ -108,26 +110,31 @@ class _Run:
 
         try:
             self._work(0, write, Failures(None), self.quiet or sys.stdout.isatty())
-        except BrokenPipeError:  # the reader has all that it wants
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            raise typer.Exit(1 if self.tally.failed else 0) from None
+        except OSError as error:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python tries again as it exits
+            if isinstance(error, BrokenPipeError):  # the reader has all that it wants
+                raise typer.Exit(1 if self.tally.failed else 0) from None
+            raise DetcliError(f"standard output: the results cannot be written: {error.strerror}.") from None
 
     def to_folder(self, mode: Mode) -> None:
+        again = f"the same command with --resume{' for --overwrite' * (mode == 'overwrite')} goes on from here."
         try:
-            folder = ResultFolder(self.job, mode)
-            self.tally = folder.tally
-            if folder.done:
-                state = "the run had already finished" if folder.complete else "going on"
-                self._say(f"{state}, with {plural(self.tally.frames, 'frame')} done", "resume")
-            self._work(folder.done, folder.add, Failures(_FAILURES_SHOWN), self.quiet)
-            folder.finish(self.tally)
+            with closing(ResultFolder(self.job, mode)) as folder:
+                self.tally = folder.tally
+                if folder.done:
+                    state = "the run had already finished" if folder.complete else "going on"
+                    self._say(f"{state}, with {plural(self.tally.frames, 'frame')} done", "resume")
+                self._work(folder.done, folder.add, Failures(_FAILURES_SHOWN), self.quiet)
+                folder.finish(self.tally)
         except KeyboardInterrupt:
-            terminal.note("the same command with --resume goes on from here.", "interrupted", "bold yellow")
+            terminal.note(again, "interrupted", "bold yellow")
+            raise
+        except BrokenPipeError:  # of standard error
             raise
         except OSError as error:
             raise DetcliError(
                 f"{self.job.folder}: the results cannot be written: {error.strerror or error}.",
-                "when that is mended, the same command with --resume goes on from here.",
+                f"when that is mended, {again}",
             ) from None
 
     def _work(self, done: int, write: Callable[[Outcome], None], failures: Failures, quiet: bool) -> None:
@@ -158,8 +165,7 @@ class _Run:
             size = job.config.model.input_size
             self._say(f"no --images or --sizes, so coordinates are those of the network's {size} input.", "note")
         if job.strays:
-            listed = ", ".join(job.strays[:3]) + ", ..." * (len(job.strays) > 3)
-            terminal.warn(f"not read, as no frame has a tensor so named: {plural(len(job.strays), 'file')} ({listed}).")
+            terminal.warn(job.unread)
         annotator = job.worker.annotator
         for warning in (quick_warning(job.pipeline, [job.first_arrays]), annotator and annotator.warning):
             if warning:

@@ -113,7 +113,8 @@ def _collect(frames: dict[str, tuple[Part, ...]], placed: Iterable[Placed]) -> N
         known = frames.get(key, ())
         step = (id(known), name, before, after)
         if (parts := joined.get(step)) is None:
-            parts = joined[step] = _join(key, known, Part(name, before, after))
+            parts = _join(key, known, Part(name, before, after))
+            parts = joined[step] = joined.setdefault(parts, parts)
             joined[(id(known),)] = known
         frames[key] = parts
 

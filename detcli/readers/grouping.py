@@ -45,7 +45,7 @@ def by_pattern(files: Iterable[File], pattern: str, names: Sequence[str], strays
         )
     if "{name}" not in fields and len(names) > 1 and extension(pattern) not in BUNDLE:
         raise DetcliError(f'the pattern "{pattern}" needs {{name}}, as the config has {len(names)} tensors.')
-    meanings = {"{id}": "(?P<id>[^/]+?)", "{name}": f"(?P<name>{_any_of(names) or '[^/]+?'})", "*": "[^/]*"}
+    meanings = {"{id}": "(?P<id>[^/]+?)", "{name}": f"(?P<name>{_any_of(names) or '[^/]+?'})", "*": "[^/]*?"}
     pieces = re.split(r"(\{id\}|\{name\}|\*)", pattern)
     expression = re.compile("(?:.*/)?" + "".join(meanings.get(piece) or re.escape(piece) for piece in pieces), re.I)
     resolve = _resolver(names)
@@ -61,26 +61,18 @@ def by_pattern(files: Iterable[File], pattern: str, names: Sequence[str], strays
 
 def by_names(files: Iterable[File], names: Sequence[str], strays: list[str]) -> Iterator[Placed]:
     """Place `<id>.<name>.npy`, `<id>_<name>.npy` and `<id>/<name>.npy`; the longest name wins."""
-    ending = re.compile(rf"(?:^|[._/])({_any_of(names)})\.[^./]+\Z", re.IGNORECASE).search
+    ending = re.compile(rf"[._/]((?i:{_any_of(names)}))\.[^./]+\Z").search
     nested = any("/" in name for name in names)  # then the name may have become folders
     resolve = _resolver(names)
     for folder, file in files:
-        if placed := _by_format(folder, file):
+        if not file.endswith(".npy") and (placed := _by_format(folder, file)):
             yield placed
-        elif found := ending(text := folder + file if nested else file):
-            path, name = folder + file, resolve(found[1])
-            end = found.start() + len(path) - len(text)
-            if found.start() == found.start(1) or path[end] == "/":
-                yield _in_folder(path[: end + (path[end] == "/")], path, name)
-            else:
-                start = path.rfind("/", 0, end) + 1
-                yield (
-                    (path[start:end], name, path[:start], path[end:])
-                    if start < end
-                    else _in_folder(path[:end], path, name)
-                )
-        else:
+        elif not (found := ending(f"/{folder}{file}", 0 if nested else len(folder))):
             strays.append(folder + file)
+        elif (cut := found.start() - 1 - len(folder)) > 0:
+            yield file[:cut], resolve(found[1]), folder, file[cut:]
+        else:
+            yield _in_folder(folder[: found.start()], folder + file, resolve(found[1]))
 
 
 def by_guess(files: Iterable[File], count: int | None, strays: list[str]) -> Iterator[Placed]:

@@ -43,8 +43,6 @@ def read_json(data: bytes, describe: Describe) -> dict[str, Array]:
     try:
         if re.match(rb"\s*\[", data):
             return _trtexec(data, describe)
-        if re.match(rb'\s*\{\s*"outputs"', data):
-            return _stack([msgspec.json.decode(data, type=_Iteration)])
         return _polygraphy(msgspec.json.decode(data, type=_Runs))
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise DetcliError(f"expected the JSON of trtexec --exportOutput or of Polygraphy: {error}.") from None
