@@ -7,11 +7,11 @@ from codecs import BOM_UTF8
 from collections.abc import Iterator, Sequence
 
 from detcli.errors import DetcliError
-from detcli.readers.runs import FORMAT_PATHS, RUN_FILE
 from detcli.readers.tensors import BUNDLE, SINGLE, TEXT, extension
 
 UNFINISHED = "detcli-unfinished"  # the folder, inside a result folder, in which a run works
 
+_RESULTS = ("yolo", "tflite", "detection-output")  # the result formats that look like dumps
 _KINDS = frozenset(SINGLE + BUNDLE)
 # A folder of dumps often holds labels, sizes and logs too. These say whether such a file starts as a dump does.
 _NUMBERS = rb'(?i)(\s*#.*\n?)*+([-+.,;"\[\]\se\d]|nan?|inf?|[ni]\Z)*\Z'
@@ -72,7 +72,7 @@ def _walk(folder: str, every: bool, links: tuple[str, ...]) -> Iterator[File]:
     for name, is_link in inner:
         path = folder + name + os.sep
         target = (os.path.realpath(path),) if is_link else ()
-        is_results = name == UNFINISHED or (name in FORMAT_PATHS.values() and os.path.exists(folder + RUN_FILE))
+        is_results = name == UNFINISHED or (name in _RESULTS and os.path.exists(folder + "run.json"))
         if not is_results and not (target and target[0] in links):
             yield from _walk(path, every, links + target)
 

@@ -93,7 +93,7 @@ def test_a_pattern_that_cannot_work_is_refused(pattern):
 
 def test_natural_order():
     ordered = ["01", "1", "2", "10", "9" * 30, "a", "a2", "a2b", "a10", "ab"]
-    assert sorted(ordered[::-1], key=natural_key) == ordered
+    assert sorted(set(ordered), key=natural_key) == ordered
 
 
 @pytest.mark.parametrize("pattern", ["{name}-{id}.npy", "{name}/run7-{id}.npy"])

@@ -78,9 +78,9 @@ def postprocess(*arguments, status=0, **options):
     if options:
         return run(*arguments, status=status, timeout=120, **options)
     out, err = io.TextIOWrapper(io.BytesIO()), io.StringIO()
-    with patch("sys.argv", ["detcli", *arguments]), redirect_stdout(out), redirect_stderr(err):
-        with pytest.raises(SystemExit) as ended:
-            main()
+    command_line = patch("sys.argv", ["detcli", *arguments])
+    with command_line, redirect_stdout(out), redirect_stderr(err), pytest.raises(SystemExit) as ended:
+        main()
     assert ended.value.code == status, err.getvalue()
     return subprocess.CompletedProcess(arguments, status, out.buffer.getvalue().decode(), err.getvalue())
 
