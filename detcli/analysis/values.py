@@ -74,19 +74,42 @@ class Description(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def words(self) -> str:
-        if len(self.parts) < 2:
-            return self.parts[0].words if self.parts else "no finite values"
-        spans = (
-            f"column {p.start}" if p.stop - p.start == 1 else f"columns {p.start}-{p.stop - 1}" for p in self.parts
-        )
-        return "; ".join(f"{span}: {part.words}" for span, part in zip(spans, self.parts, strict=True))
+        return parts_in_words(self.parts)
 
 
-def describe(array: Array) -> Description:
+def parts_in_words(parts: tuple[Part, ...]) -> str:
+    if len(parts) < 2:
+        return parts[0].words if parts else "no finite values"
+    spans = (f"column {p.start}" if p.stop - p.start == 1 else f"columns {p.start}-{p.stop - 1}" for p in parts)
+    return "; ".join(f"{span}: {part.words}" for span, part in zip(spans, parts, strict=True))
+
+
+def stored_in_words(table: Array) -> str:
+    """Say what [rows, columns] of integers would be once dequantised, from where in their type they crowd."""
+    bounds = np.iinfo(table.dtype)
+    levels = bounds.max - bounds.min + 1
+    shares = (table.astype(np.float32) - bounds.min) / levels
+    if is_softmax(shares, 1 / levels):
+        meaning = _WORDS["softmax"]
+    elif table.shape[1] == 4 and (kind := box_kind(shares)) == "corners":
+        meaning = _WORDS[kind]
+    elif table.shape[1] > 5 and np.median(shares[:, :4]) > 0.15 > 3 * np.median(shares[:, 4:]):
+        meaning = "boxes in columns 0-3, then probabilities"
+    elif middle(shares) < 0.1 and table.shape[1] != 4:
+        meaning = "probabilities, as they crowd at the lowest value"
+    elif table.shape[1] == 4:
+        meaning = "offsets from anchors" if middle(shares[:, :2]) > 0.25 else "distances, or probabilities"
+        meaning += f", whose zero point is near {middle(table[:, :2]):.0f}" * (meaning[0] == "o")
+    else:
+        meaning = "logits or offsets, as they spread around a middle value"
+    return f"{_WORDS['quantized']}; likely {meaning}"
+
+
+def describe(array: Array, with_parts: bool = True) -> Description:
     """Describe one frame's tensor of real numbers, or a batch of them."""
     finite = array[np.isfinite(array)]
     nans = int(np.isnan(array).sum())
-    layout, table = as_table(array)
+    layout, table = as_table(array) if with_parts else ("flat", array.reshape(-1, 1))
     return Description(
         shape=array.shape,
         dtype=array.dtype.name,
@@ -98,7 +121,7 @@ def describe(array: Array) -> Description:
         layout=layout,
         rows=table.shape[0],
         columns=table.shape[1],
-        parts=find_parts(table) if finite.size else (),
+        parts=find_parts(table) if finite.size and with_parts else (),
     )
 
 

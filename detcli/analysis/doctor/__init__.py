@@ -1,0 +1,122 @@
+"""Checks a config against data. Each fix is applied before the next check, so that one fault hides no other."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+import msgspec
+import numpy as np
+
+from detcli.analysis import signs
+from detcli.analysis.doctor import anchors, arrangement, boxes, quantization, scores, storage
+from detcli.analysis.doctor.reference import Comparison
+from detcli.analysis.doctor.subject import Dump, Subject
+from detcli.analysis.findings import Finding
+from detcli.config.schema import Config
+from detcli.readers.labels import load_labels
+from detcli.readers.results import FrameResult, read_results
+from detcli.readers.sizes import ImageSizes
+
+Check = Callable[[Subject], Iterable[Finding]]
+
+
+class Report(msgspec.Struct, frozen=True):
+    """The fixes build on each other, in this order. `frames` is how many were examined."""
+
+    findings: list[Finding]
+    frames: int
+
+
+def _sign(check: Callable[[signs.Rows], Finding | None]) -> Check:
+    return lambda subject: filter(None, [check(subject.rows)])
+
+
+def _fits(subject: Subject) -> Iterator[Finding]:
+    if misfit := subject.misfit:
+        advice = "No layout, input size or preset that was tried fits; `detcli init --tensors` starts afresh."
+        yield Finding("error", f"{misfit.message} {advice}")
+
+
+def _broken_frames(subject: Subject) -> Iterator[Finding]:
+    if faults := subject.dump.unreadable | subject.frames[1]:
+        frame, fault = next(iter(faults.items()))
+        others = f" So do {len(faults) - 1} more of those examined." if len(faults) > 1 else ""
+        yield Finding("error", f'the frame "{frame}" fails: {fault.message}{others} No setting can mend that.')
+
+
+# Nothing can be learnt past a fault in these that has no fix.
+_READING: tuple[Check, ...] = (
+    anchors.anchor_file,
+    arrangement.names_and_layouts,
+    scores.background_in_range,
+    anchors.anchor_count,
+    _fits,
+)
+_MEANING: tuple[Check, ...] = (
+    storage.storage_order,
+    quantization.missing_scales,
+    quantization.exchanged_scales,
+    quantization.probability_scale,
+    _sign(signs.activation),
+    _sign(signs.objectness_activation),
+    _sign(signs.squashed_twice),
+    scores.few_levels,
+    scores.objectness_field,
+    scores.leading_background,
+    scores.idle_background,
+    scores.class_as_background,
+    _sign(signs.decoded_again),
+    _sign(signs.squashed_codes),
+    _sign(signs.decoded_format),
+    boxes.decoded_axes,
+    anchors.missing_anchors,
+    anchors.anchor_axes,
+    anchors.anchor_grid,
+)
+_DETAILS: tuple[Check, ...] = (
+    anchors.anchor_cover,
+    boxes.box_coding,
+    _sign(signs.unreachable_threshold),
+    scores.nothing_passes,
+)
+
+
+def diagnose(config: Config, reference: str | None = None) -> Report:
+    """Examine some of the frames of `config.input`. `reference` is a path to trusted results for some of them."""
+    sizes = ImageSizes(config.input)
+    trusted = list(read_results(reference, sizes, load_labels(config.model))) if reference is not None else None
+    visit = _Visit(Subject(config, Dump(config.input, {result.id for result in trusted or ()})))
+    with np.errstate(all="ignore"):
+        if not visit.run(_READING):
+            return Report(visit.findings, 0)
+        visit.run([_broken_frames])
+        if visit.subject.samples and visit.subject.plan.heads.rows and visit.run(_MEANING):
+            if trusted is None:
+                visit.run(_DETAILS)
+            else:
+                visit.compare(trusted, sizes)
+    return Report(visit.findings, len(visit.subject.samples))
+
+
+class _Visit:
+    def __init__(self, subject: Subject) -> None:
+        self.subject = subject
+        self.findings: list[Finding] = []
+
+    def run(self, checks: Iterable[Check]) -> bool:
+        """Return False at an error that no setting mends. A warning's fix is only offered."""
+        for check in checks:
+            for finding in list(check(self.subject)):
+                self.findings.append(finding)
+                if finding.severity == "error":
+                    if finding.fix is None:
+                        return False
+                    self.subject = self.subject.mended(finding.fix)
+        return True
+
+    def compare(self, reference: list[FrameResult], sizes: ImageSizes) -> None:
+        """A reference is better evidence than the tensors' own, which is weighed only where it settles nothing."""
+        comparison = Comparison(self.subject, reference, sizes)
+        if not comparison.is_settled:
+            self.run(_DETAILS)
+            if self.subject.config != comparison.config:
+                comparison = Comparison(self.subject, reference, sizes)
+        self.findings += comparison.findings()

@@ -1,0 +1,257 @@
+"""Anchors that are not the model's: too many or too few, on another grid, or read wrongly from their file."""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import get_args
+
+import msgspec
+import numpy as np
+from msgspec.structs import replace
+
+from detcli.analysis import signs
+from detcli.analysis.doctor.boxes import climbs_across
+from detcli.analysis.doctor.decoding import SWAPPED, Bench, Consistency, consistency
+from detcli.analysis.doctor.subject import Subject
+from detcli.analysis.findings import Finding, Fix, tensor_key
+from detcli.analysis.solve.pyramid import Pyramid
+from detcli.analysis.values import box_kind
+from detcli.config.anchors import FileAnchors, Layered, Levels, YoloAnchors
+from detcli.config.decode import Decoded
+from detcli.config.loading import load_config, override, preset_names
+from detcli.config.schema import Config
+from detcli.config.values import BoxFormat, Size
+from detcli.core.anchors.table import Anchors
+from detcli.core.arrays import Array
+from detcli.core.boxes import to_cxcywh
+from detcli.errors import DetcliError
+from detcli.readers.anchors import load_anchors
+
+_SIDES = np.array([side for side in range(32, 4097) if side % 8 == 0 or side % 10 == 0])
+_TRIED, _WEIGHED = 40, 6  # input sizes
+
+
+class _Choice(msgspec.Struct, frozen=True, eq=False):
+    words: str
+    fix: Fix
+    evidence: Consistency
+
+
+def anchor_count(subject: Subject) -> Iterator[Finding]:
+    """Where the tensors fit each other but not the anchors, look for the input size or the preset that they do fit."""
+    if not (misfit := subject.misfit):
+        return
+    free = subject.tried(_without_anchors(subject.config))
+    own = [(f"the same anchors at an input size of {size}", fix) for size, fix in _other_sizes(subject, free)]
+    choices = _weighed(subject, own, _WEIGHED)
+    if free and free.samples and box_kind(free.few_rows.codes) in ("corners", "centres"):
+        decoded = free.mended(getattr(signs.decoded_format(free.few_rows), "fix", None))
+        fix = subject.fix_to(anchors=None, decode=decoded.config.decode)
+        choices = _weighed(subject, [("boxes that are decoded already, and need no anchors", fix)]) or choices
+    if choices := choices + _presets(subject):
+        best = _best(choices)
+        message = f"the anchor count is wrong: {misfit.message} That fits {best.words}"
+        yield Finding("error", message + _verdict(best, choices), best.fix)
+
+
+def missing_anchors(subject: Subject) -> Iterator[Finding]:
+    config, codes = subject.config, subject.rows.codes
+    if config.anchors is not None or len(codes) < 200 or not signs.looks_undecoded(codes):
+        return
+    message = f"the boxes are taken as decoded, but they are offsets: {(codes < 0).mean():.0%} of them are negative."
+    if choices := [choice for choice in _presets(subject) if choice.evidence.sound]:
+        best = _best(choices)
+        yield Finding("error", f"{message} They fit {best.words}{_verdict(best, choices)}", best.fix)
+    else:
+        yield Finding("warning", f"{message} `detcli init --tensors` can look for their anchors.")
+
+
+def anchor_grid(subject: Subject) -> Iterator[Finding]:
+    """The right count can still be the wrong anchors."""
+    config = subject.config
+    if config.anchors is None or isinstance(config.decode, Decoded) or isinstance(config.anchors, FileAnchors):
+        return
+    others = [(f"the input size is {size}", fix) for size, fix in _other_sizes(subject, subject)]
+    if isinstance(config.anchors, YoloAnchors):
+        order = "cell" if config.anchors.order == "anchor" else "anchor"
+        others.insert(0, (f"the rows go by {order}", {"anchors.order": order}))
+    if isinstance(config.anchors, Levels) and len(config.anchors.strides) > 1:
+        others.insert(0, ("the levels come in the other order", {"anchors.strides": config.anchors.strides[::-1]}))
+    own = consistency(subject)
+    if choices := [choice for choice in _weighed(subject, others, _WEIGHED) if choice.evidence.beats(own)]:
+        best = _best(choices)
+        message = f"the anchors' count fits, but not their grids: {best.words}. That way, {best.evidence.against(own)}."
+        yield Finding("error", message, best.fix)
+
+
+def _weighed(subject: Subject, candidates: list[tuple[str, Fix]], most: int | None = None) -> list[_Choice]:
+    fitting = ((words, fix, other) for words, fix in candidates if (other := subject.tried(fix)))
+    return [_Choice(words, fix, consistency(other)) for words, fix, other in islice(fitting, most)]
+
+
+def _best(choices: list[_Choice]) -> _Choice:
+    """The choices come likeliest first, so a later one has to do clearly better."""
+    best = choices[0]
+    for choice in choices[1:]:
+        if choice.evidence.sound and choice.evidence.cohesion > 1.1 * best.evidence.cohesion:
+            best = choice
+    return best
+
+
+def _verdict(best: _Choice, choices: list[_Choice]) -> str:
+    if best.evidence.sound:
+        return f", under which the best rows agree on their boxes ({best.evidence.score:.2f}, of at most 1)."
+    others = "; ".join(choice.words for choice in choices[:4] if choice is not best)
+    return ", but these frames cannot confirm it." + (f" It also fits {others}." if others else "")
+
+
+def _without_anchors(config: Config) -> Fix:
+    strides = {f"{tensor_key(config, index)}.stride": None for index in range(len(config.tensors.all()))}
+    return {**strides, "anchors": None, "decode.type": "decoded", "decode.format": "cxcywh"}
+
+
+def _other_sizes(subject: Subject, read: Subject | None) -> Iterator[tuple[Size, Fix]]:
+    """Yield the input sizes whose grids give the tensors' rows: the roundest for each set of grids, likeliest first."""
+    config, anchors = subject.config, load_anchors(subject.config)
+    given = config.model.input_size
+    if anchors is None or not anchors.levels or not (strides := Pyramid(given, anchors.levels).strides):
+        return
+    cells = -(-_SIDES[:, None] // np.array(strides))
+    rows = [read.plan.heads.rows] if read else _possible_rows(subject)
+    # Without anchors, a feature map is read as one row a cell.
+    counts = ((cells * [level.per_cell for level in anchors.levels]) @ cells.T, cells @ cells.T)
+    widths, heights = np.nonzero(np.isin(counts[0], rows) | np.isin(counts[1], rows))
+    sizes = [Size(int(width), int(height)) for width, height in zip(_SIDES[widths], _SIDES[heights], strict=True)]
+    sizes = [size for size in sizes if 1 / 4 <= size.width / size.height <= 4]
+    by_grids: dict[tuple[Size, ...], Size] = {tuple(level.grid for level in anchors.levels): given}
+    for size in sorted(sizes, key=lambda size: -_likelihood(size, given)):
+        by_grids.setdefault(tuple(Size(-(-size.width // at), -(-size.height // at)) for at in strides), size)
+    for grids, size in islice(by_grids.items(), 1, _TRIED):
+        yield size, {"model.input_size": msgspec.to_builtins(size)} | _regridded(config, grids)
+
+
+def _possible_rows(subject: Subject) -> list[int]:
+    """The rows of a model whose boxes are wider than four numbers: its first role's sizes over one of their axes."""
+    roles = [role for role, _ in subject.config.tensors.by_role()]
+    heads = [array for role, array in zip(roles, subject.stored, strict=True) if role == roles[0] and array.size]
+    return [sum(array.size // (1, 1, 1, *array.shape)[axis] for array in heads) for axis in (-1, -2, -3)]
+
+
+def _likelihood(size: Size, given: Size) -> float:
+    roundness = sum(side % step == 0 for side in (size.width, size.height) for step in (8, 16, 32, 64, 10, 20, 100))
+    same_shape = size.width * given.height == size.height * given.width
+    turned = (size.height, size.width) == (given.width, given.height)
+    return roundness + 6 * (same_shape or turned) + 4 * (size.width == size.height) + 0.5 * (size.width > size.height)
+
+
+def _regridded(config: Config, grids: tuple[Size, ...]) -> Fix:
+    """Grids that are written out do not follow the input size."""
+    spec = config.anchors
+    if isinstance(spec, Levels) and len(spec.grids) == len(grids):
+        return {"anchors.grids": msgspec.to_builtins(list(grids))}
+    layers = spec.layers if isinstance(spec, Layered) else ()
+    written = [at for at, layer in enumerate(layers) if layer.grid is not None]
+    return {f"anchors.layers.{at}.grid": msgspec.to_builtins(grids[at]) for at in written}
+
+
+def _presets(subject: Subject) -> list[_Choice]:
+    """A preset lends its anchors; where the config's decode or classes do not suit the data either, all of itself."""
+    config, choices = subject.config, []
+    for name in preset_names():
+        preset = load_config(name)
+        if preset.anchors is None or (config.decode.per_class and not preset.decode.per_class):
+            continue
+        anchors = preset.anchors
+        if isinstance(anchors, Levels) and preset.tensors.strides and not (anchors.strides or anchors.grids):
+            anchors = replace(anchors, strides=preset.tensors.strides)
+        placed = subject.fix_to(
+            anchors=anchors,
+            model=replace(config.model, input_size=preset.model.input_size),
+            decode=preset.decode if isinstance(config.decode, Decoded) else config.decode,
+        )
+        sections = {key: getattr(preset, key) for key in ("compat", "model", "decode", "scores", "nms")}
+        keypoints = config.keypoints if config.tensors.has("keypoints") else preset.keypoints
+        whole = subject.fix_to(anchors=anchors, keypoints=keypoints, **sections)
+        part = _weighed(subject, [(f"the anchors of the preset {name}", placed)])
+        other = subject.tried(whole)
+        if part and part[0].evidence.as_given and (_labels_fit(subject.mended(placed)) or not _labels_fit(other)):
+            choices += part
+        else:
+            choices += (_weighed(subject, [(f"the preset {name}", whole)]) if _labels_fit(other) else []) or part
+    return choices
+
+
+def _labels_fit(subject: Subject | None) -> bool:
+    if subject is None:
+        return False
+    names = subject.pipeline.labels.names
+    return not names or 0 <= subject.plan.heads.score_columns - len(names) <= 1
+
+
+def anchor_file(subject: Subject) -> Iterator[Finding]:
+    """An anchor's size is positive, and owes nothing to its place."""
+    config = subject.config
+    if not isinstance(config.anchors, FileAnchors):
+        return
+    readings: dict[BoxFormat, Array] = {}
+    for box_format in get_args(BoxFormat):
+        try:
+            readings[box_format] = _centres(load_anchors(override(config, {"anchors.format": box_format})))
+        except DetcliError:
+            continue
+    regular = [name for name, centres in readings.items() if _is_regular(centres)]
+    regular.sort(key=lambda name: climbs_across(readings[name][:, :2]))
+    given = config.anchors.format
+    if given and regular and given not in regular:
+        reason = "sizes are negative, or grow with the place" if given in readings else "the file cannot be read"
+        fault = "corners are read as centres" if given[0] == "c" else "centres are read as corners"
+        fault = fault if (given[0] == "c") != (regular[0][0] == "c") else "x and y are swapped"
+        message = f"in the anchors' file, {fault}: as {given} {reason}, and as {regular[0]} they are regular."
+        yield Finding("error", message, {"anchors.format": regular[0]})
+    elif readings and (reach := float(np.median(readings[given or next(iter(readings))][:, :2]))) > 0:
+        unit = "pixels" if reach > 4 else "normalized"
+        if unit != config.anchors.unit and len(next(iter(readings.values()))) > 16 and config.compat != "openvino":
+            message = f"the anchors' unit is {unit}, not {config.anchors.unit}: a typical centre is at {reach:.3g}."
+            yield Finding("error", message, {"anchors.unit": unit})
+
+
+def _centres(anchors: Anchors | None) -> Array:
+    assert anchors is not None
+    return (anchors.boxes if anchors.centred else to_cxcywh(anchors.boxes)).astype(np.float64)
+
+
+def _is_regular(centres: Array) -> bool:
+    if len(centres) < 100:
+        return True
+    places, sizes = centres[:, :2] - centres[:, :2].mean(axis=0), centres[:, 2:] - centres[:, 2:].mean(axis=0)
+    together = np.abs((places * sizes).mean(axis=0)) / np.maximum(places.std(axis=0) * sizes.std(axis=0), 1e-12)
+    return bool((centres[:, 2:] <= 0).mean() < 0.1 and together.min() < 0.4)
+
+
+def anchor_axes(subject: Subject) -> Iterator[Finding]:
+    config = subject.config
+    if not isinstance(config.anchors, FileAnchors) or not config.anchors.format or isinstance(config.decode, Decoded):
+        return
+    fix: Fix = {"anchors.format": SWAPPED[config.anchors.format]}
+    if not climbs_across(subject.pipeline.coder.centres[:, :2]) or not (other := subject.tried(fix)):
+        return
+    message = "x and y are swapped in the anchors' file: their x climbs from the first row to the last, as y should."
+    before, after = (Bench(each).trial(config.decode).mean for each in (subject, other))
+    if after > before + 0.1:
+        yield Finding("error", f"{message} Neighbouring boxes overlap by {before:.2f}, and then by {after:.2f}.", fix)
+    else:
+        both = fix | {"decode.format": SWAPPED[config.decode.format]} if before > after + 0.1 else fix
+        yield Finding("warning", f"{message} Unless the model's rows do go by columns, every box is mirrored.", both)
+
+
+def anchor_cover(subject: Subject) -> Iterator[Finding]:
+    """Where both the grids and the steps are written out, a wrong input size changes no count."""
+    anchors, given = subject.pipeline.anchors, subject.config.model.input_size
+    if anchors is None or not anchors.levels or isinstance(subject.config.decode, Decoded):
+        return
+    finest = max(anchors.levels, key=lambda level: level.count)
+    spans = np.array([finest.grid.width, finest.grid.height]) * finest.stride
+    if min(finest.grid.width, finest.grid.height) < 8 or np.abs(spans / (given.width, given.height) - 1).max() < 0.2:
+        return
+    size = Size(*(round(span) for span in spans.tolist()))
+    message = f"the input size is {given}, but the anchors' finest grid, of {finest.grid} cells, spans {size} pixels."
+    yield Finding("warning", message, {"model.input_size": msgspec.to_builtins(size)})

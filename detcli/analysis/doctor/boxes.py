@@ -1,0 +1,124 @@
+"""Faults in the `decode` section."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from detcli.analysis import signs
+from detcli.analysis.doctor.decoding import ENOUGH, SWAPPED, Bench, Trial, divisors, with_divisors
+from detcli.analysis.doctor.neighbours import CONFIDENT
+from detcli.analysis.doctor.subject import Subject
+from detcli.analysis.evidence import weigh
+from detcli.analysis.findings import Finding
+from detcli.config.decode import Corner, CornerSize, Decoded, DecodeSpec, Distance, Linear
+from detcli.core.arrays import Array
+from detcli.core.boxes import is_centred, is_y_first, to_cxcywh, to_xyxy
+
+_BANDS = 24
+
+
+def climbs_across(centres: Array) -> bool:
+    """Whether x, not y, climbs with the row. A feature map is laid out line by line, so it is y that should."""
+    if len(centres) < 8 * _BANDS:
+        return False
+    bands = centres[: len(centres) // _BANDS * _BANDS].reshape(_BANDS, -1, 2)
+    across, down = bands.mean(axis=1).var(axis=0) / np.maximum(centres.var(axis=0), 1e-30)
+    return bool(across > 0.5 and down < 0.2)
+
+
+def decoded_axes(subject: Subject) -> Iterator[Finding]:
+    decode, rows = subject.config.decode, subject.rows
+    if not isinstance(decode, Decoded) or decode.per_class:
+        return
+    boxes = to_xyxy(rows.codes[: len(rows.codes) // len(subject.arrays)], decode.format)
+    if climbs_across(to_cxcywh(boxes)[:, :2]):
+        message = (
+            "x and y are swapped: what is read as x climbs steadily from the first row to the last, as y does in a "
+            "feature map."
+        )
+        yield Finding("error", message, {"decode.format": SWAPPED[decode.format]})
+
+
+def box_coding(subject: Subject) -> Iterator[Finding]:
+    config = subject.config
+    if isinstance(config.decode, Decoded) and not signs.looks_undecoded(subject.rows.codes):
+        return
+    if config.anchors is None:
+        return
+    bench = Bench(subject)
+    if bench.pairs.support < ENOUGH:
+        message = (
+            f"the decode could not be checked: these frames have too few neighbouring rows that score {CONFIDENT} or "
+            "more. Give frames with a few clear objects."
+        )
+        yield Finding("note", message)
+        return
+    own, best = bench.trial(config.decode), bench.best()
+    fix = subject.fix_to(decode=best.decode)
+    rescaled = type(best.decode) is type(config.decode) and best.decode.format == config.decode.format and best.slopes
+    if best.mean - own.mean >= (0.03 if rescaled else 0.1) and best.mean >= 0.45 and subject.tried(fix):
+        evidence = (
+            f"Boxes from neighbouring confident rows overlap by {own.mean:.2f} (mean IoU of {len(bench.pairs)} pairs), "
+            f"and with the fix by {best.mean:.2f}."
+        )
+        sure = _is_sure(bench, own, best)
+        doubt = "" if sure else " That is thin evidence: give more frames with objects."
+        yield Finding("error" if sure else "warning", f"{_fault(config.decode, best)}. {evidence}{doubt}", fix)
+    elif finding := _linear_sizes(subject, bench, own) or _disagreement(subject, own):
+        yield finding
+
+
+def _is_sure(bench: Bench, own: Trial, best: Trial) -> bool:
+    """The gain must stand well clear of its spread. Pairs share rows, so they count as half as many as the rows."""
+    gain = best.mean - own.mean
+    spread = np.sqrt(bench.pairs.mean(np.square(best.overlaps - own.overlaps - gain)))
+    return bool(gain * np.sqrt(bench.pairs.support / 2) > 2.5 * spread)
+
+
+def _fault(own: DecodeSpec, best: Trial) -> str:
+    new, faults = best.decode, []
+    kinds = [decode.__struct_config__.tag for decode in (own, new)]
+    if isinstance(own, Decoded):
+        return f"the boxes are taken as decoded, but they are {kinds[1]} codes"
+    if kinds[0] != kinds[1]:
+        sides = "corners" if isinstance(new, Corner | CornerSize) else "distances" if isinstance(new, Distance) else ""
+        if is_centred(own.format) and sides:
+            faults.append(f"{sides} are read as centres")
+        elif is_centred(new.format) and not is_centred(own.format):
+            faults.append("centres are read as corners")
+        faults.append(f"the codes are {kinds[1]}, not {kinds[0]}")
+    if is_y_first(own.format) != is_y_first(new.format):
+        faults.append("x and y are swapped")
+    if best.slopes and kinds[0] == kinds[1]:
+        shares = ", and ".join(f"the {name} codes make up {each.value:.0%}" for name, each in best.slopes.items())
+        faults.append(f"the scales or variances are wrong: {shares} of the gap between two anchors, not 100%")
+    return "; ".join(faults) or f"the boxes follow another form of the {kinds[0]} decode"
+
+
+def _linear_sizes(subject: Subject, bench: Bench, own: Trial) -> Finding | None:
+    """No pair can measure a linear size, but it is nearly always in the unit of the centre."""
+    if not isinstance(own.decode, Linear):
+        return None
+    coder = bench.coder(own.decode)
+    given = divisors(coder)
+    if np.abs(np.log(given[2:] / given[:2])).max() < np.log(1.5):
+        return None
+    tied = bench.trial(with_divisors(own.decode, np.tile(given[:2], 2), coder))
+    if tied.mean < 0.6:
+        return None
+    message = (
+        f"the sizes' scales look wrong: they are {given[2]:g} and {given[3]:g}, but the centres' are {given[0]:g} and "
+        f"{given[1]:g}. Neighbouring boxes overlap by {own.mean:.2f}, and with one scale for both by {tied.mean:.2f}."
+    )
+    return Finding("error" if own.mean < 0.4 else "warning", message, subject.fix_to(decode=tied.decode))
+
+
+def _disagreement(subject: Subject, own: Trial) -> Finding | None:
+    evidence = weigh(subject.seen, subject.pipeline.coder, subject.config.model.input_size)
+    if len(own.overlaps) < 100 or own.mean > 0.5 or evidence.score > 0.55:
+        return None
+    message = (
+        f"neighbouring confident rows disagree on their boxes (mean IoU {own.mean:.2f}, where 0.7 or more is usual), "
+        "and no other decode does better. The anchors may not be this model's: --reference can solve for them."
+    )
+    return Finding("warning", message)

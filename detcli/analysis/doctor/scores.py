@@ -1,0 +1,137 @@
+"""Faults in the scores that show only in all their rows."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from detcli.analysis import signs
+from detcli.analysis.doctor.subject import Subject
+from detcli.analysis.findings import Finding, Fix
+from detcli.analysis.values import in_unit_range
+from detcli.core.arrays import Array
+from detcli.core.candidates import score_matrix
+
+_SURE = 0.5  # a score at which there is an object
+
+
+def background_in_range(subject: Subject) -> Iterator[Finding]:
+    """A background that the scores lack keeps the config from fitting; which column is one is settled later."""
+    if subject.misfit and subject.config.scores.background and subject.tried({"scores.background": None}):
+        yield Finding("error", subject.misfit.message, {"scores.background": None})
+
+
+def idle_background(subject: Subject) -> Iterator[Finding]:
+    """Under a sigmoid, a background column is never trained, so it is nearly 0 everywhere."""
+    config, plan = subject.config, subject.plan
+    columns, names = plan.heads.score_columns, subject.pipeline.labels.names
+    if columns < 2 or plan.heads.class_ids or plan.selection.background[0] or plan.heads.rows < 200:
+        return
+    peaks = _peaks(subject)
+    if peaks[0] > min(0.05, 0.1 * peaks[1:].max()) or peaks[0] > 2 * np.quantile(peaks[1:], 0.1):
+        return
+    evidence = f"column 0 never exceeds {peaks[0]:.2g}, where others reach {peaks.max():.2g}"
+    fault = "a background column is taken for a class"
+    if config.scores.class_offset == -1:
+        yield Finding("error", f"{fault}: {evidence}, and it would be class -1.", {"scores.background": 0})
+    elif plan.selection.background.any():
+        return
+    elif len(names) == columns - 1 and config.scores.class_offset + config.model.label_offset == 0:
+        message = f"{fault}, so every label is one out: {evidence}, and {len(names)} labels name {columns} columns."
+        yield Finding("error", message, {"scores.background": 0, "scores.class_offset": config.scores.class_offset - 1})
+    elif not names and columns > 10 and peaks[0] < 0.05 * np.median(peaks):
+        message = f"column 0 may be a background that is taken for a class: {evidence}."
+        yield Finding("warning", message, {"scores.background": 0, "scores.class_offset": -1})
+
+
+def _peaks(subject: Subject) -> Array:
+    """Return each column's best score."""
+    matrices = (score_matrix(subject.plan.heads, subject.config.scores, arrays) for arrays in subject.arrays)
+    peaks: Array = np.max([matrix.max(axis=0) for matrix in matrices], axis=0)
+    return peaks
+
+
+def background_with_labels(subject: Subject, finding: Finding) -> Finding:
+    """Where the labels have no entry for a first column that is the background, the classes move down with it."""
+    config, names = subject.config, subject.pipeline.labels.names
+    shifted = config.scores.class_offset + config.model.label_offset == 0
+    if finding.fix != {"scores.background": 0} or len(names) != subject.plan.heads.score_columns - 1 or not shifted:
+        return finding
+    return Finding("error", finding.message, finding.fix | {"scores.class_offset": config.scores.class_offset - 1})
+
+
+def leading_background(subject: Subject) -> Iterator[Finding]:
+    if finding := signs.leading_background(subject.rows):
+        yield background_with_labels(subject, finding)
+
+
+def class_as_background(subject: Subject) -> Iterator[Finding]:
+    config, scores = subject.config, subject.rows.scores
+    if config.scores.background != (0,) or config.scores.activation == "softmax" or len(scores) < 200:
+        return
+    first = scores[:, 0]
+    sure = first > (_SURE if config.scores.activation == "none" else 0)
+    if 0 < sure.mean() < 0.1 and len(subject.pipeline.labels.names) in (0, scores.shape[1]):
+        fix: Fix = {"scores.background": None} | ({"scores.class_offset": 0} if config.scores.class_offset else {})
+        message = (
+            f"a class may be taken for the background: column 0 is high in {sure.mean():.2%} of the rows, as a class "
+            "is. A background is high in nearly all of them, or in none."
+        )
+        yield Finding("warning", message, fix)
+
+
+def objectness_field(subject: Subject) -> Iterator[Finding]:
+    """An objectness is near 0 wherever there is nothing, and the class scores beside it need not be."""
+    config, rows, names = subject.config, subject.rows, subject.pipeline.labels.names
+    if (
+        config.tensors.fields != ("boxes", "scores")
+        or config.scores.background
+        or len(names) != rows.scores.shape[1] - 1
+    ):
+        return
+    first, others = rows.scores[:, 0], rows.scores[:, 1:].max(axis=1)
+    level = _SURE if config.scores.activation == "none" else 0
+    if names and 0 < (first > level).mean() < 0.2 and np.median(first) < np.median(others):
+        message = (
+            f"an objectness is taken for a class: {len(names)} labels name {len(names) + 1} columns, and the first is "
+            f"high in only {(first > level).mean():.1%} of the rows, so it is no background."
+        )
+        yield Finding("error", message, {"tensors.fields": ["boxes", "objectness", "scores"]})
+
+
+def few_levels(subject: Subject) -> Iterator[Finding]:
+    """Scores that were dequantised before they were saved still lie on their steps."""
+    rows = subject.rows
+    probabilities = subject.config.scores.activation == "none"
+    if finding := signs.coarse_scores(rows):
+        yield finding
+        return
+    table = np.hstack([rows.codes, rows.scores]) if subject.config.tensors.fused else rows.scores
+    levels, counts = np.unique(table, return_counts=True)
+    # A few made-up scores lie on a lattice by chance; a model's fill its levels.
+    if not 2 <= len(levels) <= 256 or counts.sum() - counts.max() < 30 or not (probabilities or levels[0] < 0):
+        return
+    step = float(np.diff(levels).min())
+    multiples = levels / step
+    filled = len(levels) > 0.5 * (np.ptp(multiples) + 1) or len(levels) > 16
+    if (
+        filled
+        and np.abs(multiples - multiples.round()).max() < 0.05
+        and (finding := signs.collapsed(step, probabilities))
+    ):
+        yield finding if len(levels) > 2 or counts.min() > 100 else Finding("warning", finding.message)
+
+
+def nothing_passes(subject: Subject) -> Iterator[Finding]:
+    """Frames may simply be empty, so this is an error only where sure objects are turned away."""
+    config, best = subject.config, subject.seen.scores.max(axis=1)
+    threshold, top = config.nms.score_threshold, float(best.max())
+    if top >= threshold or config.nms.class_thresholds:
+        return
+    frames = f"{len(best)} frames" if len(best) > 1 else "this frame"
+    message = f"nothing passes the threshold of {threshold:g}: the best score in {frames} is {top:.4g}."
+    if top < _SURE / 2 or not in_unit_range(best):
+        yield Finding("warning", f"{message} If there are objects in view, check the model's preprocessing.")
+        return
+    lower = min(max(round(float(np.median(best[best >= _SURE / 2])) * 0.6, 1), 0.1), _SURE)
+    sure = top >= _SURE and (threshold >= 0.9 or (best >= _SURE).sum() >= 3)
+    yield Finding("error" if sure else "warning", message, {"nms.score_threshold": lower})

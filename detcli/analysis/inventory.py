@@ -1,0 +1,78 @@
+"""A dump's tensors, each described over several frames."""
+
+import msgspec
+import numpy as np
+
+from detcli.analysis.doctor.subject import Dump
+from detcli.analysis.values import as_table, describe, find_parts, parts_in_words, stored_in_words
+from detcli.config.schema import Input
+from detcli.core.arrays import Array
+
+_VALUES = 16_000_000  # of one stack of frames
+
+
+class TensorReport(msgspec.Struct, frozen=True, kw_only=True):
+    """`levels` counts the distinct finite values. `layout`, `rows` and `columns` are the likeliest reading."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    min: float | None
+    max: float | None
+    levels: int
+    nans: int
+    infinities: int
+    layout: str
+    rows: int
+    columns: int
+    appears_to_be: str
+
+
+class DumpReport(msgspec.Struct, frozen=True):
+    frames: int
+    examined: int
+    tensors: list[TensorReport]
+    warnings: list[str]
+
+
+def inspect_dump(input: Input) -> DumpReport:
+    dump = Dump(input)
+    stacks = dump.read(None)
+    warnings = [fault.message for fault in dump.unreadable.values()]
+    found: dict[str, dict[tuple[object, ...], list[Array]]] = {}
+    for stack in stacks:
+        for name, array in stack.tensors.items():
+            found.setdefault(name, {}).setdefault((array.shape, array.dtype), []).append(array)
+    for name, kinds in found.items():
+        if len(kinds) > 1:
+            warnings.append(f'"{name}" differs in shape or type between frames; each kind is listed.')
+        if (count := sum(map(len, kinds.values()))) < len(stacks):
+            warnings.append(f'"{name}" is in only {count} of the {len(stacks)} frames that were examined.')
+    tensors = [_report(name, arrays) for name, kinds in found.items() for arrays in kinds.values()]
+    return DumpReport(dump.count, len(stacks), tensors, warnings)
+
+
+def _report(name: str, arrays: list[Array]) -> TensorReport:
+    shape = arrays[0].shape
+    if arrays[0].size > _VALUES:
+        arrays = [array[: max(_VALUES * len(array) // array.size, 1)] for array in arrays]
+    layout, table = as_table(arrays[0])
+    whole = describe(np.concatenate([array.reshape(-1) for array in arrays]), with_parts=False)
+    tables = [other for found, other in map(as_table, arrays[:8]) if (found, other.shape) == (layout, table.shape)]
+    joined = np.concatenate(tables)
+    parts = find_parts(joined) if whole.levels else ()
+    quantized = len(parts) == 1 and parts[0].kind == "quantized"
+    return TensorReport(
+        name=name,
+        shape=shape,
+        dtype=whole.dtype,
+        min=whole.low,
+        max=whole.high,
+        levels=whole.levels,
+        nans=whole.nans,
+        infinities=whole.infinities,
+        layout=layout,
+        rows=table.shape[0],
+        columns=table.shape[1],
+        appears_to_be=stored_in_words(joined) if quantized else parts_in_words(parts),
+    )

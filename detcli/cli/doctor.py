@@ -1,0 +1,55 @@
+"""`detcli doctor`"""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from detcli.cli import options, terminal
+
+if TYPE_CHECKING:
+    from detcli.analysis.doctor import Report
+
+
+def command(
+    config: options.ConfigOption,
+    inputs: options.InputsArgument = None,
+    reference: Annotated[
+        str | None,
+        typer.Option(metavar="RESULTS", help="Trusted detections for a few frames: JSON Lines or COCO results."),
+    ] = None,
+    settings: options.SetOption = None,
+    images: options.ImagesOption = None,
+    sizes: options.SizesOption = None,
+    pattern: options.PatternOption = None,
+    as_json: options.JsonOption = False,
+) -> None:
+    """Check a config against data: what is wrong, and the setting that mends it."""
+    from detcli.analysis.doctor import diagnose
+
+    report = diagnose(options.config_from(config, settings, inputs, images, sizes, pattern), reference)
+    if as_json:
+        terminal.print_json({"findings": report.findings})
+    else:
+        _show(report, reference is not None)
+    if any(finding.severity == "error" for finding in report.findings):
+        raise typer.Exit(1)
+
+
+def _show(report: "Report", referenced: bool) -> None:
+    from detcli.analysis.findings import Fix, as_options
+
+    for finding in report.findings:
+        print(f"{finding.severity}: {finding.message}")
+        if finding.fix:
+            print(f"  fix: {as_options(finding.fix)}")
+        print()
+    errors = [finding for finding in report.findings if finding.severity == "error"]
+    frames = f" in {report.frames} frame{'s' * (report.frames > 1)}" if report.frames else ""
+    print(f"{len(errors) or 'No'} error{'s' * (len(errors) != 1)}{frames}.")
+    fixes: list[Fix] = [finding.fix for finding in errors if finding.fix]
+    if len(fixes) > 1:
+        print(f"All the fixes: {as_options({key: value for fix in fixes for key, value in fix.items()})}")
+    if any(finding.fix is None for finding in errors):
+        print("An error without a fix can hide others: run doctor again when it is mended.")
+    if not errors and not referenced:
+        print("Only --reference can check the letterbox, the anchors' sizes, the class offset and the NMS settings.")

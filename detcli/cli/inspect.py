@@ -1,0 +1,42 @@
+"""`detcli inspect`"""
+
+from typing import Annotated
+
+import typer
+
+from detcli.cli import options, terminal
+
+
+def command(
+    inputs: Annotated[list[str], typer.Argument(metavar="INPUT...", help="Tensor files, folders or globs.")],
+    pattern: options.PatternOption = None,
+    as_json: options.JsonOption = False,
+) -> None:
+    """Show what each tensor is: its shape, type, range and likely role."""
+    from detcli.analysis.inventory import inspect_dump
+    from detcli.config.schema import Input
+
+    report = inspect_dump(Input(path=tuple(inputs), pattern=pattern))
+    for warning in report.warnings:
+        terminal.warn(warning)
+    if as_json:
+        terminal.print_json(report)
+        return
+    terminal.print_table(
+        ("tensor", "shape", "type", "range", "levels", "NaN", "inf"),
+        (
+            (
+                tensor.name,
+                list(tensor.shape),
+                tensor.dtype,
+                "none" if tensor.min is None else f"{tensor.min:.5g} to {tensor.max:.5g}",
+                *(f"{count:,}" for count in (tensor.levels, tensor.nans, tensor.infinities)),
+            )
+            for tensor in report.tensors
+        ),
+    )
+    print()
+    for tensor in report.tensors:
+        print(f"{tensor.name} ({tensor.layout}, {tensor.rows} rows of {tensor.columns}): {tensor.appears_to_be}.")
+    some = f"{report.examined} of " if report.examined < report.frames else ""
+    print(f"\nFrom {some}{report.frames:,} frame{'s' * (report.frames > 1)}.")
