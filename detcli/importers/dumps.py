@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice, product
 
 import msgspec
@@ -46,6 +46,7 @@ class Reading(msgspec.Struct, frozen=True):
     layout: str
     columns: int
     cost: float
+    tied: bool = False  # another array would do as well
 
 
 def fit_to_dump(draft: Draft, frames: Input) -> None:
@@ -58,6 +59,9 @@ def fit_to_dump(draft: Draft, frames: Input) -> None:
     config, anchors = build_config(draft.tree), anchors_of(draft)
     batch, readings = _Matcher(config, anchors, draft.columns, arrays).match(place)
     _set_tensors(draft, config, readings)
+    draft.unknown.pop("tensors", None)
+    if tied := [reading.name for reading in readings if reading.tied]:
+        draft.unknown["tensors"] = f"others in the dump fit as well as {', '.join(tied)}; the dump's order decided."
     scores = next(reading for reading in readings if reading.role in ("scores", "fused"))
     if scores.role == "scores":
         draft.settle_columns(scores.columns)
@@ -134,7 +138,7 @@ class _Matcher:
             for heads in plans:
                 readings = self._assign(shapes, heads)
                 if readings and (not batch or len({self.arrays[r.name].shape[:1] for r in readings}) == 1):
-                    found.append((sum(reading.cost for reading in readings) / len(readings), batch, readings))
+                    found.append((_total(readings) / len(readings), batch, readings))
         if found:
             return min(found, key=lambda entry: entry[:2])[1:]
         listing = ", ".join(f'"{name}" {list(array.shape)}' for name, array in islice(self.arrays.items(), 12))
@@ -157,12 +161,15 @@ class _Matcher:
         chosen: list[Reading] = []
         for index, (rows, level) in enumerate(heads):
             free = {name: shape for name, shape in shapes.items() if all(name != other.name for other in chosen)}
-            options = [sorted(self._readings(role, index, free, rows, level), key=_cost) for role in self.roles]
-            sets = (list(one) for one in islice(product(*options), _MOST_TRIES) if self._agree(one, chosen))
-            best = min(sets, key=lambda one: sum(map(_cost, one)), default=None)
-            if best is None:
+            options = [
+                sorted(self._readings(role, index, free, rows, level), key=lambda one: one.cost) for role in self.roles
+            ]
+            sets = [one for one in islice(product(*options), _MOST_TRIES) if self._agree(one, chosen)]
+            if not sets:
                 return None
-            chosen += best
+            least = min(map(_total, sets))
+            best, *equals = (one for one in sets if _total(one) == least)
+            chosen += [msgspec.structs.replace(reading, tied=bool(equals)) for reading in best]
         return chosen
 
     def _agree(self, readings: tuple[Reading, ...], earlier: list[Reading]) -> bool:
@@ -190,6 +197,8 @@ class _Matcher:
                 continue
             layout = tensor.layout if tensor.layout in layouts else layouts[0]
             cost += (layout != tensor.layout) + self._name_cost(role, tensor, name) + self._value_cost(role, name)
+            # Without anchors, nothing else says which axis of a fused tensor holds the rows.
+            cost += 1.5 * (role == "fused" and columns > rows)
             yield Reading(role, name, layout, columns, cost)
 
     def _width_cost(self, role: str, columns: int) -> float | None:
@@ -215,8 +224,8 @@ class _Matcher:
         return 0 if array.min() >= 0 and array.max() <= 1 else 0.25 if np.mean(array < 0) > 0.9 else 0.5
 
 
-def _cost(reading: Reading) -> float:
-    return reading.cost
+def _total(readings: Sequence[Reading]) -> float:
+    return sum(reading.cost for reading in readings)
 
 
 def _forms(rows: int, columns: int, level: Level | None) -> list[tuple[str, Shape]]:

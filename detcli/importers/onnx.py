@@ -11,11 +11,15 @@ from detcli.importers.ultralytics import import_described
 
 def import_onnx(source: Source) -> Draft:
     onnx = import_extra("onnx", "import")
+    damaged = DetcliError("this is not an ONNX model, or it is damaged or cut short.", "copy or export it again.")
     try:
         model = onnx.load_model_from_string(source.data())
     except import_extra("google.protobuf.message", "import").DecodeError:
-        raise DetcliError("this is not an ONNX model, or it is cut short.", "copy or export it again.") from None
+        raise damaged from None
     graph = model.graph
+    texts = [value.name for value in graph.output] + [node.op_type for node in graph.node]
+    if not graph.output or any(isinstance(text, bytes) for text in texts):  # which is how bad UTF-8 is given
+        raise damaged
     constants = {tensor.name: tensor for tensor in graph.initializer}
     nodes = {name: node for node in graph.node for name in node.output}
 

@@ -22,6 +22,7 @@ from detcli.importers.yolo_heads import YoloHead, anchor_sizes, yolo_draft
 
 Shape = tuple[int | None, ...]
 
+_INPUTS = ("Parameter", "Input", "input")
 _PRIOR_BOXES = ("PriorBox", "PriorBoxClustered")
 _RESHAPES = ("Reshape", "Unsqueeze", "Squeeze", "Flatten", "Convert")
 _FLOATS = {"f32": "<f4", "f16": "<f2", "FP32": "<f4", "FP16": "<f2"}
@@ -59,7 +60,7 @@ def import_openvino(source: Source) -> Draft:
     except ElementTree.ParseError as error:
         raise DetcliError(f"this is not valid XML: {error}.", "copy or export it again.") from None
     layers = _layers(net)
-    sizes = (image_size(layer.shape("output")) for layer in layers if layer.kind in ("Parameter", "Input"))
+    sizes = (image_size(layer.shape("output")) for layer in layers if layer.kind in _INPUTS)
     stated = next(filter(None, sizes), None)
     heads = [layer for layer in layers if layer.kind == "DetectionOutput"]
     regions = [layer for layer in layers if layer.kind == "RegionYolo"]
@@ -110,18 +111,31 @@ def _from_head(source: Source, head: Layer, size: Size, is_old: bool) -> Draft:
         by_level = codes if len(codes) == len(parts) else [None] * len(parts)
         set_priors(draft, [_prior_layer(*pair, size, draft) for pair in zip(parts, by_level, strict=True)], size)
         return draft
-    if any(part.kind not in ("Const", *_PRIOR_BOXES) for part in parts):
+    if _follows_the_photo(head.inputs[2]):
         raise DetcliError(
             f'the priors of "{head.name}" change with each frame, as in Faster R-CNN; that is not supported.'
         )
     draft.tree.setdefault("model", {"input_size": msgspec.to_builtins(size)})
     weights = os.path.splitext(source.path)[0] + ".bin"
-    if os.path.isfile(weights) and all(part.kind == "Const" for part in parts):
-        draft.attach("anchors.path", np.concatenate([_constant(part, weights) for part in parts], axis=-1))
+    if len(parts) == 1 and parts[0].kind == "Const" and os.path.isfile(weights):
+        draft.attach("anchors.path", _constant(parts[0], weights))
     else:
-        reason = "the priors are a constant in the .bin: put that beside the .xml, or save them as priors.npy."
+        reason = (
+            "the .xml does not hold the priors: put its .bin beside it, or save the layer's third input as priors.npy."
+        )
         draft.expect("anchors.path", "priors.npy", reason)
     return draft
+
+
+def _follows_the_photo(layer: Layer) -> bool:
+    """Whether a layer's values depend on those of the network's input, and not just on its shape."""
+    pending, seen = [layer], {layer}
+    while pending:
+        above = pending.pop()
+        if above.kind not in ("ShapeOf", *_PRIOR_BOXES):
+            pending += set(above.inputs) - seen
+            seen.update(above.inputs)
+    return any(above.kind in _INPUTS for above in seen)
 
 
 def _joined(layer: Layer, depth: int = 0) -> list[Layer]:

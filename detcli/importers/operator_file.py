@@ -10,6 +10,7 @@ from detcli.importers import operators
 from detcli.importers.attributes import Attributes, fold
 from detcli.importers.draft import Draft
 from detcli.importers.source import Source
+from detcli.readers.text import parse_json
 
 # Each operator's readers, by framework.
 _POSTPROCESS: dict[str, Callable[[Attributes], Draft]] = {
@@ -43,8 +44,8 @@ _MARKS = {
     "anakin": ("background_id", "conf_thresh", "nms_thresh", "class_num", "variance_encode_in_target"),
     "paddle": ("background_label", "score_threshold", "box_normalized"),
     "caffe": ("nms_param", "nms_param.nms_threshold", "nms_param.top_k", "nms_param.eta"),
-    "openvino": ("clip_before_nms", "clip_after_nms", "decrease_label_id", "input_width", "normalized"),
 }
+_OPENVINO_MARKS = ("clip_before_nms", "clip_after_nms", "decrease_label_id", "input_width", "normalized")
 # Where each input's scale and zero point go, under the operator's names and ours.
 _QUANTIZED = {
     "tensors.boxes": ("box_encodings", "boxes"),
@@ -54,10 +55,7 @@ _QUANTIZED = {
 
 
 def import_operator(source: Source) -> Draft:
-    # YAML takes JSON too, but for tabs that indent.
-    document = Attributes(
-        parse_yaml(source.text().expandtabs() if source.suffix == ".json" else source.text()), "the file"
-    )
+    document = Attributes((parse_json if source.suffix == ".json" else parse_yaml)(source.text()), "the file")
     if "operator" not in document or "params" not in document:
         raise DetcliError(
             'expected {"operator": NAME, "params": {...}}, but one of the two is missing.',
@@ -99,11 +97,14 @@ def _framework(document: Attributes, name: str, params: Attributes, choices: lis
     if "caffe" not in choices:
         return choices[0], True
     for framework, marks in _MARKS.items():
-        if any(mark in params for mark in marks) and not (framework == "openvino" and name.startswith("detection_")):
+        if any(mark in params for mark in marks):
             return framework, True
     if name.startswith("detection_") and "background_label_id" not in params and "confidence_threshold" not in params:
         return "paddle", True
-    return ("openvino", True) if any(mark in params for mark in _MARKS["openvino"]) else ("caffe", False)
+    spelled_by_openvino = params.one("code_type", str, "").lower().startswith("caffe.priorboxparameter.")
+    if spelled_by_openvino or any(mark in params for mark in _OPENVINO_MARKS):
+        return "openvino", True
+    return "caffe", False
 
 
 def _add_quantization(draft: Draft, given: Attributes) -> None:

@@ -123,6 +123,8 @@ def openvino_detection_output(attributes: Attributes, normalized_by_default: boo
     if not attributes.one("normalized", bool, normalized_by_default):
         draft.set("anchors.unit", "pixels", "normalized is false: a prior is a batch index and four pixel corners")
         draft.set("model.input_size", size)
+        if "normalized" not in attributes:
+            draft.unknown["anchors.unit"] = "that is OpenVINO's default, but nearly every SSD has normalized true."
     elif min(size.values()) > 1:
         draft.set("model.input_size", size)
     return draft

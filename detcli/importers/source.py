@@ -7,6 +7,7 @@ import msgspec
 from detcli.config.overrides import Tree
 from detcli.config.values import Size
 from detcli.errors import DetcliError
+from detcli.readers.text import as_text, read_bytes
 
 MODEL_BYTES = 2 << 30
 DESCRIPTION_BYTES = 32 << 20
@@ -28,17 +29,12 @@ class Source(msgspec.Struct, frozen=True):
         length = os.path.getsize(self.path)
         if length > limit:
             raise DetcliError(f"the file is larger than the limit of {limit >> 20:,} MiB.")
-        with open(self.path, "rb") as file:
-            data = file.read(length or limit)  # a pipe has no length
-        if not data:
+        if not length:
             raise DetcliError("the file is empty.")
-        return data
+        return read_bytes(self.path, limit)
 
     def text(self) -> str:
-        try:
-            return self.data(DESCRIPTION_BYTES).decode("utf-8-sig")
-        except UnicodeDecodeError as error:
-            raise DetcliError(f"this is not UTF-8 text (at byte {error.start}).", "save the file as UTF-8.") from None
+        return as_text(self.data(DESCRIPTION_BYTES))
 
     def input_size(self, stated: Size | None, *, resizable: bool) -> Size:
         """Return the input size; the user may change it only where the grids can follow."""

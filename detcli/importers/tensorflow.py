@@ -76,10 +76,10 @@ def _strides(first: int, last: int) -> list[int]:
 def _read_ssd_anchors(draft: Draft, options: Attributes, extractor: Attributes) -> None:
     pyramid = next((extractor.child(name) for name in ("fpn", "bifpn") if name in extractor), None)
     first = pyramid.one("min_level", Count, 3) if pyramid else 4
-    anchors: Tree = {"type": "ssd", "strides": _strides(first, first + options.one("num_layers", Count, 6) - 1)}
+    layers, scales = options.one("num_layers", Count, 6), options.several("scales", Positive)
+    anchors: Tree = {"type": "ssd", "strides": _strides(first, first + min(layers, len(scales) or layers) - 1)}
     ends = {"min_scale": options.one("min_scale", Positive, 0.2), "max_scale": options.one("max_scale", Positive, 0.95)}
-    scales = options.several("scales", Positive)
-    anchors |= {"scales": scales} if scales else ends
+    anchors |= {"scales": scales[: layers + 1]} if scales else ends
     anchors["aspect_ratios"] = options.several("aspect_ratios", Positive)
     if (ratio := options.one("interpolated_scale_aspect_ratio", NonNegative, 1.0)) != 1:
         anchors["interpolated_scale_aspect_ratio"] = ratio

@@ -96,7 +96,7 @@ def import_tflite(source: Source) -> Draft:
         return _import(source, tflite, data)
     except DetcliError:
         raise
-    except (struct.error, ValueError, TypeError, IndexError, AttributeError, OverflowError) as error:
+    except (struct.error, ValueError, TypeError, LookupError, AttributeError, OverflowError) as error:
         # Flatbuffers are read without checks, so damage shows as any of these.
         raise DetcliError(f"the model is damaged or cut short ({error}).", "copy or export it again.") from None
 

@@ -58,7 +58,8 @@ def _recipe(source: Source, outputs: Sequence[Output], facts: dict[str, Any], cl
     extra = points[0] * points[1] + _MASK_CODES * (facts.get("task") == "segment")
     arguments = facts.get("args") if isinstance(facts.get("args"), dict) else {}
     is_detr = "RTDETR" in f"{facts.get('head')} {facts.get('description')}".upper().replace("-", "")
-    if last == _PICKED + extra and (facts.get("end2end") is True or (arguments or {}).get("nms") or is_detr):
+    picks = facts.get("end2end") is True or (arguments or {}).get("nms") or (is_detr and last != 4 + classes)
+    if picks and last == _PICKED + extra:
         draft = _picked(facts)
     elif first == 4 + classes + extra or (first is None and last is None and "task" in facts):
         draft = _from_preset("yolov8", "CN")
@@ -70,6 +71,8 @@ def _recipe(source: Source, outputs: Sequence[Output], facts: dict[str, Any], cl
         return None
     draft.set("tensors.fused", {"name": tables[0].name} | tables[0].stored)
     draft.set("decode.unit", unit)
+    if picks and unit == "normalized":
+        draft.unknown["decode.unit"] = "some exporters leave these boxes in pixels; --tensors settles it."
     if points[0]:
         draft.set("tensors.fields", [*draft.tree["tensors"]["fields"], "keypoints"])
         draft.set("keypoints", {"count": points[0], "values": points[1]})
@@ -80,6 +83,8 @@ def _recipe(source: Source, outputs: Sequence[Output], facts: dict[str, Any], cl
         draft.override({"model.resize": "stretch", "decode": {"format": "cxcywh", "unit": "normalized"}})
         draft.tree["nms"] = {"method": "none", "multi_label": False, "score_threshold": 0.25}
         del draft.tree["model"]["rounding"]
+        if last == _PICKED == 4 + classes:
+            draft.unknown["tensors.fields"] = "later versions give [boxes, scores, class_ids] in these six columns."
     elif _is_before_8_4(facts.get("version")):
         draft.set("model.rounding", "padding", "as this version of Ultralytics undoes its letterbox")
     draft.header = f"From {source.name} and its Ultralytics metadata. Its output: {tables[0].title}"
