@@ -95,8 +95,9 @@ def _edges(a: Detections, b: Detections, min_iou: float, max_gap: float, by_clas
         gaps = abs(part.scores[:, None] - b.scores)
         rows, columns = np.nonzero((gaps <= max_gap) & ((part.class_ids[:, None] == b.class_ids) | (not by_class)))
         overlaps = iou(part.xyxy[rows], b.xyxy[columns])
-        rows, columns, overlaps = (values[overlaps >= min_iou] for values in (rows, columns, overlaps))
-        cost = 1 - overlaps + gaps[rows, columns]
+        near = overlaps >= min_iou
+        rows, columns = rows[near], columns[near]
+        cost = 1 - overlaps[near] + gaps[rows, columns]
         order = np.lexsort((cost, rows))
         chosen = order[np.arange(len(rows)) - np.searchsorted(rows, rows) < _CHOICES]
         crowded |= len(chosen) < len(rows)
@@ -122,7 +123,7 @@ def match(
         box=float(np.median(abs(box_errors).max(axis=1))) if len(left) else np.inf,
     )
     cuts = _Cuts.of(a), _Cuts.of(b)
-    frames = [_sort_out(*both, indices, cuts, noise) for *both, indices in zip(a, b, pairs, strict=True)]
+    frames = [_sort_out(one, other, indices, cuts, noise) for one, other, indices in zip(a, b, pairs, strict=True)]
     return Agreement(
         frames=frames,
         matched=len(left),

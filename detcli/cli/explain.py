@@ -135,17 +135,19 @@ def _class_ids(references: list[str], pipeline: Pipeline, frame: Frame) -> tuple
 
 def _check_place(query: Query, pipeline: Pipeline, frame: Frame) -> None:
     """Warn of a place that seems to be in the other unit."""
-    place, size = query.at or query.box, frame.image_size
+    place, size = query.at or query.box, frame.image_size or pipeline.config.model.input_size
     if not place:
         return
-    if size and pipeline.config.output.coordinates == "pixels":
-        if place[0] > size.width or place[1] > size.height or 0 < max(place) <= 1:
-            terminal.warn(f"the place is read in pixels, and the photo is {size}.")
-    elif max(place) > 2:
-        raise DetcliError(
-            f"the results' coordinates are normalised, from 0 to 1, but the place is {_listed(place)}.",
-            "give fractions of the width and height" + ("." if size else ", or the photo with --images or --sizes."),
-        )
+    if pipeline.config.output.coordinates == "normalized":
+        if max(place) > 2:
+            raise DetcliError(
+                f"the results' coordinates are normalised, from 0 to 1, but the place is {_listed(place)}.",
+                "give fractions of the width and height.",
+            )
+    elif not frame.image_size:
+        terminal.note(f"no --images or --sizes, so the place is in pixels of the network's {size} input.", "note")
+    elif place[0] > size.width or place[1] > size.height or 0 < max(place) <= 1:
+        terminal.warn(f"the place is read in pixels, and the photo is {size}.")
 
 
 def _listed(values: tuple[float, ...] | list[float], form: str = "g") -> str:

@@ -3,7 +3,7 @@
 import msgspec
 import numpy as np
 
-from detcli.analysis.result_sets import keeps_letterbox, lacks_sizes
+from detcli.analysis.result_sets import keeps_letterbox, lacks_sizes, stretched_to
 from detcli.config.values import Size, Unit
 from detcli.core.detections import Detections
 from detcli.errors import DetcliError
@@ -28,6 +28,7 @@ class Aligned(msgspec.Struct, frozen=True, eq=False):
     only_in_b: dict[str, int]
     names: dict[int, str]  # of the classes
     warnings: list[str]
+    mixed_ids: bool = False  # one set has COCO's category ids, and nothing leads to them from the other's class ids
 
 
 def align(a: ResultSet, b: ResultSet, sizes: ImageSizes) -> Aligned:
@@ -41,25 +42,25 @@ def align(a: ResultSet, b: ResultSet, sizes: ImageSizes) -> Aligned:
         if results.kind == "coco":
             own |= {key: frame for key, frame in other.items() if key not in own and not len(frame.detections)}
     shared = [(frame, right[key]) for key, frame in left.items() if key in right]
-    photo_sizes = [_size(one, other, sizes) for one, other in shared]
+    photo_sizes = [_size(both, (lacks_sizes(a), lacks_sizes(b)), sizes) for both in shared]
     in_pixels = all(photo_sizes) or any(frame.unit == "pixels" for both in shared for frame in both)
     unit: Unit = "pixels" if in_pixels else "normalized"
     frames = [
         Both(
             max(one.id, other.id, key=len),  # a COCO image id has lost its leading zeros
-            _in_unit(one, unit, size),
-            _in_unit(other, unit, size),
+            stretched_to(one, size).in_unit(unit),
+            stretched_to(other, size).in_unit(unit),
             (1, 1) if unit == "normalized" else (size.width, size.height) if size else None,
         )
         for (one, other), size in zip(shared, photo_sizes, strict=True)
     ]
-    return Aligned(unit, frames, _only(left, right), _only(right, left), names, _warnings(a, b, shared))
+    mixed_ids = (a.kind == "coco") != (b.kind == "coco") and not any(frame.labels.category_ids for frame in shared[0])
+    return Aligned(unit, frames, _only(left, right), _only(right, left), names, _warnings(a, b, shared), mixed_ids)
 
 
 def _read(results: ResultSet, as_categories: bool, names: dict[int, str]) -> dict[ImageId, FrameResult]:
-    frames, unsized = list(results), lacks_sizes(results)
     by_id: dict[ImageId, FrameResult] = {}
-    for frame in frames:
+    for frame in results:
         found, labels = frame.detections, frame.labels
         classes = found.class_ids.tolist()
         numbers = {one: labels.category_id(one) if as_categories else one for one in set(classes)}
@@ -70,15 +71,13 @@ def _read(results: ResultSet, as_categories: bool, names: dict[int, str]) -> dic
             found.xyxy, found.scores, np.array([numbers[one] for one in classes], np.int64), found.anchors
         )
         frame = msgspec.structs.replace(frame, detections=found[np.argsort(-found.scores, kind="stable")])
-        key = _key(frame) if as_categories else frame.id
+        key: ImageId = frame.id
+        if as_categories:  # with annotations, a COCO image id has already become its frame's id
+            key = default_image_id(frame.id if results.sizes.annotated else str(frame.image_id))
         if key in by_id:
             raise DetcliError(f'{results.path}: the frame "{frame.id}" is there twice.', "keep one of them.")
-        by_id[key] = msgspec.structs.replace(frame, width=None, height=None) if unsized else frame
+        by_id[key] = frame
     return by_id
-
-
-def _key(frame: FrameResult) -> ImageId:
-    return default_image_id(frame.image_id) if isinstance(frame.image_id, str) else frame.image_id
 
 
 def _require_overlap(
@@ -96,32 +95,33 @@ def _only(own: dict[ImageId, FrameResult], other: dict[ImageId, FrameResult]) ->
     return {frame.id: len(frame.detections) for key, frame in own.items() if key not in other}
 
 
-def _size(one: FrameResult, other: FrameResult, sizes: ImageSizes) -> Size | None:
-    """A set in pixels knows the photo's size; a normalised one may be giving the network input's."""
-    in_pixels = next((frame.size for frame in (one, other) if frame.size and frame.unit == "pixels"), None)
-    return in_pixels or sizes.lookup(max(one.id, other.id, key=len)) or one.size or other.size
-
-
-def _in_unit(frame: FrameResult, unit: Unit, size: Size | None) -> Detections:
-    if size:
-        frame = msgspec.structs.replace(frame, width=size.width, height=size.height)
-    try:
-        return frame.in_unit(unit)
-    except DetcliError as error:
+def _size(both: tuple[FrameResult, FrameResult], unsized: tuple[bool, bool], sizes: ImageSizes) -> Size | None:
+    """Return the size in whose pixels a frame is compared: the photo's, or failing that the network input's."""
+    frame_id = max((frame.id for frame in both), key=len)
+    known = [frame for frame, lacks in zip(both, unsized, strict=True) if frame.size and not lacks]
+    in_pixels = [frame for frame in known if frame.unit == "pixels"]
+    if size := (in_pixels[0].size if in_pixels else sizes.lookup(frame_id) or (known[0].size if known else None)):
+        return size
+    # Without a size, the photo's pixels can be held only against the photo's pixels.
+    of_photo = {frame.unit == "pixels" and not frame.size for frame in both if len(frame.detections)}
+    if len(of_photo) > 1:
         raise DetcliError(
-            f"one set is in pixels and the other normalised, and {error.message}", "give --sizes or --images."
-        ) from None
+            f'only one set has "{frame_id}" in the photo\'s pixels, and neither says how large the photo is.',
+            "give --images or --sizes.",
+        )
+    return None if True in of_photo else both[0].size or both[1].size
 
 
 def _warnings(a: ResultSet, b: ResultSet, shared: list[tuple[FrameResult, FrameResult]]) -> list[str]:
     warnings = []
-    for one, other in shared:
-        if one.unit == other.unit == "pixels" and one.size and other.size and one.size != other.size:
-            warnings.append(
-                f'the sets differ in the photos\' sizes: "{one.id}" is {one.size} in A and {other.size} in B.'
-            )
-            break
-    for own, other_set in ((a, b), (b, a)):
-        if keeps_letterbox(own) and other_set.kind != "tensors" and not keeps_letterbox(other_set):
+    resized = [(one, other) for one, other in shared if one.size and other.size and one.size != other.size]
+    if resized and not (lacks_sizes(a) or lacks_sizes(b)):
+        one, other = resized[0]
+        warnings.append(
+            f'{len(resized):,} frames differ in size ("{one.id}" is {one.size} in A and {other.size} in B), so their '
+            "boxes were stretched to one size."
+        )
+    for own, rest in ((a, b), (b, a)):
+        if keeps_letterbox(own) and rest.kind != "tensors" and not keeps_letterbox(rest):
             warnings.append(f"{own.path} was run without sizes, so its boxes still include the letterbox's padding.")
     return warnings

@@ -33,8 +33,8 @@ def find_patterns(frames: Sequence[Both], unit: str, agreement: Agreement) -> tu
         return [*patterns, scores], agreement
     noise = 1.5 * float(np.quantile(abs(agreement.score_errors), 0.95)) if agreement.matched else 0.0
     if agreement.matched:
-        patterns += _Thinned(a, b, [frame.a for frame in agreement.frames], noise, "BA").patterns()
-        patterns += _Thinned(b, a, [frame.b for frame in agreement.frames], noise, "AB").patterns()
+        patterns += _Thinned(a, b, [frame.a for frame in agreement.frames], noise, "B").patterns()
+        patterns += _Thinned(b, a, [frame.b for frame in agreement.frames], noise, "A").patterns()
     return patterns, agreement
 
 
@@ -93,12 +93,12 @@ def _scores(frames: Sequence[Both]) -> Pattern | None:
 
 
 class _Thinned:
-    """The boxes of a `full` set, and which of them a `cut` set lacks. `names` are the cut set's and the full one's."""
+    """The boxes of a `full` set, and which of them a `cut` set lacks. `name` is the cut set's: A or B."""
 
     def __init__(
-        self, full: Sequence[Detections], cut: Sequence[Detections], paired: Sequence[Array], noise: float, names: str
+        self, full: Sequence[Detections], cut: Sequence[Detections], paired: Sequence[Array], noise: float, name: str
     ) -> None:
-        self.names, self.scores = names, join(full).scores
+        self.name, self.scores = name, join(full).scores
         self.offered, self.kept = np.array([list(map(len, full)), list(map(len, cut))])
         self.frames = np.repeat(np.arange(len(full)), self.offered)
         self.ranks = np.concatenate([np.arange(count) for count in self.offered])
@@ -109,7 +109,7 @@ class _Thinned:
         self.slack = noise + (score_step(kept_scores) if noise > 1e-5 else 0)
 
     def patterns(self) -> Iterator[Pattern]:
-        cut, full = self.names
+        cut, full = self.name, "A" if self.name == "B" else "B"
         # A threshold would not stop several frames at one count, nor drop a score that it keeps elsewhere.
         over = self.ranks >= self.cap
         strong = over & (self.scores > self.floor + self.slack)

@@ -72,6 +72,8 @@ def compare(aligned: Aligned, min_match: float) -> tuple[Comparison, list[tuple[
     ]
     compared = bool(whole.matched + whole.lost + whole.new)
     warnings = aligned.warnings + ([] if compared else ["there are no detections, so nothing was compared."])
+    if aligned.mixed_ids and any(pattern.kind.startswith("class") for pattern in patterns):
+        warnings.append("COCO results hold category ids, and the other set has no labels that lead to them.")
     comparison = Comparison(
         agree=compared and whole.rate >= min_match,
         match_rate=whole.rate,

@@ -8,7 +8,7 @@ import numpy as np
 
 from detcli.analysis.evaluate.metrics import COCO_CAP, BestF1, Evaluator, rows_of
 from detcli.analysis.evaluate.truth import GroundTruth
-from detcli.analysis.result_sets import keeps_letterbox
+from detcli.analysis.result_sets import keeps_letterbox, lacks_sizes, stretched_to
 from detcli.core.arrays import Array
 from detcli.core.detections import Detections
 from detcli.errors import DetcliError
@@ -45,7 +45,7 @@ class _Collected:
         self.config: dict[str, Any] = results.record.config if results.record else {}
         self.images: dict[int, str] = {}
         self.skipped: list[str] = []
-        self.resized: list[tuple[FrameResult, int]] = []  # frames whose size is not their image's
+        self.resized: list[str] = []  # frames whose size is not their image's
         self.names: dict[int, str | None] = {}
         self.declared: dict[int, int] = {}
         parts = [rows_of(image, self._pixels(frame, image)) for image, frame in self._annotated()]
@@ -75,12 +75,9 @@ class _Collected:
                 f"{self.results.path}: the run had no sizes, so its boxes still include the letterbox's padding.",
                 f"run postprocess again with --sizes {self.truth.path}.",
             )
-        # Fractions hold for a photo of any size, and a run without sizes gives the input's size in its place.
-        if size and frame.size and size != frame.size and (frame.unit == "pixels" or not self.config):
-            self.resized.append((msgspec.structs.replace(frame, detections=Detections.empty()), image))
-        if size:
-            frame = msgspec.structs.replace(frame, width=size.width, height=size.height)
-        return frame.in_unit("pixels")
+        if size and frame.size and size != frame.size and not lacks_sizes(self.results):
+            self.resized.append(f'"{frame.id}" is {frame.size}, not {size}')
+        return stretched_to(frame, size).in_unit("pixels")
 
 
 def evaluate(results: ResultSet, truth: GroundTruth) -> tuple[Evaluation, Array]:
@@ -117,7 +114,7 @@ def evaluate(results: ResultSet, truth: GroundTruth) -> tuple[Evaluation, Array]
 
 
 def _frame_warnings(found: _Collected) -> Iterator[str]:
-    truth, unseen = found.truth, len(found.truth.images) - len(found.images)
+    unseen = len(found.truth.images) - len(found.images)
     if found.skipped and unseen:
         yield (
             f"the ids may not line up: {len(found.skipped):,} frames are not annotated, such as "
@@ -131,13 +128,9 @@ def _frame_warnings(found: _Collected) -> Iterator[str]:
     if failed := found.results.failed:
         yield f'{len(failed):,} frames failed in the run and were left out, such as "{failed[0].id}".'
     if found.resized:
-        frame, image = found.resized[0]
-        doubt = (
-            "Are these the same photos?" if frame.unit == "pixels" else "That is wrong for a letterbox left in place."
-        )
         yield (
-            f'{len(found.resized):,} frames differ in size from their annotations: "{frame.id}" is {frame.size}, not '
-            f"{truth.size(image)}. Boxes were taken as {frame.unit} coordinates of the latter. {doubt}"
+            f"{len(found.resized):,} frames differ in size from their annotations ({found.resized[0]}), so their boxes "
+            "were stretched to fit. That is wrong for other photos, and for a letterbox that was not undone."
         )
 
 

@@ -72,7 +72,7 @@ def explain(
     config: Config, frame_id: str, arrays: Sequence[Array], image_size: Size | None, query: Query, count: int
 ) -> Explanation:
     """List up to `count` candidates, best first. `arrays` are one frame's, as `Pipeline.pick` gives them."""
-    trials = Trials(config, arrays, image_size)
+    trials = Trials(config, arrays, image_size or config.model.input_size)  # as in postprocess
     keys = _best_there(trials.base, query, count)
     candidates = sorted((_candidate(trials, key) for key in keys), key=lambda one: (-one.score, one.fate != "kept"))
     kept = sorted((key for key in keys if key in trials.base.places), key=trials.base.places.__getitem__)
@@ -81,8 +81,7 @@ def explain(
         if _same_object(_box(trials.base, first), _box(trials.base, second)):
             firsts.setdefault(second, first)
     duplicates = [_duplicate(trials, first, second) for second, first in firsts.items()]
-    unit = config.output.coordinates if image_size else "normalized"
-    return Explanation(frame_id, unit, query, candidates, duplicates)
+    return Explanation(frame_id, config.output.coordinates, query, candidates, duplicates)
 
 
 def _nearness(boxes: Array, query: Query) -> Array:
@@ -117,7 +116,7 @@ def _offers(traced: Traced, query: Query) -> tuple[Indices, Indices, Array]:
 
 
 def _relevance(scores: Array, nearness: Array) -> Array:
-    return (scores - scores.min(initial=0)) * nearness  # scores may be negative
+    return np.asarray((scores - scores.min(initial=0)) * nearness)  # scores may be negative
 
 
 def _best_there(traced: Traced, query: Query, count: int) -> list[Key]:

@@ -3,15 +3,12 @@
 import os
 from collections.abc import Iterator
 
-import yaml
-
 from detcli.analysis.tune.choice import Tuning
 from detcli.config.document import read_yaml
 from detcli.config.loading import load_config, override
 from detcli.config.overrides import Tree, fold_keys, to_plain
 from detcli.config.schema import Config
-from detcli.writers.config import _relative_to
-from detcli.writers.files import replacing
+from detcli.writers.config import write_config
 
 
 def config_files(source: str) -> Iterator[str]:
@@ -31,13 +28,7 @@ def save_winner(path: str, source: str, config: Config, tuning: Tuning) -> None:
         tree.get("output", {}).pop("path", None)
     if "-" in config.input.path:
         del winner["input"]["path"]
-    folder = os.path.dirname(path)
-    parent = source.strip().lower()
-    if os.path.isfile(file := os.path.expanduser(source)):
-        parent = _relative_to(folder, {"input": {"list": file}})["input"]["list"]
-    tree = {"version": 1, "extends": parent} | _relative_to(folder, _changes(base, winner))
-    with replacing(path) as out:
-        out.write((_header(tuning) + yaml.safe_dump(tree, sort_keys=False, allow_unicode=True)).encode())
+    write_config(path, {"version": 1, "extends": source} | _changes(base, winner), header=_header(tuning))
 
 
 def _changes(base: Tree, wanted: Tree) -> Tree:
@@ -59,4 +50,4 @@ def _header(tuning: Tuning) -> str:
         lines.append(f"The gain on held-out frames was {held_out.gain:+.3f}.")
     if best.best_f1_threshold is not None:
         lines.append(f"AP rewards a low threshold; F1 is best from a score of {best.best_f1_threshold:.3g}.")
-    return "".join(f"# {line}\n" for line in lines)
+    return "\n".join(lines)

@@ -1,0 +1,202 @@
+import json
+
+import numpy as np
+import pytest
+from msgspec.structs import replace
+from PIL import Image
+
+from detcli import Postprocessor, Size, load_config
+from detcli.analysis.compare.aligning import Aligned, Both
+from detcli.analysis.compare.report import compare
+
+from support import CASES, SAMPLES, case_expected, case_frames, needs_cases, run
+from support.questions import FAST, REGULAR, SIZES, found, ssd_results, write_json, write_lines
+
+
+def compared(a, b, sizes=SIZES):
+    frames = [Both(frame, a[frame], b[frame], (sizes[frame].width, sizes[frame].height)) for frame in a]
+    return compare(Aligned("pixels", frames, {}, {}, {}, []), 0.98)[0]
+
+
+def kinds(a, b, sizes=SIZES):
+    return [pattern.kind for pattern in compared(a, b, sizes).patterns]
+
+
+def plant(results, change, sizes=SIZES):
+    sides = {frame: np.array([size.width, size.height] * 2) for frame, size in sizes.items()}
+    return {frame: change(one, sides[frame]) for frame, one in results.items()}
+
+
+def boxes(change):
+    return lambda one, sides: replace(one, xyxy=change(one.xyxy, sides).astype(np.float32))
+
+
+def coarser(step, rounding=np.round):
+    """Quantise the sample's uint8 tensors again, with fewer levels."""
+    return lambda _, array: np.clip(rounding(array / step) * step, 0, 255).astype(np.uint8)
+
+
+PLANTED = {
+    "half a pixel": (boxes(lambda b, _: b + np.array([0.5, 0, 0.5, 0])), "shift", {"x": 0.5}),
+    "shift": (boxes(lambda b, _: b + np.array([12, -7, 12, -7])), "shift", {"x": 12, "y": -7}),
+    "far shift": (boxes(lambda b, _: b + np.array([0, 700, 0, 700])), "shift", {"y": 700}),
+    "share of the photo": (boxes(lambda b, sides: b + sides * [0.05, 0, 0.05, 0]), "shift", {"x": 0.05}),
+    "slight scale": (boxes(lambda b, _: b * [1.01, 1, 1.01, 1]), "scale", {"x": 1.01}),
+    "scale": (boxes(lambda b, _: b * [1, 0.75, 1, 0.75]), "scale", {"y": 0.75}),
+    "double": (boxes(lambda b, _: b * [2, 1, 2, 1]), "scale", {"x": 2}),
+    "fractions": (boxes(lambda b, sides: b / sides), "scale", {}),
+    "swap": (boxes(lambda b, _: b[:, [1, 0, 3, 2]]), "swap", {}),
+    "swapped fractions": (boxes(lambda b, sides: (b / sides)[:, [1, 0, 3, 2]] * sides), "swap", {}),
+    "xywh": (boxes(lambda b, _: np.hstack([b[:, :2], b[:, 2:] - b[:, :2]])), "corners", {}),
+    "corners as xywh": (boxes(lambda b, _: np.hstack([b[:, :2], b[:, 2:] + b[:, :2]])), "corners", {}),
+    "cxcywh": (boxes(lambda b, _: np.hstack([(b[:, :2] + b[:, 2:]) / 2, b[:, 2:] - b[:, :2]])), "corners", {}),
+    "letterbox": (boxes(lambda b, sides: b * sides / sides.max()), "letterbox", {}),
+    "class up": (lambda one, _: replace(one, class_ids=one.class_ids + 1), "class_offset", {"offset": 1}),
+    "class down": (lambda one, _: replace(one, class_ids=one.class_ids - 1), "class_offset", {"offset": -1}),
+    "threshold": (lambda one, _: one[one.scores >= 0.35], "threshold", None),
+    "cap": (lambda one, _: one[:5], "cap", None),
+    "scores": (lambda one, _: replace(one, scores=one.scores / 2), "scores", None),
+}
+SLIGHT = ("half a pixel", "slight scale")  # less than the noise
+
+
+@pytest.fixture(scope="module", params=[FAST, REGULAR], ids=["fast", "regular"])
+def config(request):
+    return request.param
+
+
+@pytest.mark.parametrize("name", PLANTED)
+def test_a_planted_pattern_is_named_and_measured(config, name):
+    change, kind, values = PLANTED[name]
+    results = ssd_results(config)
+    (pattern,) = compared(results, plant(results, change)).patterns
+    assert pattern.kind == kind
+    assert values is None or pattern.values == pytest.approx(values, rel=1e-3)
+
+
+@pytest.mark.parametrize("name", [name for name in PLANTED if name not in SLIGHT])
+def test_a_pattern_shows_through_quantisation_noise(config, name):
+    change, kind, _ = PLANTED[name]
+    assert kinds(ssd_results(config), plant(ssd_results(config, change=coarser(2)), change)) == [kind]
+
+
+@pytest.mark.parametrize("threshold", [0.01, 0.3])
+@pytest.mark.parametrize("change", [coarser(2), coarser(2, np.floor), coarser(3), coarser(4), coarser(8)])
+def test_quantisation_noise_names_nothing(config, threshold, change):
+    exact, noisy = (ssd_results(config, {"nms.score_threshold": threshold}, way) for way in (coarser(1), change))
+    assert compared(exact, noisy).box_error.mean > 1
+    assert kinds(exact, noisy) == kinds(noisy, exact) == []
+
+
+def test_scattered_losses_name_nothing(config):
+    random, results = np.random.default_rng(0), ssd_results(config)
+    comparison = compared(results, plant(results, lambda one, _: one[random.random(len(one)) > 0.2]))
+    assert (comparison.patterns, comparison.agree) == ([], False)
+
+
+def test_several_patterns_at_once():
+    results = changed = ssd_results(REGULAR)
+    for name in ("swap", "class up", "cap"):
+        changed = plant(changed, PLANTED[name][0])
+    assert kinds(results, changed) == ["swap", "class_offset", "cap"]
+
+
+def test_cuts_are_found_on_either_side():
+    full, cut = ssd_results(REGULAR), ssd_results(REGULAR, {"nms.max_detections": 20})
+    assert [(one.kind, one.values) for one in compared(cut, full).patterns] == [("cap", {"A": 20, "B": 100})]
+    (pattern,) = compared(ssd_results(REGULAR, {"nms.score_threshold": 0.25}), full).patterns
+    assert (pattern.kind, pattern.values["A"]) == ("threshold", pytest.approx(0.25, abs=0.01))
+
+
+@needs_cases
+@pytest.mark.parametrize(("case", "preset"), [("yolox-nano", "yolox"), ("ultraface-rfb-320",) * 2])
+def test_float_models_against_their_int8_tensors(case, preset):
+    def int8(array):
+        scale = (array.max() - array.min()) / 255
+        return (np.round(array / scale) * scale).astype(np.float32)
+
+    postprocess, frames = Postprocessor(load_config(preset)), case_frames(case)
+    sizes = {frame: Size(**size) for frame, size in json.loads((CASES / case / "sizes.json").read_text()).items()}
+    exact, noisy = (
+        {
+            frame: postprocess({name: way(array) for name, array in frames[frame].items()}, sizes[frame])
+            for frame in frames
+        }
+        for way in (np.asarray, int8)
+    )
+    assert kinds(exact, noisy, sizes) == []
+    for name in ("shift", "scale", "swap", "xywh", "class up"):
+        assert kinds(exact, plant(noisy, PLANTED[name][0], sizes), sizes) == [PLANTED[name][1]], name
+
+
+@needs_cases
+@pytest.mark.parametrize("mode", ["fast", "regular"])
+def test_rounded_anchors_are_noise(mode, tmp_path):
+    paths = []
+    for name in (f"expected_{mode}", f"expected_{mode}_float_anchors"):
+        images = case_expected("ssd-mobilenet-v1", f"{name}.json")["images"]
+        results = {
+            key: found(*np.column_stack([one["boxes"], one["scores"], one["classes"]])) for key, one in images.items()
+        }
+        sizes = {key: Size(one["width"], one["height"]) for key, one in images.items()}
+        paths.append(write_lines(tmp_path / f"{name}.jsonl", results, sizes, "normalized"))
+    report = json.loads(run("compare", *paths, "--json").stdout)
+    assert (report["frames"], report["patterns"]) == (69, [])
+
+
+def test_counts_and_errors_by_hand(tmp_path):
+    a = {"camera": found([0, 0, 100, 50, 0.9, 0], [200, 0, 300, 50, 0.8, 1]), "rocket": found([0, 0, 9, 9, 0.5, 0])}
+    b = {"camera": found([0, 0, 80, 50, 0.85, 0], [0, 200, 50, 300, 0.6, 1]), "rocket": a["rocket"]}
+    question = ["compare", write_lines(tmp_path / "a.jsonl", a), write_lines(tmp_path / "b.jsonl", b)]
+    report = json.loads(run(*question, "--json", status=1).stdout)
+    assert [report[name] for name in ("matched", "lost", "new", "match_rate")] == [2, 1, 1, 2 / 3]
+    assert (report["box_error"]["max"], report["mean_iou"]) == (20, pytest.approx(0.9))
+    assert report["score_error"]["mean"] == pytest.approx(0.025)
+    assert [frame["id"] for frame in report["worst_frames"]] == ["camera"]
+    assert "agree: 66.6%" in run(*question, "--min-match", 0.6).stdout
+
+    run(*question, "--images", SAMPLES / "photos", "--draw", tmp_path / "worst", status=1)
+    assert [path.name for path in (tmp_path / "worst").iterdir()] == ["camera.jpg"]
+    red, _, blue = Image.open(tmp_path / "worst" / "camera.jpg").getpixel((299, 40))
+    assert blue > red + 60  # A's lost box, on a grey photo
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("compare")
+    formats = ["--format", "coco", "--format", "tflite", "--format", "detection-output"]
+    run("postprocess", "--config", FAST, "--output", folder / "ours", "--no-annotate", *formats)
+    run("postprocess", "--config", "ssd-mobilenet-v1", SAMPLES / "ssd", "--output", folder / "unsized")
+    return folder
+
+
+@pytest.mark.parametrize("other", ["ours/detections.coco.json", "ours/tflite", "ours/detection-output", "unsized"])
+def test_every_kind_of_results_agrees_with_ours(folder, other):
+    report = json.loads(run("compare", folder / "ours", folder / other, "--min-match", 1, "--json").stdout)
+    assert (report["matched"], report["patterns"]) == (50, [])
+    assert report["box_error"]["max"] < 1e-3
+
+
+def test_sizes_are_asked_for_where_no_set_has_them(folder):
+    question = ["compare", folder / "unsized", folder / "ours" / "detections.coco.json"]
+    assert "--sizes" in run(*question, status=2).stderr
+    assert "50 matched" in run(*question, "--sizes", SAMPLES / "annotations.json").stdout
+
+
+def test_coco_results_drop_leading_zeros_and_empty_frames(tmp_path):
+    ours, sizes = {"007": found([10, 20, 40, 80, 0.5, 3]), "008": found()}, dict.fromkeys(["007", "008"], Size(99, 99))
+    coco = write_json(tmp_path / "b.json", [{"image_id": 7, "category_id": 3, "bbox": [10, 20, 30, 60], "score": 0.5}])
+    report = json.loads(run("compare", write_lines(tmp_path / "a.jsonl", ours, sizes), coco, "--json").stdout)
+    assert (report["frames"], report["matched"], report["only_in_a"]) == (2, 1, [])
+
+
+def test_a_missing_frame_counts_as_lost(folder, tmp_path):
+    part = write_lines(tmp_path / "part.jsonl", dict(list(ssd_results().items())[:4]))
+    report = json.loads(run("compare", folder / "ours", part, "--json", status=1).stdout)
+    assert (report["only_in_a"], report["lost"], report["match_rate"]) == (["rocket"], 10, 0.8)
+
+
+def test_nothing_compared_never_passes(tmp_path):
+    empty, other = (write_lines(tmp_path / f"{frame}.jsonl", {frame: found()}) for frame in ("camera", "rocket"))
+    assert "nothing was compared" in run("compare", empty, empty, "--min-match", 0, status=1).stderr
+    assert "no frame in common" in run("compare", empty, other, status=2).stderr
