@@ -17,7 +17,8 @@ from detcli.importers.dumps import fit_to_dump
 from detcli.importers.formats import import_file
 from detcli.importers.outputs import apply_outline
 from detcli.importers.presets import describe_preset, import_preset
-from detcli.importers.saving import check_target, expect_beside, save_draft
+from detcli.importers.saving import expect_beside, save_draft
+from detcli.writers.files import check_target
 
 
 def command(

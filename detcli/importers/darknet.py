@@ -57,7 +57,7 @@ def _parse(text: str) -> list[Section]:
 
 def _earlier(layer: Attributes, name: str, outputs: list[Sides]) -> Sides:
     """Return the size of the first layer that an option names, counting from the start or, if negative, back."""
-    index = (layer.several(name, int) or [layer.one(name, int)])[0]
+    index: int = (layer.several(name, int) or [layer.one(name, int)])[0]
     if not -len(outputs) < index < len(outputs) - 1:
         raise DetcliError(f"{layer.place}: {name} names layer {index}, but only {len(outputs) - 1} come before it.")
     return outputs[index if index < 0 else index + 1]

@@ -133,7 +133,7 @@ class _Matcher:
         found = []
         for batch in (False, True):
             shapes = {name: squeezed_shape(array.shape[batch:]) for name, array in self.arrays.items()}
-            plans = [[(rows, None)] for rows in self._row_counts(shapes)]
+            plans: list[list[tuple[int, Level | None]]] = [[(rows, None)] for rows in self._row_counts(shapes)]
             plans += [[(level.count, level) for level in self.levels]] if self.levels else []
             for heads in plans:
                 readings = self._assign(shapes, heads)

@@ -3,15 +3,14 @@
 from collections.abc import Callable, Hashable, Sequence
 from typing import TypeVar
 
-import msgspec
-
 from detcli.config.overrides import Tree
 from detcli.config.schema import Model
 from detcli.config.values import Size
 from detcli.errors import DetcliError
 from detcli.importers.draft import Draft, Output, tensor_entries
 from detcli.importers.source import Source, size_of
-from detcli.readers.labels import likely_offset, load_labels, recognise_labels
+from detcli.readers.label_sets import LABEL_SETS
+from detcli.readers.labels import likely_offset, load_labels
 
 T = TypeVar("T", bound=Hashable)
 
@@ -90,10 +89,10 @@ def _apply_squashing(draft: Draft, squashed: bool) -> None:
 def label_settings(names: Sequence[str], classes: Sequence[int] = ()) -> Tree:
     """Return the `model` keys for a model's own labels; a built-in set where they are one, for its category ids."""
     labels = load_labels(Model(input_size=Size(1, 1), labels=tuple(names)))
-    labels = msgspec.structs.replace(labels, offset=likely_offset(labels, classes, {}) or 0)
-    named = [(index - labels.offset, name) for index, name in enumerate(labels.names) if name]
-    builtin = recognise_labels(named)
-    if builtin and len(named) == sum(map(bool, builtin[1].names)):
-        source, offset = builtin[0], builtin[1].offset
-        return {"labels": source} | ({"label_offset": offset} if offset else {})
-    return {"labels": list(names)} | ({"label_offset": labels.offset} if labels.offset else {})
+    offset = likely_offset(labels, classes, {}) or 0
+    source: object = list(names)
+    for name, (builtin, _) in LABEL_SETS.items():
+        skipped = len(names) - len(builtin)  # a background's line
+        if 0 <= skipped <= offset and labels.names[skipped:] == builtin:
+            source, offset = name, offset - skipped
+    return {"labels": source} | ({"label_offset": offset} if offset else {})

@@ -9,23 +9,10 @@ import numpy as np
 from detcli.config.anchors import FileAnchors
 from detcli.config.loading import build_config
 from detcli.core.anchors.table import Anchors
-from detcli.errors import DetcliError
 from detcli.importers.draft import Draft, lookup
 from detcli.readers.anchors import load_anchors
 from detcli.writers.config import write_config
-from detcli.writers.files import replacing
-
-
-def check_target(path: str, overwrite: bool, sources: Iterable[str | None] = ()) -> None:
-    """Refuse a path that holds a file, unless it may be replaced and is none of the command's own inputs."""
-    if os.path.isdir(path) or path.endswith(os.sep) or path in ("", "-"):
-        raise DetcliError(f'"{path}" is no name for a file.', "name a file, not a folder.")
-    if not os.path.lexists(path):
-        return
-    if any(source and os.path.realpath(source) == os.path.realpath(path) for source in sources):
-        raise DetcliError(f"{path} is one of this command's own inputs.", "choose another name.")
-    if not overwrite:
-        raise DetcliError(f"{path} exists already.", "pass --overwrite to replace it, or choose another name.")
+from detcli.writers.files import check_target, replacing
 
 
 def expect_beside(draft: Draft, path: str) -> None:
