@@ -72,15 +72,15 @@ def command(
     sources = [preset, source, reference, sizes, *(tensors or ())]
     check_target(output, overwrite, sources)
 
-    flags = {"input.path": tensors or None, "input.images": images, "input.sizes": sizes, "input.pattern": pattern}
+    inputs = tensors[0] if tensors and len(tensors) == 1 else tensors or None
+    flags = {"input.path": inputs, "input.images": images, "input.sizes": sizes, "input.pattern": pattern}
     overrides = overrides_from(settings, {**flags, "model.input_size": _size(input_size)})
-    draft = _start(preset, source, overrides)
+    # Until a dump has shown the heads, a setting cannot name one by its place.
+    draft = _start(preset, source, {key: value for key, value in overrides.items() if not (tensors and _is_head(key))})
     if draft:
         expect_beside(draft, output)
     if draft and tensors:
-        fit_to_dump(draft, _frames(draft, overrides))
-        if "decode" in draft.tree:
-            draft.override(overrides)
+        fit_to_dump(draft, _frames(draft, overrides), overrides)
     if draft is None or reference or "decode" not in draft.tree:
         draft = _guess(draft, overrides, reference)
     _report(draft, save_draft(draft, output, overwrite, sources), as_json)
@@ -105,6 +105,11 @@ def _start(preset: str | None, source: str | None, overrides: dict[str, object])
         return None
     draft.override(overrides if "decode" in draft.tree else _within(overrides, "model"))
     return draft
+
+
+def _is_head(key: str) -> bool:
+    parts = split_key(key)
+    return parts[0] == "tensors" and "".join(parts[2:3]).isdecimal() and parts[2] != "0"
 
 
 def _within(overrides: dict[str, object], section: str) -> dict[str, object]:

@@ -49,8 +49,11 @@ class Reading(msgspec.Struct, frozen=True):
     tied: bool = False  # another array would do as well
 
 
-def fit_to_dump(draft: Draft, frames: Input) -> None:
-    """Give the draft the names and layouts of the dump's first frame, and settle what its values show."""
+def fit_to_dump(draft: Draft, frames: Input, overrides: Mapping[str, object] | None = None) -> None:
+    """Give the draft the names and layouts of the dump's first frame, and settle what its values show.
+
+    `overrides` are laid over the tensors that are found, whose heads may be more than the draft had.
+    """
     place, arrays = _first_frame(draft, frames)
     if "decode" not in draft.tree:
         _rename_outputs(draft, arrays)
@@ -62,6 +65,7 @@ def fit_to_dump(draft: Draft, frames: Input) -> None:
     draft.unknown.pop("tensors", None)
     if tied := [reading.name for reading in readings if reading.tied]:
         draft.unknown["tensors"] = f"others in the dump fit as well as {', '.join(tied)}; the dump's order decided."
+    draft.override(overrides or {})
     scores = next(reading for reading in readings if reading.role in ("scores", "fused"))
     if scores.role == "scores":
         draft.settle_columns(scores.columns)

@@ -16,7 +16,7 @@ from detcli.importers.presets import import_preset
 from detcli.importers.saving import save_draft
 from detcli.writers.config import write_config
 
-from support import SAMPLES, run
+from support import ROOT, SAMPLES, run
 
 
 def test_the_list_names_every_preset():
@@ -42,7 +42,7 @@ def test_a_config_runs_from_any_folder_with_a_renamed_dump(tmp_path):
     options = ["--tensors", "dump", "--images", "photos", "--set", "nms.method=regular", "--output", "made/c.yaml"]
     run("init", "--preset", "ssd-mobilenet-v1", *options, cwd=tmp_path)
     assert yaml.safe_load((tmp_path / "made/c.yaml").read_text())["input"] == {
-        "path": ["../dump"],
+        "path": "../dump",
         "images": "../photos",
     }
     direct = [SAMPLES / "ssd", "--images", SAMPLES / "photos", "--set", "nms.method=regular", "--output", "-"]
@@ -129,6 +129,19 @@ def fitted(preset, folder, dtype=np.float32, **shapes):
 def test_tensors_are_matched_by_shape(preset, shapes, expected, tmp_path):
     found, draft = fitted(preset, tmp_path, **shapes)
     assert (found, draft.warnings) == (expected, [])
+
+
+def test_a_setting_can_name_a_head_that_only_the_dump_has(tmp_path):
+    np.savez(tmp_path / "f.npz", **{f"h{side}": np.zeros((side, side, 85), np.int8) for side in (13, 26, 52)})
+    scales = [word for at in range(3) for word in ("--set", f"tensors.fused.{at}.quantization={{scale: {at + 1}}}")]
+    done = run("init", "--preset", "yolox", "--tensors", "f.npz", *scales, "--output", "c.yaml", cwd=tmp_path)
+    heads = load_config(tmp_path / "c.yaml").tensors.fused
+    assert [(head.name, head.quantization.scale) for head in heads] == [("h52", 1), ("h26", 2), ("h13", 3)]
+    assert "warning" not in done.stderr
+
+
+def test_a_presets_comments_are_kept():
+    assert import_preset("yolov8").comments["decode"] in (ROOT / "detcli/presets/yolov8.yaml").read_text()
 
 
 def test_a_dump_of_another_model_is_refused(tmp_path):
