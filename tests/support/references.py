@@ -4,7 +4,16 @@ import json
 
 import numpy as np
 
-from support import case_expected, case_frames
+from detcli import Postprocessor
+from detcli.analysis.evidence import Sample
+from detcli.analysis.guess import guess_config
+from detcli.analysis.matching import iou
+from detcli.analysis.solve.trusted import Trusted
+from detcli.config.loading import build_config, override
+from detcli.config.schema import Input
+from detcli.readers.results import read_results
+
+from support import CASES, case_expected, case_frames
 
 SSD_QUANTIZATION = {
     "tensors.boxes.quantization": {"scale": 0.079027876, "zero_point": 191},
@@ -41,3 +50,31 @@ def write_reference(case, name, path, frames=None):
             size = {"width": found["width"], "height": found["height"]}
             print(json.dumps({"id": frame, **size, "unit": expected["box_unit"], "detections": detections}), file=file)
     return path
+
+
+class Trial:
+    """A real case in a folder, to guess its config and to judge that by the framework's own results."""
+
+    def __init__(self, case, folder):
+        self.case, self.folder = case, folder
+        self.size, self.facts, self.expected = REAL_CASES[case]
+        self.input = Input(path=(str(write_renamed(case, folder / "raw")),), sizes=str(CASES / case / "sizes.json"))
+        self.results = list(read_results(write_reference(case, self.expected, folder / "all.jsonl")))
+        self.samples = [Sample(each.id, dict(np.load(folder / "raw" / f"{each.id}.npz"))) for each in self.results]
+
+    def guess(self, presets=None, give_size=True, reference_frames=0):
+        overrides = self.facts | ({"model.input_size": self.size} if give_size else {})
+        reference = write_reference(self.case, self.expected, self.folder / "some.jsonl", reference_frames)
+        self.draft = guess_config(None, overrides, self.input, str(reference) if reference_frames else None, presets)
+        return build_config(self.draft.tree)
+
+    def agreement(self, config):
+        return Trusted.of(self.samples, self.results, config.model.input_size).compare(config)
+
+    def best_overlaps(self, config):
+        """Return, for each expected box that scores over 0.5, its best IoU with one of the config's, of any class."""
+        postprocess, overlaps = Postprocessor(override(config, {"output.clip": False})), []
+        for sample, result in zip(self.samples, self.results, strict=True):
+            wanted, found = result.in_unit("pixels"), postprocess(sample.tensors, result.size)
+            overlaps += list(iou(wanted.xyxy[wanted.scores > 0.5, None], found.xyxy).max(axis=1, initial=0))
+        return np.array(overlaps)

@@ -78,7 +78,8 @@ class BoxSolver:
         for model in models:
             error = self.targets(model).error(boxes)
             least = min(least, error)
-            if self.best is None or error * margin < self.best.error:
+            exact = error < 1.2 * EXACT and not self._exact and margin < np.inf
+            if self.best is None or exact or error * margin < self.best.error:
                 self.best = Trial(recipe, model, error, boxes, solved)
         return least
 

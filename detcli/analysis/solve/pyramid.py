@@ -49,6 +49,18 @@ class Pyramid(msgspec.Struct, frozen=True):
         """The keys that tell a generator its grids."""
         return {"strides": self.strides} if self.strides else {"grids": tuple(level.grid for level in self.levels)}
 
+    @property
+    def even_steps(self) -> list[tuple[float, float, float]]:
+        """Each level's step across, step down and offset, where the cells divide the input evenly."""
+        size = self.input_size
+        return [(size.width / level.grid.width, size.height / level.grid.height, 0.5) for level in self.levels]
+
+    @property
+    def is_even(self) -> bool:
+        """Whether the finest level's cells are about square, as they are if the input's size is right."""
+        across, down, _ = min(self.even_steps)
+        return 0.85 < across / down < 1.18
+
     def by_level(self, values: Array) -> list[Array]:
         """Split an array that has an entry for each shape."""
         return np.split(values, np.cumsum(self.per_cell)[:-1])

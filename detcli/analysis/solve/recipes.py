@@ -91,8 +91,9 @@ def center_size(box_format: Centred, variances: Variances) -> decoders.CenterSiz
     return decoders.CenterSize(format=box_format, variances=variances)
 
 
-def customary(pyramid: Pyramid, width: int) -> Iterator[Recipe]:
-    """Yield the recipes that need no anchor sizes of the model's own, for rows of `width` codes."""
+def customary(pyramid: Pyramid, width: int, sized: bool = True) -> Iterator[Recipe]:
+    """Yield the recipes that need no anchor sizes of the model's own, for rows of `width` codes.
+    Without `sized`, those whose anchors have no sizes at all."""
     base = Recipe(input_size=pyramid.input_size, anchors=None, decode=decoders.Grid(), pyramid=pyramid)
     if pyramid.anchor_major:
         return
@@ -100,10 +101,9 @@ def customary(pyramid: Pyramid, width: int) -> Iterator[Recipe]:
         yield from _on_points(base, pyramid, width)
     if width == 4:
         yield from _on_unit_anchors(base, pyramid)
-        for anchors, source, native, rarity in _generators(pyramid):
+        for anchors, source, native, rarity in _generators(pyramid) if sized else ():
             if fits(replace(base, anchors=anchors), pyramid):
-                sized = replace(base, anchors=anchors, source=source, decode=native, rarity=rarity)
-                yield from other_decodes(sized)
+                yield from other_decodes(replace(base, anchors=anchors, source=source, decode=native, rarity=rarity))
 
 
 def fits(recipe: Recipe, pyramid: Pyramid) -> bool:

@@ -113,8 +113,7 @@ def _sizes(sides: Array, growth: Array, places: Places, pyramid: Pyramid) -> Arr
 
 def _usual_steps(pyramid: Pyramid) -> list[list[Step]]:
     """Return the customary ways to place the cells, each with a step and an offset for every level."""
-    size = pyramid.input_size
-    even = [(size.width / level.grid.width, size.height / level.grid.height) for level in pyramid.levels]
+    even = [(across, down) for across, down, _ in pyramid.even_steps]
     whole = [(float(stride), float(stride)) for stride in pyramid.strides] or even
     floored = [(float(int(across)), float(int(down))) for across, down in even]
     ways = [(whole, 0.5), (even, 0.5), (whole, 0.0), (floored, 0.0)]

@@ -17,6 +17,7 @@ from detcli.core.arrays import Array, Indices, sigmoid
 from detcli.core.boxes import is_y_first, swap_axes
 
 _LEAN = 0.9  # a trained model's code makes up this much of the way from its anchor to the object
+_WIDEST = 17  # anchor, in strides
 _PRIOR = 0.08  # the weight of a rule of thumb, against 1 for a pair of sure rows
 
 
@@ -90,7 +91,9 @@ def _solve(
     made_up = (codes.offset[one] - codes.offset[other])[:, axis]
     for shape in np.unique(a):
         pairs = (a == shape) & (b == shape) & (apart != 0)
-        if pairs.any() and (slope := weighted_median(made_up[pairs] / apart[pairs], weights[pairs])) > 0:
+        slope = weighted_median(made_up[pairs] / apart[pairs], weights[pairs]) if pairs.any() else 0
+        # A slope near 0 comes from rows that are unsure of their box, and not from a huge anchor.
+        if slope > 0 and _LEAN / slope < _WIDEST * abs(apart[pairs]).min():
             system.equal(shape, np.log(_LEAN / slope), 0.5 * weights[pairs].sum())
     _add_rules(system, pyramid, axis)
     for shape in np.flatnonzero(~np.isnan(known)):
@@ -129,6 +132,13 @@ def _add_rules(system: _System, pyramid: Pyramid, axis: int) -> None:
             count = min(len(own), len(shapes[at - 1]))
             alike = _PRIOR if len(own) == len(shapes[at - 1]) else _PRIOR / 3
             system.differ(own[:count], shapes[at - 1][:count], strides[at] - strides[at - 1], alike)
+
+
+def usual_sizes(pyramid: Pyramid) -> Array:
+    """Return the sizes that the rules of thumb give by themselves."""
+    system = _System(sum(pyramid.per_cell))
+    _add_rules(system, pyramid, 0)
+    return np.exp(np.linalg.solve(system.matrix, system.vector))[:, None].repeat(2, axis=1)
 
 
 def tidy_estimates(sizes: Array, estimated: Array) -> Array:

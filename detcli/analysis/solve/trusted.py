@@ -17,6 +17,7 @@ from detcli.core.arrays import Array, Floats, Indices
 from detcli.core.detections import Detections
 from detcli.core.heads import Heads
 from detcli.errors import DetcliError
+from detcli.readers.coco import default_image_id
 from detcli.readers.results import FrameResult
 
 _DETECTIONS = 300  # of a frame, that are looked for
@@ -32,7 +33,9 @@ class Trusted(msgspec.Struct, frozen=True, eq=False):
 
     @staticmethod
     def of(samples: Sequence[Sample], reference: Iterable[FrameResult], input_size: Size) -> "Trusted":
-        by_id, trusted, strangers = {sample.id: sample for sample in samples}, Trusted([], []), []
+        trusted, strangers = Trusted([], []), []
+        # A COCO image id is a number, where the frame's may have leading zeros.
+        by_id = {str(default_image_id(each.id)): each for each in samples} | {each.id: each for each in samples}
         for result in reference:
             if (sample := by_id.pop(result.id, None)) is None:
                 strangers.append(result.id)

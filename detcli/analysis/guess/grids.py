@@ -1,0 +1,192 @@
+"""A row count as a sum of grids. Many sums fit; the right one puts rows that are alike side by side."""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import product
+
+import msgspec
+import numpy as np
+
+from detcli.analysis.evidence import Readout
+from detcli.analysis.solve.pyramid import Pyramid, whole_stride
+from detcli.config.values import Size
+from detcli.core.anchors.table import Level
+from detcli.core.arrays import Array
+
+_PER_CELL = (1, 2, 3, 4, 5, 6, 8, 9, 10, 12)
+_STRIDES = (8, 16, 32, 4)  # of the finest level
+_MOST_LEVELS = 8
+_BEAM = 60
+_FRAMES = 8
+_ODDITY = 4.0  # what an irregular level costs, in rows that are quite alike
+
+Grid = tuple[int, int]
+
+
+class Likeness:
+    """How alike rows are that lie a given number of rows apart, summed over any stretch. Without frames, all is 0."""
+
+    def __init__(self, features: Array | None) -> None:
+        self.features = features
+        self._sums: dict[int, Array] = {}
+
+    @staticmethod
+    def of(readouts: Sequence[Readout]) -> "Likeness":
+        columns = []
+        for readout in sorted(readouts, key=lambda readout: -readout.best.sum())[:_FRAMES]:
+            codes = readout.codes[:, :: readout.codes.shape[1] // 4].T
+            spread = codes.std(axis=1, keepdims=True) + 1e-9
+            codes = ((codes - np.median(codes, axis=1, keepdims=True)) / spread).clip(-3, 3)
+            columns += [readout.best, np.sqrt(readout.best.clip(0)), np.log(readout.best.clip(1e-6)), *codes]
+        features = np.stack(columns, axis=1)
+        features -= features.mean(axis=0)
+        return Likeness(features / (features.std(axis=0) * math.sqrt(len(columns)) + 1e-12))
+
+    def backwards(self) -> "Likeness":
+        return Likeness(None if self.features is None else np.ascontiguousarray(self.features[::-1]))
+
+    def total(self, start: int, stop: int, lag: int) -> float:
+        if self.features is None or stop - start <= lag:
+            return 0.0
+        if lag not in self._sums:
+            products = np.einsum("ij,ij->i", self.features[lag:], self.features[:-lag])
+            self._sums[lag] = np.append(0, products.cumsum(dtype=np.float64))
+        return float(self._sums[lag][stop - lag] - self._sums[lag][start])
+
+    def of_level(self, start: int, grid: Grid, step: int, rows: int) -> float:
+        """Return how alike a level's rows are to those to the right and below, where a cell's rows are `step` apart."""
+        return self.total(start, start + rows, step) + self.total(start, start + rows, step * grid[0]) * (grid[0] > 1)
+
+    def periods(self, count: int) -> list[tuple[int, int]]:
+        """Return the likeliest (anchors a cell, grid width) of the first level, from the first rows' autocorrelation."""
+        if self.features is None:
+            return []
+        rows = len(self.features)
+        head = self.features[: rows // 2]
+        spectrum = np.fft.rfft(head, 1 << rows.bit_length(), axis=0)
+        alike = np.fft.irfft((spectrum.real**2 + spectrum.imag**2).sum(axis=1))
+        found = []
+        for step in _PER_CELL:
+            widths = np.arange(5, int(math.sqrt(3 * rows / step)) + 1)
+            widths = widths[(widths + 2) * step < len(head)]
+            # The row below is more alike than those to the left and right of it.
+            peaks = 2 * alike[widths * step] - (alike[(widths - 2) * step] + alike[(widths + 2) * step]) / 2
+            found += [(peaks[at] + alike[step], step, int(widths[at])) for at in np.argsort(-peaks)[:2]]
+        return [(step, width) for _, step, width in sorted(found, reverse=True)[:count]]
+
+
+class _Path(msgspec.Struct, frozen=True):
+    merit: float
+    rows: int
+    grids: tuple[Grid, ...]
+    per_cell: tuple[int, ...]
+
+
+def find_pyramids(counts: Sequence[int], size: Size | None, likeness: Likeness, by_anchor: bool) -> list[Pyramid]:
+    """Return the likeliest pyramids for heads with these rows. `by_anchor`: rows may go by anchor, then cell."""
+    found = []
+    for backwards in (False, True)[: 1 + (len(counts) == 1)]:
+        alike = likeness.backwards() if backwards else likeness
+        for grid, step, major in dict.fromkeys(_starts(counts, size, alike, by_anchor and len(counts) == 1)):
+            for path in _paths(counts, grid, step, major, alike):
+                if backwards and len(path.grids) == 1:
+                    continue
+                order = slice(None, None, -1 if backwards else 1)
+                pyramid = _pyramid(path.grids[order], path.per_cell[order], size, major)
+                odd = backwards + (size is None and grid[0] != grid[1])
+                found.append((path.merit - 2 * _ODDITY * odd, pyramid))
+    found.sort(key=lambda entry: -entry[0])
+    return list(dict.fromkeys(pyramid for _, pyramid in found))
+
+
+def _starts(
+    counts: Sequence[int], size: Size | None, likeness: Likeness, by_anchor: bool
+) -> Iterator[tuple[Grid, int, bool]]:
+    """Yield a first level's grid, its anchors a cell, and whether its rows go by anchor."""
+    orders = [(step, False) for step in _PER_CELL] + [(step, True) for step in (2, 3, 4) if by_anchor]
+    if size:
+        grids = [(cut(size.width / s), cut(size.height / s)) for s, cut in product(_STRIDES, (math.ceil, math.floor))]
+        starts = [(grid, *order) for grid, order in product(grids, orders) if min(grid)]
+    else:
+        sides = range(4, math.isqrt(counts[0]) + 1)
+        starts = [((side, side), *order) for side, order in product(sides, orders) if _is_usual(side)]
+        for (lag, width), (step, major) in product(likeness.periods(3), orders):
+            if lag == (1 if major else step):
+                starts += [((width, height), step, major) for height in range(width // 3 + 1, 3 * width)]
+    for grid, step, major in starts:
+        rows = grid[0] * grid[1] * step
+        if rows == counts[0] or (len(counts) == 1 and 0.4 <= rows / counts[0] <= 0.95):
+            yield grid, step, major
+
+
+def _is_usual(cells: int) -> bool:
+    """Whether a square input that is a multiple of 32, or 300, has this many cells."""
+    return cells % 4 == 0 or cells in (10, 13, 14, 18, 19, 26, 38)
+
+
+def _paths(counts: Sequence[int], grid: Grid, step: int, major: bool, likeness: Likeness) -> Iterator[_Path]:
+    """Yield the ways to go on from a first level that use up the rows exactly: a beam search over coarser levels."""
+    total = sum(counts)
+
+    def extended(path: _Path, grid: Grid, count: int, oddities: float) -> _Path:
+        rows = grid[0] * grid[1] * count
+        gain = likeness.of_level(path.rows, grid, 1 if major else count, rows) - _ODDITY * oddities
+        return _Path(path.merit + gain, path.rows + rows, (*path.grids, grid), (*path.per_cell, count))
+
+    paths = [extended(_Path(0, 0, (), ()), grid, step, 0)]
+    for depth in range(1, _MOST_LEVELS + 1):
+        yield from (path for path in paths if path.rows == total)
+        following = []
+        for path in (path for path in paths if path.rows < total):
+            for coarser, odd in _coarser(path.grids[-1]):
+                cells, last = coarser[0] * coarser[1], path.per_cell[-1]
+                for count in (last,) if major else _PER_CELL:
+                    left = total - path.rows - cells * count
+                    fits = cells * count == counts[depth] if len(counts) > 1 else 0 <= left <= 6 * (cells + 12)
+                    if fits and last / 4 <= count <= 4 * last:
+                        following.append(extended(path, coarser, count, odd + (count != last) + 0.2))
+        # Longer stretches have gathered more, so the rows that are left are credited at the same rate.
+        rate = paths[0].merit / paths[0].rows if paths else 0
+        following.sort(
+            key=lambda path: -path.merit - max(rate, 0) * (total - path.rows) / 2 - 1e9 * (path.rows == total)
+        )
+        paths = following[:_BEAM]
+
+
+def _coarser(grid: Grid) -> Iterator[tuple[Grid, float]]:
+    """Yield the grids that may follow one, each with its oddity: halved, or shrunk by a convolution without padding."""
+    up, down = ((grid[0] + 1) // 2, (grid[1] + 1) // 2), (grid[0] // 2, grid[1] // 2)
+    if grid != (1, 1):
+        yield up, 0
+    if down != up and min(down):
+        yield down, 0.5 if grid == (3, 3) else 1.5
+
+
+def _pyramid(grids: Sequence[Grid], per_cell: Sequence[int], size: Size | None, major: bool) -> Pyramid:
+    return pyramid_of([Size(*grid) for grid in grids], per_cell, size, major)
+
+
+def pyramid_of(grids: Sequence[Size], per_cell: Sequence[int], size: Size | None, major: bool = False) -> Pyramid:
+    """Return the pyramid of known grids; without a size, on the likeliest input."""
+    size = size or input_sizes(grids)[0]
+    finest = max(grid.width for grid in grids)
+    first, levels = size.width / finest, []
+    ranks = np.argsort(np.argsort([-grid.width * grid.height for grid in grids], kind="stable"))
+    for grid, count, rank in zip(grids, per_cell, ranks.tolist(), strict=True):
+        stride = whole_stride(
+            size, grid, first * 2**rank if min(grid.width, grid.height) <= 2 else size.width / grid.width
+        )
+        even = (size.width / grid.width, size.height / grid.height)
+        levels.append(Level(grid, count, (stride, stride) if stride else even))
+    return Pyramid(size, tuple(levels), major)
+
+
+def input_sizes(grids: Sequence[Size]) -> list[Size]:
+    """Return the inputs that the finest grid could come from, the likeliest first. Few are under 224 pixels."""
+    grid = max(grids, key=lambda grid: grid.width)
+    sizes = [Size(*(_side(cells, stride) for cells in (grid.width, grid.height))) for stride in _STRIDES]
+    return sorted(sizes, key=lambda size: not 224 <= max(size.width, size.height) <= 1600)
+
+
+def _side(cells: int, stride: int) -> int:
+    return 300 if math.ceil(300 / stride) == cells and stride < 32 else cells * stride
