@@ -72,6 +72,8 @@ def _check_target(output: str, format: str, found: ResultSet, others: list[str |
             check_target(output, overwrite, [found.path, *(part.path for part in found.parts), *records, *others])
     elif output in ("", "-") or (os.path.exists(output) and not os.path.isdir(output)):
         raise DetcliError(f'yolo is a file for each frame, so --output must be a folder, but it is "{output}".')
+    elif found.kind == "tensors" and os.path.realpath(output) == os.path.realpath(found.path):
+        raise DetcliError(f"{output} is this command's own input.", "choose another name.")
     elif os.path.isdir(output) and os.listdir(output) and not overwrite:
         raise DetcliError(f"{output} is not empty.", "pass --overwrite to replace the frames' files in it.")
 

@@ -44,7 +44,7 @@ def parse_annotations(data: bytes) -> Annotations | None:
         sections = msgspec.json.decode(data, type=_Sections)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         return None
-    lists = {name: raw for name, raw in msgspec.structs.asdict(sections).items() if memoryview(raw)[:1] == b"["}
+    lists = {name: raw for name, raw in msgspec.structs.asdict(sections).items() if memoryview(raw)[0] == ord("[")}
     if not lists:
         return None
     try:

@@ -1,8 +1,10 @@
 """Label files. One that gives ids puts each name at its id; one that does not counts from 0."""
 
+import csv
 import os
 import re
 from collections.abc import Iterable, Iterator
+from itertools import islice, product
 
 import msgspec
 
@@ -16,7 +18,8 @@ from detcli.readers.text import as_text, parse_json, read_bytes
 _ID = re.compile(r"-?[0-9]{1,18}")
 _ID_FIRST = re.compile(rf"({_ID.pattern})(?:\s*[:,;=]\s*|\s+)(.*)")
 _ID_LAST = re.compile(rf"(.*?\S)(?:\s*[:,;=]| *\t)\s*({_ID.pattern})")
-_HEADER = re.compile(r"(?i)(class[ _]?)?(id|index|name|label)\s*[,;\s]\s*(class[ _]?)?(id|index|name|label)")
+_ID_HEADING = re.compile(r"(?i)((class|label|category)[ _]?)?(id|index)")
+_NAME_HEADING = re.compile(r"(?i)((class|label|category|display)[ _]?)?name|label|class")
 _PBTXT_START = re.compile(r"(?m)^[ \t]*item\s*:?\s*\{")
 _PBTXT_TOKEN = re.compile(r"""#.*|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|[^\s:,;{}"'#]+|[{}"']""")
 _YAML_NAMES = re.compile(r"(?m)^names\s*:")
@@ -56,7 +59,8 @@ def _parse(data: bytes, extension: str) -> LabelFile:
         return _from_tree(parse_yaml(text))
     if extension == ".pbtxt" or _PBTXT_START.search(text):
         return LabelFile(_placed(_pbtxt_items(text)))
-    return _from_lines(text)
+    table = _from_table(text)
+    return table or _from_lines(text, is_table=extension in (".csv", ".tsv"))
 
 
 def _placed(pairs: Iterable[tuple[int, str]]) -> list[str]:
@@ -69,10 +73,29 @@ def _placed(pairs: Iterable[tuple[int, str]]) -> list[str]:
     return [names.get(number, "") for number in range(max(names, default=-1) + 1)]
 
 
-def _from_lines(text: str) -> LabelFile:
+def _from_table(text: str) -> LabelFile | None:
+    """Read the rows under a header that has a column of ids and one of names. None: there is no such header."""
+    lines = text.splitlines(keepends=True)
+    for start, delimiter in product(range(min(len(lines), 10)), ",;\t"):
+        rows = csv.reader(islice(lines, start, None), delimiter=delimiter, skipinitialspace=True)
+        try:
+            header = [cell.strip() for cell in next(rows)]
+            ids, names = (
+                [column for column, cell in enumerate(header) if heading.fullmatch(cell)]
+                for heading in (_ID_HEADING, _NAME_HEADING)
+            )
+            if ids and names:
+                filled = [row + [""] * len(header) for row in rows if "".join(row).strip()]
+                return LabelFile(_placed((_id(row[ids[0]]), row[names[-1]]) for row in filled))
+        except csv.Error as error:
+            raise DetcliError(f"line {start + rows.line_num}: {error}.") from None
+    return None
+
+
+def _from_lines(text: str, is_table: bool) -> LabelFile:
     every = [line.strip() for line in text.rstrip().split("\n")]
     lines = {number: line for number, line in enumerate(every, 1) if line and not line.startswith("# ")}
-    if lines and _HEADER.fullmatch(lines[min(lines)]):
+    if is_table and lines and _NAME_HEADING.fullmatch(lines[min(lines)]):
         del lines[min(lines)]
     for pattern, id_group, name_group in ((_ID_FIRST, 1, 2), (_ID_LAST, 2, 1)):
         matches = {number: pattern.fullmatch(line) for number, line in lines.items()}
@@ -85,8 +108,12 @@ def _from_lines(text: str) -> LabelFile:
                 f'line {number}, "{lines[number]}", has no id and name, but {len(pairs)} other lines do.',
                 "give every line an id. If the numbers are part of the names, use a JSON or YAML list.",
             )
-    if len(lines) == 1 and (line := lines[min(lines)]).count(",") > 1:
-        raise DetcliError(f'the only line, "{line[:40]}", looks like several names.', "write one name a line.")
+    for number, line in lines.items() if is_table or len(lines) == 1 else ():
+        if "," in line and line == _unquoted(line):
+            raise DetcliError(
+                f'line {number}, "{line[:40]}", looks like several values.',
+                "write one name a line, or a table under the header id,name. Put a name with a comma in quotes.",
+            )
     return LabelFile([_unquoted(line) for line in lines.values()], blank_lines=every.count(""))
 
 

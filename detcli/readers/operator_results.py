@@ -5,12 +5,13 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from detcli.config.schema import Input
+from detcli.config.tensors import Tensor
 from detcli.config.values import Unit
 from detcli.core.arrays import Array, Floats
 from detcli.core.detections import Detections
 from detcli.errors import DetcliError
 from detcli.readers.frame_result import FrameResult
-from detcli.readers.frames import find_sources
+from detcli.readers.frames import Source, take_inventory
 from detcli.readers.jsonl import as_finite
 from detcli.readers.labels import Labels
 from detcli.readers.sizes import ImageSizes
@@ -25,11 +26,7 @@ _FRACTION_LIMIT = 4  # rows do not give their unit; a box that is normalised sel
 
 def read_operator_results(path: str, sizes: ImageSizes, labels: Labels) -> Iterator[FrameResult]:
     """Yield the frames in tensor files that are grouped as any dump is. Normalised boxes are taken as the photo's."""
-    try:
-        sources = find_sources(Input(path=(path,)), None)
-    except DetcliError as error:
-        raise DetcliError(error.message, _EXPECTED) from None
-    for source in sources:
+    for source in _sources(Input(path=(path,))):
         arrays = source.load()
         try:
             batch = _from_tflite(arrays) if len(arrays) == 4 else _from_rows(arrays)
@@ -41,6 +38,24 @@ def read_operator_results(path: str, sizes: ImageSizes, labels: Labels) -> Itera
             size = sizes.lookup(frame_id)
             width, height = (size.width, size.height) if size else (None, None)
             yield FrameResult(frame_id, width, height, unit, detections, labels)
+
+
+def _sources(input: Input) -> list[Source]:
+    try:
+        found = take_inventory(input, None)
+        # Files of rows differ in size as one frame's tensors do, and so may be taken for those.
+        names = {part.name for source in found.sources for part in source.parts}
+        if (len(names) > 1 or found.strays) and all(map(_is_rows, found.sources[0].load().values())):
+            found = take_inventory(input, [Tensor(name="detection-output")])
+    except DetcliError as error:
+        raise DetcliError(error.message, _EXPECTED) from None
+    if found.strays:
+        raise DetcliError(f"{found.strays[0]} is not named as the other frames' files are.", "rename it, or move it.")
+    return found.sources
+
+
+def _is_rows(array: Array) -> bool:
+    return array.dtype.kind == "f" and array.shape[-1:] in ((6,), (7,))
 
 
 def _unit(batch: list[Detections]) -> Unit:
@@ -103,7 +118,7 @@ def _written_rows(boxes: Floats, count: int) -> Array:
 def _from_rows(arrays: Mapping[str, Array]) -> list[Detections]:
     if not 1 <= len(arrays) <= 3:
         raise _unknown(arrays)
-    name = max(arrays, key=lambda name: (arrays[name].shape[-1:] in ((6,), (7,)), arrays[name].size))
+    name = max(arrays, key=lambda name: (_is_rows(arrays[name]), arrays[name].size))
     table, others = arrays[name], {other: array for other, array in arrays.items() if other != name}
     if table.dtype.kind != "f" or any(array.dtype.kind not in "iu" for array in others.values()):
         raise _unknown(arrays)

@@ -12,7 +12,7 @@ from detcli.errors import DetcliError
 from detcli.readers.frame_result import FrameResult
 from detcli.readers.jsonl import named_classes, read_jsonl
 from detcli.readers.labels import Labels, recognise_labels
-from detcli.readers.runs import FORMAT_PATHS, FailedFrame, Part, RunRecord, find_parts, read_run
+from detcli.readers.runs import FORMAT_PATHS, RUN_FILE, FailedFrame, Part, RunRecord, find_parts, read_run
 from detcli.readers.sizes import ImageSizes
 
 __all__ = ["FrameResult", "ResultSet", "RunRecord", "open_results", "read_results", "read_run"]
@@ -49,7 +49,19 @@ class ResultSet(msgspec.Struct, frozen=True):
             yield from self._identified(read_operator_results(self.path, self.sizes, self.labels or Labels()), None)
         for part in self.parts:
             labels = self.labels or (part.record.labels if part.record else self._bare_labels())
-            yield from self._identified(read_jsonl(part.path, labels), part.record)
+            yield from self._identified(self._read(part, labels), part.record)
+
+    def _read(self, part: Part, labels: Labels) -> Iterator[FrameResult]:
+        """A folder must have the lines that it counts. A file that is named itself may have been edited."""
+        frames = 0
+        for result in read_jsonl(part.path, labels):
+            frames += 1
+            yield result
+        if part.record and part.path != self.path and frames != part.record.counts.frames:
+            raise DetcliError(
+                f"{part.path} has {frames:,} frames, but its {RUN_FILE} counts {part.record.counts.frames:,}.",
+                "copy it again. If it was edited on purpose, name the file and not its folder.",
+            )
 
     def _identified(self, results: Iterator[FrameResult], record: RunRecord | None) -> Iterator[FrameResult]:
         recorded = record.image_ids if record and not self.sizes.annotated else {}

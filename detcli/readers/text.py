@@ -45,12 +45,17 @@ def parse_json(text: str) -> object:
                 raise DetcliError(f'the key "{key.strip()}" is given twice.', "keep one of them.")
         return found
 
+    def refuse(word: str) -> object:
+        raise DetcliError(f"this is not valid JSON: it holds {word}.", "put a number or null in its place.")
+
     try:
-        return json.loads(text, object_pairs_hook=mapping)
+        return json.loads(text, object_pairs_hook=mapping, parse_constant=refuse)
     except json.JSONDecodeError as error:
         raise DetcliError(
             f"line {error.lineno}, column {error.colno}: this is not valid JSON: {error.msg}.",
             "JSON needs double quotes, and allows no comments and no comma before a closing bracket.",
         ) from None
-    except RecursionError:
-        raise DetcliError("the JSON is nested too deeply.") from None
+    except DetcliError:
+        raise
+    except (RecursionError, ValueError):
+        raise DetcliError("the JSON is nested too deeply, or holds a number of thousands of digits.") from None
