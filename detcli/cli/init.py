@@ -163,10 +163,14 @@ def _list_presets(as_json: bool) -> None:
 
 
 def _report(draft: Draft, files: list[str], as_json: bool) -> None:
+    for remark in draft.remarks:
+        terminal.note(remark)
     for warning in draft.warnings:
         terminal.warn(warning)
     for key, reason in draft.unknown.items():
         terminal.note(f"{key}: {reason}", "check", "bold yellow")
     terminal.note(f"wrote {' and '.join(files)}")
     if as_json:
-        terminal.print_json({"files": files, "check": draft.unknown, "warnings": draft.warnings})
+        terminal.print_json(
+            {"files": files, "check": draft.unknown, "warnings": draft.warnings, "remarks": draft.remarks}
+        )

@@ -37,6 +37,7 @@ class Draft(Struct, kw_only=True):
     comments: dict[str, str] = field(default_factory=dict)
     unknown: dict[str, str] = field(default_factory=dict)  # why a value is only assumed; also told on the terminal
     warnings: list[str] = field(default_factory=list)  # for the terminal alone
+    remarks: list[str] = field(default_factory=list)  # likewise
     arrays: dict[str, Array] = field(default_factory=dict)  # see `attach`
     expected: dict[str, str] = field(default_factory=dict)  # see `expect`
     columns: tuple[int, ...] = ()  # the counts of score columns that the source allows; see `settle_columns`

@@ -60,6 +60,8 @@ def outline(source: Source, size: Size, outputs: Sequence[Output]) -> Draft:
 
 def apply_outline(draft: Draft, base: Draft) -> None:
     """Put what the model's file states into a recipe that was found for its outputs."""
+    if "labels" in base.tree["model"]:
+        draft.tree["model"].pop("label_offset", None)
     for key, value in base.tree["model"].items():
         draft.override({f"model.{key}": value})
     outputs = {output.name: output for output in base.outputs}
@@ -74,16 +76,19 @@ def apply_outline(draft: Draft, base: Draft) -> None:
 
 
 def _apply_squashing(draft: Draft, squashed: bool) -> None:
+    """The graph settles only what a dump's values have not."""
+    if "scores.activation" not in draft.unknown:
+        return
     scores = draft.tree.get("scores") or {}
     if squashed:
-        activation, reason = "none", "the model applies it"
-    else:
-        usual = "softmax" if scores.get("background") is not None else "sigmoid"
-        activation = usual if scores.get("activation", "none") == "none" else scores["activation"]
-        reason = "the model ends in logits"
-    if squashed or activation != scores.get("activation"):
-        draft.override({"scores.activation": activation})
-    draft.comments.setdefault("scores.activation", reason)
+        draft.override({"scores.activation": "none"})
+        draft.comments["scores.activation"] = "the model applies it"
+        return
+    usual = "softmax" if scores.get("background") is not None else "sigmoid"
+    activation = usual if scores.get("activation", "none") == "none" else scores["activation"]
+    draft.assume(
+        "scores.activation", activation, "the model ends in logits, but does not say which function they are for"
+    )
 
 
 def label_settings(names: Sequence[str], classes: Sequence[int] = ()) -> Tree:

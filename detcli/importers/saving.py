@@ -2,7 +2,8 @@
 
 import os
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -21,16 +22,22 @@ def expect_beside(draft: Draft, path: str) -> None:
         draft.set(key, os.path.join(os.path.dirname(path), name))
 
 
-def anchors_of(draft: Draft) -> Anchors | None:
-    """Return a draft's anchors, which need not be on disk yet; None if it has none, or the user still owes them."""
+@contextmanager
+def arrays_on_disk(draft: Draft) -> Iterator[dict[str, str]]:
+    """Save a draft's arrays for a while, and give the overrides that point a config at them."""
     with tempfile.TemporaryDirectory() as folder:
         paths = {key: os.path.join(folder, f"{key}.npy") for key in draft.arrays}
         for key, path in paths.items():
             np.save(path, draft.arrays[key])
+        yield paths
+
+
+def anchors_of(draft: Draft) -> Anchors | None:
+    """Return a draft's anchors; None if it has none, or the user still owes them."""
+    with arrays_on_disk(draft) as paths:
         config = build_config(draft.tree, paths)
-        if isinstance(config.anchors, FileAnchors) and not os.path.exists(config.anchors.path):
-            return None
-        return load_anchors(config)
+        owed = isinstance(config.anchors, FileAnchors) and not os.path.exists(config.anchors.path)
+        return None if owed else load_anchors(config)
 
 
 def _review_anchors(draft: Draft) -> None:

@@ -43,8 +43,11 @@ def detect(case, folder, engine, result_format):
 
 
 def check_tflite(found, case):
-    for name in ("detection_boxes", "detection_classes", "detection_scores", "num_detections"):
+    """LiteRT dequantises most scores by a second formula, which can differ in the last bit unless the zero point is 0."""
+    for name in ("detection_boxes", "detection_classes", "num_detections"):
         np.testing.assert_array_equal(found[name], case[f"out_{name}"], strict=True)
+    zero_point = case.params.get("quantization", {}).get("class_predictions", {}).get("zero_point", 0)
+    np.testing.assert_array_max_ulp(found["detection_scores"], case["out_detection_scores"], 1 if zero_point else 0)
 
 
 def check_rows(found, expected, exact):
