@@ -13,10 +13,10 @@ from detcli.errors import DetcliError
 FRAMES = 2
 _VALUES = 4096
 _CHECKS = (
+    signs.coarse_scores,
     signs.activation,
     signs.objectness_activation,
     signs.squashed_twice,
-    signs.coarse_scores,
     signs.leading_background,
     signs.decoded_again,
     signs.squashed_codes,

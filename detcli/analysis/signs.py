@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from detcli.analysis.findings import Finding, Fix
-from detcli.analysis.values import in_unit_range, is_softmax, middle
+from detcli.analysis.ranges import in_unit_range, is_softmax, middle
 from detcli.config.decode import Decoded, Yolo
 from detcli.config.values import BoxFormat
 from detcli.core.arrays import Array, Floats, Indices, dequantize, sigmoid, softmax
@@ -189,14 +189,15 @@ def leading_background(rows: Rows) -> Finding | None:
 
 def coarse_scores(rows: Rows) -> Finding | None:
     """An integer tensor's step can be too wide for scores, as when they share it with boxes in pixels."""
-    probabilities = rows.plan.config.scores.activation == "none"
-    return collapsed(rows.step, probabilities)
+    return collapsed(rows.step, rows.scores)
 
 
-def collapsed(step: float, probabilities: bool) -> Finding | None:
-    # From 5% to 95%, a logit rises by 5.9.
-    levels = int((1 if probabilities else 5.9) / step) + 1 if step else 0
-    if not 0 < levels <= (17 if probabilities else 6):
+def collapsed(step: float, scores: Array) -> Finding | None:
+    probabilities = scores.min() > -step / 2 and scores.max() < 1 + step
+    if not step or not (probabilities or scores.min() < -1):
+        return None
+    levels = int((1 if probabilities else 5.9) / step) + 1  # from 5% to 95%, a logit rises by 5.9
+    if levels > (17 if probabilities else 6):
         return None
     message = (
         f"quantisation has collapsed the scores: their step is {step:.3g}, which leaves {levels} "

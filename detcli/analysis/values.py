@@ -6,6 +6,7 @@ from typing import Literal
 import msgspec
 import numpy as np
 
+from detcli.analysis.ranges import SLACK, in_unit_range, is_softmax, middle
 from detcli.core.arrays import Array
 
 Kind = Literal[
@@ -37,7 +38,6 @@ _WORDS: dict[Kind, str] = {
     "constant": "one value throughout",
     "unknown": "nothing that a detector is known to give",
 }
-_SLACK = 1e-3  # how far float16 or a rounded scale can carry a probability outside [0, 1]
 
 
 class Part(msgspec.Struct, frozen=True):
@@ -169,24 +169,6 @@ def roughness(values: Array, axis: int) -> float:
     return float(steps.mean(dtype=np.float64)) if steps.size else 0.0
 
 
-def middle(values: Array) -> float:
-    """Return the upper median. NumPy's own median imports masked arrays, which takes longer than a frame."""
-    return float(np.partition(values, values.size // 2, axis=None)[values.size // 2])
-
-
-def in_unit_range(values: Array, step: float = 0.0) -> bool:
-    slack = _SLACK + min(step, 0.02)
-    return bool(values.size and values.min() >= -slack and values.max() <= 1 + slack)
-
-
-def is_softmax(values: Array, step: float = 0.0) -> bool:
-    """Whether the last axis adds up to 1. `step` is the quantisation's, by half of which each value may be out."""
-    if values.shape[-1] < 2 or not in_unit_range(values, step):
-        return False
-    error = np.abs(values.sum(axis=-1, dtype=np.float64) - 1)
-    return bool(error.max() <= min(5e-3 + step * (1 + values.shape[-1] / 2), 0.25))
-
-
 def score_kind(table: Array, step: float = 0.0) -> Kind:
     """Return softmax, probabilities or logits, for [rows, columns] that are known to be scores."""
     return "softmax" if is_softmax(table, step) else "probabilities" if in_unit_range(table) else "logits"
@@ -251,7 +233,7 @@ def find_parts(table: Array) -> tuple[Part, ...]:
 
 def _background_leads(table: Array) -> bool:
     """Logits for a softmax: the first or the last column is the largest in nearly every row."""
-    if table.shape[1] < 2 or table.min() >= -_SLACK:
+    if table.shape[1] < 2 or table.min() >= -SLACK:
         return False
     best = table.argmax(axis=1)
     for column in (0, table.shape[1] - 1):
@@ -265,7 +247,7 @@ def _column_kinds(table: Array) -> list[Kind]:
     low, high = table.min(axis=0), table.max(axis=0)
     negative, middle = (table < 0).mean(axis=0), np.median(table, axis=0)
     tests: dict[Kind, Array] = {
-        "probabilities": (low >= -_SLACK) & (high <= 1 + _SLACK),
+        "probabilities": (low >= -SLACK) & (high <= 1 + SLACK),
         "class_ids": (low >= 0) & (table == np.floor(table)).all(axis=0),
         "logits": (negative > 0.9) & (middle < -1),
         "offsets": negative > 0.01,

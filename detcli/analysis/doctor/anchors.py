@@ -47,7 +47,7 @@ def anchor_count(subject: Subject) -> Iterator[Finding]:
         decoded = free.mended(getattr(signs.decoded_format(free.few_rows), "fix", None))
         fix = subject.fix_to(anchors=None, decode=decoded.config.decode)
         choices = _weighed(subject, [("boxes that are decoded already, and need no anchors", fix)]) or choices
-    if choices := choices + _presets(subject):
+    if choices := [choice for choice in choices + _presets(subject) if not choice.evidence.refuted]:
         best = _best(choices)
         message = f"the anchor count is wrong: {misfit.message} That fits {best.words}"
         yield Finding("error", message + _verdict(best, choices), best.fix)
@@ -98,10 +98,13 @@ def _best(choices: list[_Choice]) -> _Choice:
 
 
 def _verdict(best: _Choice, choices: list[_Choice]) -> str:
+    floor = 0.9 * best.evidence.cohesion if best.evidence.sound else 0
+    close = (choice for choice in choices if choice.evidence.cohesion >= floor)
+    others = "; ".join(islice((choice.words for choice in close if choice is not best), 3))
+    verdict = ", but these frames cannot confirm it."
     if best.evidence.sound:
-        return f", under which the best rows agree on their boxes ({best.evidence.score:.2f}, of at most 1)."
-    others = "; ".join(choice.words for choice in choices[:4] if choice is not best)
-    return ", but these frames cannot confirm it." + (f" It also fits {others}." if others else "")
+        verdict = f", under which the best rows agree on their boxes ({best.evidence.score:.2f}, of at most 1)."
+    return verdict + (f" It also fits {others}." if others else "")
 
 
 def _without_anchors(config: Config) -> Fix:
@@ -155,7 +158,9 @@ def _regridded(config: Config, grids: tuple[Size, ...]) -> Fix:
 
 def _presets(subject: Subject) -> list[_Choice]:
     """A preset lends its anchors; where the config's decode or classes do not suit the data either, all of itself."""
-    config, choices = subject.config, []
+    config = subject.config
+    choices: list[tuple[int, _Choice]] = []
+    variances = config.anchors.variances if config.anchors and isinstance(config.anchors.variances, tuple) else None
     for name in preset_names():
         preset = load_config(name)
         if preset.anchors is None or (config.decode.per_class and not preset.decode.per_class):
@@ -164,7 +169,7 @@ def _presets(subject: Subject) -> list[_Choice]:
         if isinstance(anchors, Levels) and preset.tensors.strides and not (anchors.strides or anchors.grids):
             anchors = replace(anchors, strides=preset.tensors.strides)
         placed = subject.fix_to(
-            anchors=anchors,
+            anchors=replace(anchors, variances=anchors.variances or variances),
             model=replace(config.model, input_size=preset.model.input_size),
             decode=preset.decode if isinstance(config.decode, Decoded) else config.decode,
         )
@@ -173,11 +178,11 @@ def _presets(subject: Subject) -> list[_Choice]:
         whole = subject.fix_to(anchors=anchors, keypoints=keypoints, **sections)
         part = _weighed(subject, [(f"the anchors of the preset {name}", placed)])
         other = subject.tried(whole)
-        if part and part[0].evidence.as_given and (_labels_fit(subject.mended(placed)) or not _labels_fit(other)):
-            choices += part
-        else:
-            choices += (_weighed(subject, [(f"the preset {name}", whole)]) if _labels_fit(other) else []) or part
-    return choices
+        suits = part and part[0].evidence.as_given and (_labels_fit(subject.mended(placed)) or not _labels_fit(other))
+        entire = _weighed(subject, [(f"the preset {name}", whole)]) if _labels_fit(other) and not suits else []
+        choices += [(len(whole), choice) for choice in entire or part]
+    # The tensors cannot tell anchors of slightly other sizes apart, so the preset that is most like the config leads.
+    return [choice for _, choice in sorted(choices, key=lambda entry: entry[0])]
 
 
 def _labels_fit(subject: Subject | None) -> bool:

@@ -115,7 +115,7 @@ def _linear_sizes(subject: Subject, bench: Bench, own: Trial) -> Finding | None:
 
 def _disagreement(subject: Subject, own: Trial) -> Finding | None:
     evidence = weigh(subject.seen, subject.pipeline.coder, subject.config.model.input_size)
-    if len(own.overlaps) < 100 or own.mean > 0.5 or evidence.score > 0.55:
+    if len(subject.samples) < 4 or len(own.overlaps) < 100 or own.mean > 0.5 or evidence.score > 0.55:
         return None
     message = (
         f"neighbouring confident rows disagree on their boxes (mean IoU {own.mean:.2f}, where 0.7 or more is usual), "

@@ -7,17 +7,18 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from detcli.analysis.doctor.neighbours import Pairs, Slope, all_pairs, near_pairs, overlaps, slope
+from detcli.analysis.doctor.neighbours import Pairs, Slope, all_pairs, boxes_of, near_pairs, overlaps, slope
 from detcli.analysis.doctor.subject import Subject
-from detcli.analysis.evidence import weigh
+from detcli.analysis.evidence import unit_of, weigh
 from detcli.config import decode as spec
 from detcli.config.decode import DecodeSpec
 from detcli.core.arrays import Array
-from detcli.core.boxes import swap_axes
+from detcli.core.boxes import swap_axes, to_cxcywh, to_xyxy
 from detcli.core.decode import Coder, make_coder
 
 ENOUGH = 4  # confident rows with a partner; fewer show nothing
 SWAPPED = {"xyxy": "yxyx", "yxyx": "xyxy", "cxcywh": "cycxhw", "cycxhw": "cxcywh"}
+_CLEARLY = 0.015  # in mean IoU
 _CORNERS = ((0, "near corner"), (2, "far corner"))
 _USUAL, _ROUND = (1, 5, 10), (2, 4, 8, 16, 20, 32, 64, 128, 256)  # divisors; the input's side is usual too
 
@@ -26,6 +27,7 @@ class Trial(msgspec.Struct, frozen=True, eq=False):
     """A decode and each pair's IoU under it. `slopes` are those that made its scales change, by the codes' name."""
 
     decode: DecodeSpec
+    boxes: Array
     overlaps: Array
     mean: float
     slopes: dict[str, Slope]
@@ -45,17 +47,38 @@ class Bench:
         return make_coder(decode, self.anchors, self.config.rules, self.size)
 
     def trial(self, decode: DecodeSpec, slopes: dict[str, Slope] | None = None) -> Trial:
-        found = overlaps(self.pairs, self.coder(decode), self.size)
-        return Trial(decode, found, self.pairs.mean(found), slopes or {})
+        boxes = boxes_of(self.pairs, self.coder(decode), self.size)
+        found = overlaps(self.pairs, boxes)
+        return Trial(decode, boxes, found, self.pairs.mean(found), slopes or {})
+
+    def pull(self, trial: Trial) -> Slope | None:
+        """Return how much of the gap between two anchors the centres of their boxes make up."""
+        if not len(self.pairs):
+            return None
+        coder = self.coder(spec.Grid())
+        anchors = coder.centres[self.pairs.rows, :2] / unit_of(coder, self.size)
+        return slope(self.pairs, anchors, np.nan_to_num(to_cxcywh(trial.boxes)[:, :2]) - anchors)
 
     def best(self) -> Trial:
-        """Another type has to do clearly better than the config's own, and than those before it."""
+        """A decode has to do clearly better than those before it, of which the config's own is the first."""
         trials = [self.calibrated(decode) for decode in self._decodes()]
         best = trials[0]
         for trial in trials[1:]:
-            if trial.mean > best.mean + 0.015:
+            alike = type(trial.decode) is type(best.decode)
+            if trial.mean > best.mean + _CLEARLY and (alike or self._ousts(trial, best)):
                 best = trial
         return best
+
+    def _ousts(self, trial: Trial, holder: Trial) -> bool:
+        """Larger boxes overlap more, right or wrong. So another type must put the centres together, and where the
+        holder's boxes are plausible too, must still win when its own are shrunk to their size."""
+        if not (pull := self.pull(trial)) or pull.is_off:
+            return False
+        own, rival = to_cxcywh(holder.boxes), to_cxcywh(trial.boxes)
+        if (own[:, 2:] > 0).mean() < 0.95 or holder.mean < 0.4:
+            return True
+        rival[:, 2:] *= np.minimum(np.median(own[:, 2:], axis=0) / np.median(rival[:, 2:], axis=0), 1)
+        return self.pairs.mean(overlaps(self.pairs, to_xyxy(rival, "cxcywh"))) > holder.mean + 2 * _CLEARLY
 
     def _decodes(self) -> Iterator[DecodeSpec]:
         own = self.config.decode
@@ -120,8 +143,9 @@ class Bench:
         elif coder.formula != "corner":
             moved = moved * sides
         across, down, both = (slope(pairs, base, moved, axes) for axes in ((0,), (1,), (0, 1)))
-        if across and down and min(across.count, down.count) >= 6:
-            if abs(np.log(across.value / down.value)) > 0.1 + across.scatter + down.scatter:
+        if across and down and min(across.count, down.count) >= 12:
+            unlike = abs(np.log(across.value / down.value)) > 0.15 + across.scatter + down.scatter
+            if unlike:
                 return {(0,): across, (1,): down}
         return {(0, 1): both} if both else {}
 
@@ -170,11 +194,16 @@ class Consistency(msgspec.Struct, frozen=True):
     score: float
     cohesion: float
     support: int
+    frames: int  # that have pairs
     as_given: bool  # the best decode is the config's own
 
     @property
     def sound(self) -> bool:
         return self.support >= 2 * ENOUGH and self.score >= 0.7
+
+    @property
+    def refuted(self) -> bool:
+        return self.frames >= 3 and self.support >= 6 * ENOUGH and self.score < 0.55
 
     def beats(self, other: "Consistency") -> bool:
         return self.sound and other.support >= ENOUGH and self.cohesion > max(1.4 * other.cohesion, 0.05)
@@ -185,7 +214,7 @@ class Consistency(msgspec.Struct, frozen=True):
 
 def consistency(subject: Subject) -> Consistency:
     if not subject.samples:
-        return Consistency(0.0, 0.0, 0, True)
+        return Consistency(0.0, 0.0, 0, 0, True)
     subject = subject.settled()
     coder, size, as_given = subject.pipeline.coder, subject.config.model.input_size, True
     if not isinstance(subject.config.decode, spec.Decoded):
@@ -194,5 +223,7 @@ def consistency(subject: Subject) -> Consistency:
         if not (as_given := best.mean < own.mean + 0.1):
             coder = bench.coder(best.decode)
     pairs = all_pairs(subject.seen, coder)
-    cohesion = pairs.mean(overlaps(pairs, coder, size) ** 4)
-    return Consistency(weigh(subject.seen, coder, size).score, cohesion, pairs.support, as_given)
+    cohesion = pairs.mean(overlaps(pairs, boxes_of(pairs, coder, size)) ** 4)
+    return Consistency(
+        weigh(subject.seen, coder, size).score, cohesion, pairs.support, len(set(pairs.frames)), as_given
+    )

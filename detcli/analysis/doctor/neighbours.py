@@ -90,12 +90,14 @@ def _nearest(distance: Array, allowed: Array, count: int) -> Array:
     return nearest
 
 
-def overlaps(pairs: Pairs, coder: Coder, input_size: Size) -> Array:
+def boxes_of(pairs: Pairs, coder: Coder, input_size: Size) -> Array:
+    """Return the confident rows' boxes, as fractions of the input."""
+    return decode_normalized(coder, pairs.codes, pairs.rows, input_size) if len(pairs) else np.empty((0, 4))
+
+
+def overlaps(pairs: Pairs, boxes: Array) -> Array:
     """Return each pair's IoU, less where a box is flipped or lies largely outside the input."""
-    if not len(pairs):
-        return np.empty(0)
     with np.errstate(all="ignore"):
-        boxes = decode_normalized(coder, pairs.codes, pairs.rows, input_size)
         sides = boxes[:, 2:] - boxes[:, :2]
         within = np.clip(boxes[:, 2:], 0, 1) - np.clip(boxes[:, :2], 0, 1)
         inside = np.nan_to_num(np.where((sides > 0).all(axis=1), (within / sides).prod(axis=1), 0))

@@ -8,12 +8,13 @@ import numpy as np
 from msgspec.structs import replace
 
 from detcli.analysis.doctor.decoding import ENOUGH, Bench
-from detcli.analysis.doctor.neighbours import overlaps, slope
+from detcli.analysis.doctor.neighbours import boxes_of, overlaps
 from detcli.analysis.doctor.subject import Subject
-from detcli.analysis.evidence import decode_normalized, unit_of
+from detcli.analysis.evidence import unit_of
 from detcli.analysis.findings import Finding, Fix, tensor_key
+from detcli.analysis.ranges import in_unit_range, middle
 from detcli.analysis.signs import span, take_rows
-from detcli.analysis.values import in_unit_range, middle
+from detcli.config.anchors import PointAnchors
 from detcli.config.decode import CenterSize, Decoded, Distance, Grid, Linear
 from detcli.config.tensors import Role
 from detcli.core.arrays import Array
@@ -26,16 +27,19 @@ def missing_scales(subject: Subject) -> Iterator[Finding]:
     if not subject.stand_ins:
         return
     config, fix, parts = subject.config, dict(subject.stand_ins), []
+    known = set()  # tensors that were only stored with another sign
     for index, (tensor, array) in enumerate(zip(config.tensors.all(), subject.stored, strict=True)):
         key, given = f"{tensor_key(config, index)}.quantization", tensor.quantization
         if key not in fix:
             continue
-        parts.append(f"{tensor.title} is {array.dtype.name}, with {f'a scale for {given.dtype}' if given else 'none'}")
+        lack = f"but its scale is for {given.dtype}" if given else "and has none"
+        parts.append(f"{tensor.title} is {array.dtype.name}, {lack}")
         if given and given.dtype and np.dtype(given.dtype).itemsize == array.dtype.itemsize:
             zero = given.zero + np.iinfo(array.dtype).min - np.iinfo(given.dtype).min
             fix[key] = {"dtype": array.dtype.name, "scale": given.scale, "zero_point": zero}
-    rough = [head for head in subject.plan.heads.boxes if fix.get(_key(subject, head)) is _rough(subject, head)]
-    if rough := [head for head in rough if _key(subject, head) in fix]:
+            known.add(index)
+    rough = [head for head in subject.plan.heads.boxes if _key(subject, head) in fix and head.array not in known]
+    if rough:
         fix |= _box_scales(subject.mended(fix), rough)
     message = (
         f"a scale is missing: {'; '.join(parts)}. The fix is estimated from the values; the exact numbers are in the "
@@ -48,18 +52,14 @@ def _key(subject: Subject, head: Head) -> str:
     return f"{tensor_key(subject.config, head.array)}.quantization"
 
 
-def _rough(subject: Subject, head: Head) -> object:
-    return subject.stand_ins.get(_key(subject, head))
-
-
 def _box_scales(subject: Subject, heads: list[Head]) -> Fix:
     """Put the zero where the decode expects it, then scale the codes until neighbours cancel their anchors' gap."""
-    decode = subject.config.decode
+    decode, fused = subject.config.decode, subject.config.tensors.fused
     entries: dict[str, dict[str, Any]] = {}
     for head in heads:
         stored = np.concatenate([replace(head, scale=1.0, zero=0).read(arrays) for arrays in subject.arrays[:8]])
         zero, scale = head.zero, head.scale
-        if not subject.config.tensors.fused:
+        if not fused:
             from_lowest = isinstance(decode, Decoded) or (isinstance(decode, Distance) and decode.bins == 1)
             zero = round(float(stored.min() if from_lowest else np.median(stored[:, :2])))
         if isinstance(decode, Decoded):
@@ -69,16 +69,15 @@ def _box_scales(subject: Subject, heads: list[Head]) -> Fix:
     for _ in range(0 if isinstance(decode, Decoded) else 2):
         share = _centre_share(subject.mended(dict(entries)).settled())
         entries = {key: entry | {"scale": entry["scale"] / share} for key, entry in entries.items()}
+    if isinstance(decode, Grid) and isinstance(points := subject.config.anchors, PointAnchors) and not fused:
+        for entry in entries.values():  # a typical centre is in the middle of its cell
+            entry["zero_point"] -= round((0.5 - points.offset) / entry["scale"])
     return {key: entry | {"scale": float(f"{entry['scale']:.3g}")} for key, entry in entries.items()}
 
 
 def _centre_share(subject: Subject) -> float:
-    bench, coder = Bench(subject), subject.pipeline.coder
-    if not len(pairs := bench.pairs):
-        return 1.0
-    boxes = decode_normalized(coder, pairs.codes, pairs.rows, bench.size)
-    anchors = coder.centres[pairs.rows, :2] / unit_of(coder, bench.size)
-    found = slope(pairs, anchors, np.nan_to_num((boxes[:, :2] + boxes[:, 2:]) / 2) - anchors)
+    bench = Bench(subject)
+    found = bench.pull(bench.trial(subject.config.decode))
     return found.value * (1 + 0.4 * found.scatter) if found else 1.0
 
 
@@ -130,7 +129,7 @@ class _Judge:
         seen, frames = self.subject.seen, self.subject.arrays
         codes = np.stack([take_rows(heads.boxes, arrays, rows) for arrays, rows in zip(frames, seen.rows, strict=True)])
         changed = replace(pairs, codes=codes[pairs.among])
-        return pairs.mean(overlaps(changed, self.subject.pipeline.coder, self.bench.size))
+        return pairs.mean(overlaps(pairs, boxes_of(changed, self.subject.pipeline.coder, self.bench.size)))
 
     def oddity(self, heads: Heads, index: int) -> str | None:
         """Return what is amiss with one tensor's real values, if anything is."""

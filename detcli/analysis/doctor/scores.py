@@ -7,7 +7,7 @@ import numpy as np
 from detcli.analysis import signs
 from detcli.analysis.doctor.subject import Subject
 from detcli.analysis.findings import Finding, Fix
-from detcli.analysis.values import in_unit_range
+from detcli.analysis.ranges import in_unit_range
 from detcli.core.arrays import Array
 from detcli.core.candidates import score_matrix
 
@@ -101,24 +101,29 @@ def objectness_field(subject: Subject) -> Iterator[Finding]:
 def few_levels(subject: Subject) -> Iterator[Finding]:
     """Scores that were dequantised before they were saved still lie on their steps."""
     rows = subject.rows
-    probabilities = subject.config.scores.activation == "none"
-    if finding := signs.coarse_scores(rows):
+    scores = rows.scores if rows.objectness is None else np.hstack([rows.objectness, rows.scores])
+    # Where every score has fallen to 0, only the boxes beside them show the step.
+    tables = [scores, np.hstack([rows.codes, scores])] if subject.config.tensors.fused else [scores]
+    if finding := signs.collapsed(max(rows.step, *map(_step, tables)), scores):
         yield finding
-        return
-    table = np.hstack([rows.codes, rows.scores]) if subject.config.tensors.fused else rows.scores
-    levels, counts = np.unique(table, return_counts=True)
-    # A few made-up scores lie on a lattice by chance; a model's fill its levels.
-    if not 2 <= len(levels) <= 256 or counts.sum() - counts.max() < 30 or not (probabilities or levels[0] < 0):
-        return
+    elif rows.step and len(subject.samples) > 2 and (levels := len(np.unique(scores))) <= 8:
+        message = (
+            f"the scores take only {levels} level{'s' * (levels > 1)} in {len(subject.samples)} frames, "
+            f"{signs.span(scores)}. If these hold objects, quantisation has collapsed the scores, and only a new "
+            "export can mend that."
+        )
+        yield Finding("warning", message)
+
+
+def _step(values: Array) -> float:
+    """Return the step of the lattice that the values fill, or 0. A few made-up values lie on one by chance."""
+    levels, counts = np.unique(values, return_counts=True)
+    if not 2 <= len(levels) <= 256 or counts.sum() - counts.max() < (30 if len(levels) > 2 else 100):
+        return 0.0
     step = float(np.diff(levels).min())
     multiples = levels / step
-    filled = len(levels) > 0.5 * (np.ptp(multiples) + 1) or len(levels) > 16
-    if (
-        filled
-        and np.abs(multiples - multiples.round()).max() < 0.05
-        and (finding := signs.collapsed(step, probabilities))
-    ):
-        yield finding if len(levels) > 2 or counts.min() > 100 else Finding("warning", finding.message)
+    filled = len(levels) > 16 or len(levels) > 0.7 * (np.ptp(multiples) + 1)
+    return step if filled and np.abs(multiples - multiples.round()).max() < 0.05 else 0.0
 
 
 def nothing_passes(subject: Subject) -> Iterator[Finding]:

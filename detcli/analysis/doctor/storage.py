@@ -24,14 +24,13 @@ def storage_order(subject: Subject) -> Iterator[Finding]:
         if not indices or turned.misfit:
             continue
         before, after = consistency(subject), consistency(turned)
-        plain = all(other > max(0.3, 30 * given) for given, other in map(contrasts.__getitem__, chosen))
-        if not (after.beats(before) or (plain and not before.sound)):
+        if not after.beats(before):
             continue
         tensor = config.tensors.all()[indices[0]]
         old, new = tensor.layout, TURNED.get(tensor.layout, "CN")
         fault = f"{new} is read as {old}" if "H" in old else "a tensor is transposed"
         message = f"{fault}: the shape of {tensor.title} fits, but its numbers lie in the order {new}. "
-        message += f"Read that way, {after.against(before)}." if after.sound else "Only so do its channels differ."
+        message += f"Read that way, {after.against(before)}."
         fix = _reordering(subject, turned, indices)
         advice = "" if fix else " The file states the wrong shape, so only a new dump can mend that: transpose it."
         yield Finding("error", message + advice, fix)
