@@ -7,7 +7,7 @@ import typer
 
 from detcli.analysis.compare.aligning import Aligned, Both, align
 from detcli.analysis.compare.report import Comparison, Spread, compare
-from detcli.analysis.matching import Match
+from detcli.analysis.matching import MIN_IOU, Match
 from detcli.cli import terminal
 from detcli.cli.options import ImagesOption, JsonOption, SizesOption
 from detcli.config.schema import Input
@@ -26,6 +26,9 @@ def command(
         float,
         typer.Option("--min-match", min=0, max=1, metavar="SHARE", help="Exit 1 if a smaller share of boxes match."),
     ] = 0.98,
+    min_iou: Annotated[
+        float, typer.Option("--min-iou", min=0.01, max=1, metavar="IOU", help="The overlap at which two boxes match.")
+    ] = MIN_IOU,
     draw: Annotated[
         str | None, typer.Option("--draw", metavar="DIR", help="Draw both sets on the worst frames; needs --images.")
     ] = None,
@@ -42,7 +45,7 @@ def command(
     # The readers get only what names the frames; `align` looks sizes up once both sets have said what they know.
     named = photos if photos.annotated else None
     aligned = align(open_results(a, named), open_results(b, named), photos)
-    comparison, worst = compare(aligned, min_match)
+    comparison, worst = compare(aligned, min_match, min_iou)
     for warning in comparison.warnings:
         terminal.warn(warning)
     if draw:
@@ -79,7 +82,7 @@ def _spread(errors: Spread) -> str:
 
 
 def _print(found: Comparison) -> None:
-    verdict = "agree" if found.agree else "differ"
+    verdict = "differ" if not found.agree else "agree, but for a pattern" if found.patterns else "agree"
     print(f"A and B {verdict}: {_share(found.match_rate)} of the boxes match, and {found.min_match * 100:g}% must.\n")
     print(f"frames       {found.frames:,} in both")
     for side, ids in (("A", found.only_in_a), ("B", found.only_in_b)):

@@ -95,7 +95,8 @@ def _shown(tuning: Tuning) -> list[Trial]:
 
     wanted = [*best_of_each("method", "iou_threshold")[:_LEADERS], tuning.baseline]
     wanted += best_of_each("method") + best_of_each("max_detections") + best_of_each("score_threshold")
-    return [trial for trial in tuning.settings if trial in wanted]
+    distinct = [*best_of_each("method", "iou_threshold", "AP"), tuning.baseline]
+    return [trial for trial in tuning.settings if trial in wanted and trial in distinct]
 
 
 def _print(tuning: Tuning, show_all: bool) -> None:

@@ -154,6 +154,7 @@ def test_counts_and_errors_by_hand(tmp_path):
     assert report["score_error"]["mean"] == pytest.approx(0.025)
     assert [frame["id"] for frame in report["worst_frames"]] == ["camera"]
     assert "agree: 66.6%" in run(*question, "--min-match", 0.6).stdout
+    assert "differ: 33.3%" in run(*question, "--min-match", 0.6, "--min-iou", 0.9, status=1).stdout
 
     run(*question, "--images", SAMPLES / "photos", "--draw", tmp_path / "worst", status=1)
     assert [path.name for path in (tmp_path / "worst").iterdir()] == ["camera.jpg"]

@@ -118,13 +118,13 @@ def _other_side(axes: list[int]) -> Undo:
 
 def _letterboxes() -> Iterator[Rule]:
     """A square letterbox, left in place or undone once too often, scales each photo's shorter axis by its own ratio."""
-    for (centred, word), (power, side) in product(((1, "centred"), (0, "top-left")), ((1, "B"), (-1, "A"))):
+    for (centred, word), (power, side) in product(((1, "centred"), (0, "top-left")), ((1, "A"), (-1, "B"))):
 
         def undo(boxes: Array, sides: Array, centred: int = centred, power: int = power) -> Array:
             middle = centred * sides / 2
             return np.asarray((boxes - middle) * (sides.max(axis=-1, keepdims=True) / sides) ** power + middle)
 
-        yield _rule("letterbox", f"a scale on the shorter axis: {side} still includes a {word} letterbox", undo)
+        yield _rule("letterbox", f"a scale on the shorter axis: only {side} undoes a {word} letterbox", undo)
 
 
 def _linear(couples: Couples, unit: str, relative: bool) -> Iterator[Rule]:

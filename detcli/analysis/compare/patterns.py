@@ -17,7 +17,9 @@ _SAMPLE = 500  # frames
 _CHANCE = 1e-3  # the most that a threshold's evidence may be likely to arise from scattered losses
 
 
-def find_patterns(frames: Sequence[Both], unit: str, agreement: Agreement) -> tuple[list[Pattern], Agreement]:
+def find_patterns(
+    frames: Sequence[Both], unit: str, agreement: Agreement, min_iou: float
+) -> tuple[list[Pattern], Agreement]:
     """Return the patterns, and the agreement once those in the boxes and classes are undone."""
     patterns = []
     if rule := find_rule(frames, unit):
@@ -28,7 +30,7 @@ def find_patterns(frames: Sequence[Both], unit: str, agreement: Agreement) -> tu
         frames = [msgspec.structs.replace(frame, b=_renumbered(frame.b, classes[1])) for frame in frames]
     a, b = [frame.a for frame in frames], [frame.b for frame in frames]
     if patterns:
-        agreement = match(a, b)
+        agreement = match(a, b, min_iou)
     if scores := _scores(frames):
         return [*patterns, scores], agreement
     noise = 1.5 * float(np.quantile(abs(agreement.score_errors), 0.95)) if agreement.matched else 0.0

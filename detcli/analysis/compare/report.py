@@ -6,7 +6,7 @@ import numpy as np
 from detcli.analysis.compare.aligning import Aligned, Both
 from detcli.analysis.compare.geometry import Pattern
 from detcli.analysis.compare.patterns import find_patterns
-from detcli.analysis.matching import Match, iou, match
+from detcli.analysis.matching import MIN_IOU, Match, iou, match
 from detcli.config.values import Unit
 from detcli.core.arrays import Array
 
@@ -57,11 +57,13 @@ class Comparison(msgspec.Struct, frozen=True, kw_only=True):
     warnings: list[str]
 
 
-def compare(aligned: Aligned, min_match: float) -> tuple[Comparison, list[tuple[Both, Match]]]:
+def compare(
+    aligned: Aligned, min_match: float, min_iou: float = MIN_IOU
+) -> tuple[Comparison, list[tuple[Both, Match]]]:
     """Return the report, and the worst frames with their pairs."""
     frames = aligned.frames
-    shared = match([frame.a for frame in frames], [frame.b for frame in frames])
-    patterns, undone = find_patterns(frames, aligned.unit, shared)
+    shared = match([frame.a for frame in frames], [frame.b for frame in frames], min_iou)
+    patterns, undone = find_patterns(frames, aligned.unit, shared, min_iou)
     whole = msgspec.structs.replace(
         shared, lost=shared.lost + sum(aligned.only_in_a.values()), new=shared.new + sum(aligned.only_in_b.values())
     )

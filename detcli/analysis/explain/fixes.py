@@ -5,11 +5,12 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from decimal import Context, Decimal
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
 
+from detcli import limits
 from detcli.analysis.explain.fates import Key, Traced, Verdict
 from detcli.api import Pipeline
 from detcli.config.loading import override
@@ -19,87 +20,110 @@ from detcli.core.arrays import Array
 from detcli.errors import DetcliError
 
 Fix = dict[str, Any]  # --set overrides
-Goal = Callable[[frozenset[Key]], bool]
+T = TypeVar("T")
 
 _IOU = "nms.iou_threshold"
-_CAPS = ("max_classes_per_detection", "max_candidates", "top_k", "detections_per_class", "max_detections")
+_CAP = "nms.max_detections"
+_COUNTS = ("max_classes_per_detection", "max_candidates", "top_k", "detections_per_class")
 _MAX_STEPS = 40  # of one search; each step clears one obstacle
+_STEPS_FOR_RIVALS = 4  # that a search goes on for, once it has one answer
 _DIGITS = Context(prec=3, rounding="ROUND_FLOOR")
 
 
 class Trials:
-    """Runs one frame under changed settings."""
+    """Runs one frame under changed settings. A search traces to see what is in the way, and then runs to tighten."""
 
     def __init__(self, config: Config, arrays: Sequence[Array], image_size: Size | None) -> None:
         self._config, self._arrays, self._size = config, arrays, image_size
-        self._traced = lru_cache(16)(lambda text: Traced(self._pipeline(text), arrays, image_size))
-        self._kept = lru_cache(256)(self._run)
-        self.base = self.traced({})
-
-    def _pipeline(self, text: bytes) -> Pipeline:
-        return Pipeline(override(self._config, msgspec.json.decode(text)))
-
-    def _run(self, text: bytes) -> frozenset[Key]:
-        try:
-            found = self._pipeline(text).run(self._arrays, self._size)
-        except DetcliError:  # the change lets in a box that overflows, or does not go with another setting
-            return frozenset()
-        return frozenset(map(Key, found.anchors.tolist(), found.class_ids.tolist()))
-
-    def traced(self, fix: Fix) -> Traced:
-        return self._traced(msgspec.json.encode(fix, order="sorted"))
-
-    def kept(self, fix: Fix) -> frozenset[Key]:
-        return self._kept(msgspec.json.encode(fix, order="sorted"))
-
-    def side_effects(self, fix: Fix) -> int:
-        """Return how many other detections of the frame come or go."""
-        return len(self.kept(fix) ^ self.kept({})) - 1
+        self._pipeline = _remembered(lambda fix: Pipeline(override(config, fix)))
+        self._traced = _remembered(lambda fix: Traced(self._pipeline(fix), arrays, image_size))
+        self._results = _remembered(self._run, 512)
+        self.base = self._traced({})
 
     def keep(self, key: Key) -> Fix | None:
         """Return the smallest change under which the candidate is among the results."""
-        return self._smallest(self._ways_in(key), lambda kept: key in kept)
+
+        def survives(fix: Fix) -> bool:
+            return self._has(fix | self._focus(fix, key) | {_CAP: None}, key)
+
+        ways = ({name: value for name, value in fix.items() if name != _CAP} for fix in self._ways_in(key))
+        fixes = (self._with_room(self._tighten(fix, survives), key) for fix in ways if survives(fix))
+        return self._smallest(fix for fix in fixes if self._has(fix, key))
 
     def remove(self, first: Key, second: Key) -> Fix | None:
         """Return the smallest change under which `second` goes and `first` stays."""
-        return self._smallest(self._ways_out(first, second), lambda kept: first in kept and second not in kept)
 
-    def _smallest(self, fixes: Iterable[Fix], goal: Goal) -> Fix | None:
+        def parts(fix: Fix) -> bool:
+            return self._has(fix, first) and not self._has(fix, second)
+
+        return self._smallest(self._tighten(fix, parts) for fix in self._ways_out(first, second) if parts(fix))
+
+    def side_effects(self, fix: Fix) -> int:
+        """Return how many other detections of the frame come or go."""
+        return len(np.setxor1d(self._results(fix), self._results({}))) - 1
+
+    def _run(self, fix: Fix) -> Array:
+        """Return a number for each detection, in order."""
+        try:
+            found = self._pipeline(fix).run(self._arrays, self._size)
+        except DetcliError:  # the change lets in a box that overflows, or does not go with another setting
+            return np.empty(0, np.int64)
+        return found.class_ids * limits.ANCHORS + found.anchors
+
+    def _places(self, fix: Fix, key: Key) -> Array:
+        return np.flatnonzero(self._results(fix) == key.class_id * limits.ANCHORS + key.anchor)
+
+    def _has(self, fix: Fix, key: Key) -> bool:
+        return len(self._places(fix, key)) > 0
+
+    def _smallest(self, fixes: Iterable[Fix]) -> Fix | None:
         """Smallest means the fewest keys, and then the fewest other detections that change."""
-        working = [self._tighten(fix, goal) for fix in fixes if goal(self.kept(fix))]
-        return min(working, key=lambda fix: (len(fix), self.side_effects(fix)), default=None)
+        return min(fixes, key=lambda fix: (len(fix), self.side_effects(fix)), default=None)
 
-    def _tighten(self, fix: Fix, goal: Goal) -> Fix:
-        """Bring each setting back as near to the config's own value as the goal allows."""
+    def _focus(self, fix: Fix, key: Key) -> Fix:
+        """Return a filter for the classes that can touch the candidate, the frame's cap aside. It saves most work."""
+        selection = self._pipeline(fix).plan(self._arrays).selection
+        column, offered = key.class_id - self.base.offset, np.isfinite(selection.floors)
+        if selection.nms.by_box or selection.nms.max_candidates or not offered[column]:
+            return {}
+        columns = np.flatnonzero(offered & (selection.groups == selection.groups[column]))
+        return {"nms.classes": (columns + self.base.offset).tolist()}
 
-        def works(key: str, value: object) -> bool:
-            return goal(self.kept(fix | {key: value}))
+    def _with_room(self, fix: Fix, key: Key) -> Fix:
+        """Raise the frame's cap to the candidate's place, if that lies beyond it."""
+        if self._has(fix, key) or not len(places := self._places(fix | {_CAP: None}, key)):
+            return fix
+        return fix | {_CAP: int(places[0]) // self._pipeline(fix).plan(self._arrays).selection.classes_per_box + 1}
 
+    def _tighten(self, fix: Fix, works: Callable[[Fix], bool]) -> Fix:
+        """Bring each setting back as near to the config's own value as still works."""
         fix, nms = dict(fix), self._config.nms
         if _IOU in fix and nms.iou_threshold is not None:
             # Suppression is not monotonic in the IoU threshold: a box let in may suppress the suppressor.
-            fix[_IOU] = next(value for value in _hundredths(nms.iou_threshold, fix[_IOU]) if works(_IOU, value))
-        for name in _CAPS:
+            fix[_IOU] = next(iou for iou in _hundredths(nms.iou_threshold, fix[_IOU]) if works(fix | {_IOU: iou}))
+        for name in _COUNTS:
             if (key := f"nms.{name}") in fix and (own := getattr(nms, name)) < fix[key]:
-                fix[key] = own + bisect_left(range(own, fix[key]), True, key=lambda cap: works(key, cap))
-        for key in list(fix):
+                fix[key] = own + bisect_left(range(own, fix[key]), True, key=lambda count: works(fix | {key: count}))
+        for key in fix:
             without = {other: value for other, value in fix.items() if other != key}
-            if goal(self.kept(without)):
-                return self._tighten(without, goal)
+            if works(without):
+                return self._tighten(without, works)
         return fix
 
     def _ways_in(self, key: Key) -> Iterator[Fix]:
         """Clear the candidate's obstacles one after another, trying each remedy for each."""
         queue: list[Fix] = [{}]
+        steps = _MAX_STEPS
         for fix in queue:  # it grows meanwhile
             try:
-                traced = self.traced(fix)
+                traced = self._traced(fix | self._focus(fix, key))
             except DetcliError:
                 continue
             verdict = traced.verdict(key)
             if verdict.fate == "kept":
+                steps = min(steps, len(queue) + _STEPS_FOR_RIVALS)
                 yield fix
-            elif len(queue) < _MAX_STEPS:
+            elif len(queue) < steps:
                 queue += [fix | step for step in self._remedies(traced, verdict, fix) if fix | step not in queue]
 
     def _remedies(self, traced: Traced, verdict: Verdict, fix: Fix) -> Iterator[Fix]:
@@ -122,7 +146,7 @@ class Trials:
             yield {f"nms.{fate}": int(verdict.value)}
         elif fate in ("detections_per_class", "max_detections"):
             yield {f"nms.{fate}": 4 * getattr(nms, fate)}
-        if verdict.rival and fate != "not_best_class":
+        if verdict.rival and fate != "not_best_class" and not (fate == "decayed" and "nms.score_threshold" in fix):
             yield from _remedies_for_overlap(traced, verdict, fix)
 
     def _threshold(self, class_id: int, value: float) -> Fix:
@@ -152,11 +176,16 @@ class Trials:
         yield fix
 
 
+def _remembered(function: Callable[[Fix], T], count: int = 16) -> Callable[[Fix], T]:
+    cached = lru_cache(count)(lambda text: function(msgspec.json.decode(text)))
+    return lambda fix: cached(msgspec.json.encode(fix, order="sorted"))
+
+
 def _remedies_for_overlap(traced: Traced, verdict: Verdict, fix: Fix) -> Iterator[Fix]:
     nms = traced.config.nms
     if nms.uses_iou_threshold and nms.iou_threshold is not None:
         if nms.iou_threshold < verdict.overlap <= 1:
-            yield {_IOU: min(math.floor(verdict.overlap * 100) + 1, 100) / 100}
+            yield {_IOU: 1.0}  # tightened later
         elif nms.eta < 1:
             yield {"nms.eta": 1.0}
     # Once the search has begun to raise the threshold, the other ways have been queued without it.
