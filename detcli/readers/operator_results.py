@@ -27,7 +27,10 @@ _FRACTION_LIMIT = 4  # rows do not give their unit; a box that is normalised sel
 def read_operator_results(path: str, sizes: ImageSizes, labels: Labels) -> Iterator[FrameResult]:
     """Yield the frames in tensor files that are grouped as any dump is. Normalised boxes are taken as the photo's."""
     for source in _sources(Input(path=(path,))):
-        arrays = source.load()
+        try:
+            arrays = source.load()
+        except DetcliError as error:
+            raise DetcliError(error.message, _EXPECTED if source.place.endswith(".csv") else error.hint) from None
         try:
             batch = _from_tflite(arrays) if len(arrays) == 4 else _from_rows(arrays)
         except DetcliError as error:

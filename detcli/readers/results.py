@@ -103,6 +103,8 @@ def open_results(
     if kind != "jsonl":
         return ResultSet(path, kind, [], sizes, labels)
     folder, name = os.path.split(path)
+    if name == RUN_FILE:
+        raise DetcliError(f"{path} is the record of a run, not its results.", "name the folder that holds it.")
     return ResultSet(
         path, kind, [Part(path, read_run(folder) if name == FORMAT_PATHS["jsonl"] else None)], sizes, labels
     )

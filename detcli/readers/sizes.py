@@ -64,10 +64,6 @@ class ImageSizes:
         """Return the frame that a COCO image id stands for."""
         return self._frame_ids.get(image_id, str(image_id))
 
-    def listed(self) -> list[str]:
-        """Return the ids of the frames in the sizes file."""
-        return list(self._sizes)
-
     @cached_property
     def _frame_ids(self) -> dict[ImageId, str]:
         return {self.image_id(frame): frame for frame in self._sizes if frame not in self._ambiguous}

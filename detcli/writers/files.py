@@ -41,7 +41,8 @@ def check_target(path: str, overwrite: bool, sources: Iterable[str | None] = ())
 
 def _beside(target: str) -> str:
     folder = os.path.dirname(target)
-    os.makedirs(folder, exist_ok=True)
+    with suppress(FileExistsError):  # a file in the way is reported, more clearly, by the write
+        os.makedirs(folder)
     return os.path.join(folder, f".{os.urandom(6).hex()}{PARTIAL}")
 
 

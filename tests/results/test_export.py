@@ -117,6 +117,14 @@ def test_nothing_is_replaced_unasked_and_an_input_never(shards, tmp_path):
     assert mine.read_text() == "mine"
 
 
+@pytest.mark.parametrize(
+    ("name", "hint"), [("run.json", "name the folder"), ("detections.csv", "JSON Lines"), ("yolo", "JSON Lines")]
+)
+def test_what_is_no_result_set_says_what_is(runs, name, hint):
+    with pytest.raises(DetcliError, match=f"hint: .*{hint}"):
+        list(read_results(runs / "whole" / name))
+
+
 def test_operator_formats_are_left_to_postprocess(runs):
     assert "postprocess --format tflite" in run("export", runs / "whole", "-ftflite", "-o-", status=2).stderr
 
