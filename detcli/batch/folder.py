@@ -52,6 +52,7 @@ class ResultFolder:
         except DetcliError:
             if begun is None:
                 self.journal.remove()
+            self.close()
             raise
 
     def _start(self, mode: Mode, begun: dict[str, Any] | None) -> None:

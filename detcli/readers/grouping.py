@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, partial
+from heapq import nsmallest
 
 import msgspec
 
@@ -16,6 +17,7 @@ from detcli.readers.tensors import BUNDLE, extension
 LONE_NAME = "output"  # of a frame's only tensor, where nothing names it
 _VENDOR_FOLDER = re.compile(r"(?:.*/)?(Result_\d+|test_data_set_\d+)/")
 _FEW = 32  # more files than this are not the tensors of one frame
+_SAMPLE = 2000  # files, from whose names the naming of all is learnt
 
 
 class Part(msgspec.Struct, frozen=True, gc=False):
@@ -77,31 +79,27 @@ def by_names(files: Iterable[File], names: Sequence[str], strays: list[str]) -> 
 
 def by_guess(files: Iterable[File], count: int | None, strays: list[str]) -> Iterator[Placed]:
     """Place files whose tensors' names are not known, by what the files' names share. A frame has `count` tensors."""
-    loose = []
+    found: dict[File, None] = {}
     for folder, file in files:
         if placed := _by_format(folder, file):
             yield placed
         elif vendor := _VENDOR_FOLDER.match(folder):
             yield _in_folder(vendor[0], folder + file, _stem(folder[vendor.end() :] + file))
         else:
-            loose.append((folder, file))
-    loose = list(dict.fromkeys(loose))
+            found[folder, file] = None
+    loose = list(found)
+    del found
     stems = [_stem(file) for _, file in loose]
-    if len(set(stems)) * 2 <= len(stems) and len(set(stems)) <= _FEW:  # each folder has the same few names
+    distinct = len(set(stems))
+    if distinct * 2 <= len(stems) and distinct <= _FEW:  # each folder has the same few names
         yield from (_in_folder(folder, folder + file, _stem(file)) for folder, file in loose)
-        return
-    cuts = _cuts(stems, ".") or _cuts(stems, "_")
-    names = [stem[cut + 1 :] for stem, cut in zip(stems, cuts, strict=False) if cut]
-    plain = bool(names) and not all(name.isdigit() for name in names)
-    dotted = plain and any(stem[cut] == "." for stem, cut in zip(stems, cuts, strict=True) if cut)
-    recurring = len(set(names)) < len(names)
-    if (plain and recurring) or (dotted and len(names) <= _FEW) or (cuts and _unlike(loose, recurring)):
+    elif (cuts := _cuts(stems, ".") or _cuts(stems, "_")) and _ends_are_names(loose, stems, cuts):
         for (folder, file), stem, cut in zip(loose, stems, cuts, strict=True):
             if cut:
                 yield stem[:cut], stem[cut + 1 :], folder, file[cut:]
             else:
                 strays.append(folder + file)
-    elif count != 1 and len(loose) <= _FEW and (_unlike(loose, False) or len(loose) == count):
+    elif count != 1 and len(loose) <= _FEW and (_unlike(loose) or len(loose) == count):
         yield from (_in_folder(folder, folder + file, _stem(file)) for folder, file in loose)
     elif count in (None, 1):
         yield from (lone(folder + file, LONE_NAME) for folder, file in loose)
@@ -157,24 +155,41 @@ def _resolver(names: Sequence[str]) -> Callable[[str], str]:
 
 def _cuts(stems: list[str], mark: str) -> list[int]:
     """Return where each stem's id ends (0 if nowhere), or nothing if most stems lack the mark."""
-    places = [[at for at in range(1, len(stem) - 1) if stem[at] == mark] for stem in stems]
-    if sum(map(bool, places)) * 2 <= len(stems):
-        return []
-    ids = Counter(stem[:at] for stem, ats in zip(stems, places, strict=True) for at in ats)
-    names = Counter(stem[at:] for stem, ats in zip(stems, places, strict=True) for at in ats)
+
+    def places(stem: str) -> list[int]:
+        return [found.start() for found in marks(stem, 1, len(stem) - 1)]
 
     def merit(stem: str, at: int) -> tuple[int, ...]:
         """A name is a word that many ids share; an id is shared by several names."""
         siblings, frames = ids[stem[:at]], names[stem[at:]]
         return not stem[at + 1].isdigit(), min(siblings, frames) > 1, frames, siblings > 1, -at
 
-    return [max(ats, key=partial(merit, stem), default=0) for stem, ats in zip(stems, places, strict=True)]
+    if sum(mark in stem[1:-1] for stem in stems) * 2 <= len(stems):
+        return []
+    marks = re.compile(re.escape(mark)).finditer
+    sample = nsmallest(_SAMPLE, stems)  # whole frames, as their files sort together
+    ids = Counter(stem[:at] for stem in sample for at in places(stem))
+    names = Counter(stem[at:] for stem in sample for at in places(stem))
+    cuts = {stem: max(places(stem), key=partial(merit, stem), default=0) for stem in sample}
+    endings = {stem[cut:] for stem, cut in cuts.items() if cut}
+    return [
+        cuts[stem] if stem in cuts else next((at for at in places(stem) if stem[at:] in endings), 0) for stem in stems
+    ]
 
 
-def _unlike(files: list[File], many_frames: bool) -> bool:
-    """Whether the files differ in size as a frame's tensors do, and one tensor's frames do not."""
-    if len(files) > _FEW and not many_frames:
+def _ends_are_names(files: list[File], stems: list[str], cuts: list[int]) -> bool:
+    """Whether what follows the cuts names tensors, as in `a_boxes`, and does not number frames, as in `cam_1`."""
+    endings = Counter(stem[cut:] for stem, cut in zip(stems, cuts, strict=True) if cut)
+    if len(endings) > _FEW * 4 or endings.total() * 2 <= len(stems):
         return False
-    paths = [folder + file for folder, file in sorted(files)[: 4 * _FEW]]
+    recurring = max(endings.values()) > 1
+    if all(ending[1:].isdigit() for ending in endings):
+        return _unlike(files)
+    return recurring or next(iter(endings))[0] == "." or _unlike(files)
+
+
+def _unlike(files: list[File]) -> bool:
+    """Whether the files differ in size as a frame's tensors do, and one tensor's frames do not."""
+    paths = [folder + file for folder, file in nsmallest(4 * _FEW, files)]
     sizes = Counter(os.path.getsize(path) for path in paths if os.path.exists(path))
     return len(sizes) > 1 and max(sizes.values()) * 3 <= len(paths) * 2

@@ -9,6 +9,7 @@ from detcli.config.schema import Input
 from detcli.config.tensors import Tensor
 from detcli.errors import DetcliError
 from detcli.readers.frames import take_inventory
+from detcli.readers.grouping import by_guess
 from detcli.readers.names import natural_key
 
 from support.batches import BOXES, postprocess, put, streamed, toy_line, toy_scores, write_frames
@@ -67,6 +68,12 @@ def test_numbered_files_of_one_size_are_frames_where_no_name_is_known():
     for name in ("cam_1", "cam_2", "cam_10"):
         put(f"raw/{name}.npy", BOXES)
     assert [source.id for source in take_inventory(Input(path=("raw",)), None).sources] == ["cam_1", "cam_2", "cam_10"]
+
+
+def test_a_naming_that_is_learnt_from_the_first_files_covers_the_rest():
+    files = [("", f"cam_{number}_{name}.npy") for number in range(1500) for name in ("boxes", "raw_scores")]
+    placed = [(key, name) for key, name, _, _ in by_guess(files, 2, [])]
+    assert placed == [(f"cam_{number}", name) for number in range(1500) for name in ("boxes", "raw_scores")]
 
 
 def test_the_input_may_be_the_frames_own_folder():
