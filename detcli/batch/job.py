@@ -58,9 +58,8 @@ class Job:
     def unread(self) -> str:
         """What to say of the files that belong to no frame."""
         listed = ", ".join(self.strays[:3]) + ", ..." * (len(self.strays) > 3)
-        return (
-            f"Not read, as no tensor is so named: {len(self.strays):,} file{'s' * (len(self.strays) > 1)} ({listed})."
-        )
+        files = f"{len(self.strays):,} file{'s' * (len(self.strays) > 1)}"
+        return f"Not read, as not a tensor of any frame: {files} ({listed})."
 
     def _first_good(self) -> tuple[Source, list[Array]]:
         """Return a frame that can be processed. Where there is none, one message serves for them all."""

@@ -13,10 +13,10 @@ from detcli.core.arrays import Array
 from detcli.errors import DetcliError
 from detcli.readers import grouping
 from detcli.readers.grouping import Part, Placed
-from detcli.readers.listing import list_files, may_be_dump
+from detcli.readers.listing import File, list_files, may_be_dump
 from detcli.readers.names import match_names, natural_key
 from detcli.readers.stored import Stored, in_memory
-from detcli.readers.tensors import read_file, wanted_names
+from detcli.readers.tensors import TEXT, extension, read_file, wanted_names
 
 
 class Source(msgspec.Struct, frozen=True, gc=False):
@@ -74,15 +74,20 @@ def take_inventory(input: Input, tensors: Sequence[Tensor] | None) -> Inventory:
     names = names if len(names) == len(described or ()) else []
     strays: list[str] = []
     frames: dict[str, tuple[Part, ...]] = {}
+    others: list[str] = []
+    # Text whose name says that it is a tensor is taken for one; JSON's name says nothing.
+    doubted = (".json", ".pb") if names or input.pattern else (".json", ".pb", *TEXT)
+    files = _sifted(list_files(input.path), doubted, input.path, others)
     if input.pattern is not None:
-        _collect(frames, grouping.by_pattern(list_files(input.path, every=True), input.pattern, names, strays))
+        _collect(frames, grouping.by_pattern(files, input.pattern, names, strays))
     elif names:
-        _collect(frames, grouping.by_names(list_files(input.path, every=True), names, strays))
+        _collect(frames, grouping.by_names(files, names, strays))
     else:
-        _collect(frames, grouping.by_guess(list_files(input.path), None if tensors is None else len(tensors), strays))
-    strays = sorted({path for path in strays if may_be_dump(path)}, key=natural_key)
+        _collect(frames, grouping.by_guess(files, None if tensors is None else len(tensors), strays))
+    strays = ["".join(file) for file in _sifted((("", path) for path in set(strays)), TEXT, input.path, others)]
     if len(names) == 1 and input.pattern is None:
         strays = _adopt(frames, strays, names[0])
+    strays = sorted({*strays, *_among_frames(others, frames, input)}, key=natural_key)
     if not frames:
         raise _nothing_found(input, names, strays)
     if input.list is None:
@@ -90,6 +95,27 @@ def take_inventory(input: Input, tensors: Sequence[Tensor] | None) -> Inventory:
     keys = _listed(input, input.list, frames)
     sources = [Source(id, keys[id], frames.get(keys[id], ()), described) for id in sorted(keys, key=natural_key)]
     return Inventory(sources, strays)
+
+
+def _sifted(files: Iterable[File], doubted: tuple[str, ...], given: Sequence[str], others: list[str]) -> Iterator[File]:
+    """Put aside the files of some kinds that are plainly no dumps, unless one is the whole input."""
+    for file in files:
+        if (
+            not file[1].lower().endswith(doubted)
+            or may_be_dump(path := "".join(file))
+            or (len(given), given[0]) == (1, path)
+        ):
+            yield file
+        else:
+            others.append(path)
+
+
+def _among_frames(others: list[str], frames: dict[str, tuple[Part, ...]], input: Input) -> list[str]:
+    """Return the files that were put aside though the frames are of their kind, and so might be damaged frames."""
+    others = [path for path in others if extension(path) != ".pb"]
+    kinds = {extension(part.path(key)) for key, parts in frames.items() for part in parts} if others else set()
+    named = {os.path.abspath(path) for path in (input.sizes, input.list) if path}
+    return [path for path in others if extension(path) in kinds and os.path.abspath(path) not in named]
 
 
 def _listed(input: Input, path: str, found: Collection[str]) -> dict[str, str]:

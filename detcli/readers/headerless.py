@@ -16,6 +16,7 @@ from detcli.readers.stored import MAP_BYTES, Stored, check_size
 
 _SEPARATORS = bytes.maketrans(b',;[]"', b"     ")
 _BLOCK = re.compile(rb".{1,1000000}\S*", re.DOTALL)  # numbers are split a block at a time, to bound the memory
+_COMMENT = re.compile(rb"(?<!\S)#(?![A-Z/0]+[!?]|N/A)[^\r\n]*")  # but not 1.#INF, or a spreadsheet's #DIV/0!
 _STEPS = (("float32", 4), ("float16", 2), ("uint8 or int8", 1))
 _MANY = 256  # no real tensor of floats has this many values and not one fraction
 
@@ -103,7 +104,7 @@ def _shapes_of(count: int, near: tuple[int, ...]) -> list[list[int]]:
 
 def read_text(data: bytes, candidates: Sequence[Tensor]) -> Array:
     """Read numbers between spaces, commas or semicolons. Without a stated shape, a line is a row."""
-    data = re.sub(rb"#.*", b"", data) if b"#" in data else data
+    data = _COMMENT.sub(b"", data) if b"#" in data else data
     if b";" in data or (b"\t" in data and b"." not in data):  # as spreadsheets write where the decimal mark is a comma
         data = re.sub(rb"(?<=\d),(?=\d)", b".", data)
     values = parse_numbers(data)

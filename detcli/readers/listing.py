@@ -13,25 +13,21 @@ UNFINISHED = "detcli-unfinished"  # the folder, inside a result folder, in which
 
 _RESULTS = ("yolo", "tflite", "detection-output")  # the result formats that look like dumps
 _KINDS = frozenset(SINGLE + BUNDLE)
-# A folder of dumps often holds labels, sizes and logs too. These say whether such a file starts as a dump does.
-_NUMBERS = rb'(?i)(\s*#.*\n?)*+([-+.,;"\[\]\se\d]|nan?|inf?|[ni]\Z)*\Z'
 _TENSORRT = rb'\s*(\[\s*\{\s*"(name"[^{]*"dimensions|dimensions|values)"|\{\s*"(lst|polygraphy_class)")'
-_STARTS = dict.fromkeys(TEXT, _NUMBERS) | {".json": _TENSORRT}
-_BINARY = _KINDS - _STARTS.keys() - {".pb"}
+_OTHER_JSON = rb'\s*(\{\s*["}]|\[\s*[]"\d[]|\[\s*\{\s*"(?!name")\w+"|\[\s*\{[^}]*\})'
 
 File = tuple[str, str]  # a folder, empty or ending in a separator, and a name
 
 
-def list_files(inputs: Sequence[str], every: bool = False) -> Iterator[File]:
-    """Yield the inputs' files in no fixed order. With `every`, text files are not looked into first."""
+def list_files(inputs: Sequence[str]) -> Iterator[File]:
+    """Yield the inputs' files that have a dump's extension, in no fixed order."""
     for given in inputs:
         for path in _standard_input() if given == "-" else _expand(given):
             if os.path.isdir(path):
-                yield from _walk(os.path.join(path, ""), every, ())
+                yield from _walk(os.path.join(path, ""), ())
             elif extension(path) in _KINDS:
                 name = os.path.basename(path)
-                if (path == given and len(inputs) == 1) or may_be_dump(path, every):
-                    yield path[: -len(name)], name
+                yield path[: -len(name)], name
             elif len(inputs) == 1 and path == given:  # among several, it is likely a photo that the shell's * matched
                 raise DetcliError(f"{path}: expected a tensor file, which ends in one of {', '.join(SINGLE + BUNDLE)}.")
 
@@ -55,7 +51,7 @@ def _expand(path: str) -> list[str]:
     raise DetcliError(f"{path}: no file matches this pattern.")
 
 
-def _walk(folder: str, every: bool, links: tuple[str, ...]) -> Iterator[File]:
+def _walk(folder: str, links: tuple[str, ...]) -> Iterator[File]:
     """Hidden files, such as macOS's `._` twins, and detcli's own result folders are passed over."""
     inner = []
     with os.scandir(folder) as entries:
@@ -65,28 +61,29 @@ def _walk(folder: str, every: bool, links: tuple[str, ...]) -> Iterator[File]:
                 continue
             if entry.is_dir():
                 inner.append((name, entry.is_symlink()))
-            elif (kind := name[name.rfind(".") :].lower()) in _BINARY or (
-                kind in _KINDS and may_be_dump(folder + name, every)
-            ):
+            elif name[name.rfind(".") :].lower() in _KINDS:
                 yield folder, name
     for name, is_link in inner:
         path = folder + name + os.sep
         target = (os.path.realpath(path),) if is_link else ()
         is_results = name == UNFINISHED or (name in _RESULTS and os.path.exists(folder + "run.json"))
         if not is_results and not (target and target[0] in links):
-            yield from _walk(path, every, links + target)
+            yield from _walk(path, links + target)
 
 
-def may_be_dump(path: str, every: bool = False) -> bool:
-    """Whether a file with a dump's extension is not plainly something else."""
-    if re.search(r"(?:^|/)input_\d+\.pb\Z", path):  # the model's input, in ONNX's test data
-        return False
-    start = _STARTS.get(extension(path))
-    if start is None or (every and extension(path) in TEXT):
+def may_be_dump(path: str) -> bool:
+    """Whether a file is not plainly labels, sizes, a log or a model's input. A damaged dump passes, to fail later."""
+    kind = extension(path)
+    if kind == ".pb":
+        return re.search(r"(?:^|/)input_\d+\.pb\Z", path) is None
+    if kind not in (".json", *TEXT):
         return True
     try:
         with open(path, "rb") as file:
-            head = file.read(512).removeprefix(BOM_UTF8)
+            head = file.read(1024).removeprefix(BOM_UTF8)
     except OSError:
-        return True  # so that its frame fails, and says why
-    return not head or re.match(start, head) is not None
+        return True
+    if kind == ".json":
+        return bool(re.match(_TENSORRT, head) or not re.match(_OTHER_JSON, head))
+    words = re.sub(rb"(?i)#.*|nan|inf|[-+.,;\[\]\se\d]", b"", head)
+    return len(words) * 5 <= len(head)

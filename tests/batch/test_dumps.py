@@ -105,12 +105,15 @@ def test_trtexec():
     put("raw/a.json", trtexec_json({"scores": toy_scores(16), "boxes": BOXES}))
     put("raw/b.json", trtexec_json({"scores": toy_scores(0) * np.nan, "boxes": BOXES}))
     put("raw/c.json", trtexec_json({"scores": toy_scores(0), "boxes": BOXES})[:-30])
+    put("raw/d.json", '[\n  { "name" : "sco')
+    put("raw/e.json", "Segmentation fault")
     put("raw/profile.json", '[\n { "name" : "conv", "timeMs" : 1 }]')
     done = postprocess("raw", "--output", "-", status=1)
     assert json.loads(done.stdout) == toy_line("a", 16)
     assert "NaN" in done.stderr
     assert "raw/c.json: expected the JSON of trtexec" in done.stderr
-    assert "profile" not in done.stderr
+    assert "4 of 5 frames failed" in done.stderr
+    assert "1 file (raw/profile.json)" in done.stderr
 
 
 def test_polygraphy():
@@ -191,6 +194,17 @@ def test_text_as_tools_write_it(text):
     np.testing.assert_array_equal(read_array("a.txt"), np.array([[0.5, 2], [-3, 4]], "f4"), strict=True)
 
 
+def test_no_text_among_text_frames_is_passed_over_in_silence():
+    write_config(tensors={"fused": {"name": "output"}, "fields": ["boxes", "scores"]})
+    np.savetxt("a.txt", np.hstack([BOXES[0], toy_scores(1)[0]]))
+    put("b.txt", Path("a.txt").read_text().replace("1.25", "x"))
+    put("c.txt", "Segmentation fault")
+    done = postprocess(".", "--output", "-", status=1)
+    assert json.loads(done.stdout) == toy_line("a", 1)
+    assert 'frame "b" is skipped' in done.stderr
+    assert "1 file (./c.txt)" in done.stderr
+
+
 def test_whole_numbers_in_text_are_the_stored_integers():
     quantised = Tensor(name="a", quantization=Quantization(scale=0.5))
     put("a.txt", "1.91e+02 3")
@@ -207,6 +221,8 @@ def test_whole_numbers_in_text_are_the_stored_integers():
         ("1 2\n3", {}, "line 2 has 1 numbers"),
         ("x y\n1 2", {}, "found 'x'"),
         ("1 2 ... 4", {}, "found '...'"),
+        ("#DIV/0!,2\n3,4", {}, "found '#DIV/0!'"),
+        ("2 1.#INF", {}, "found '1.#INF'"),
         (" \n", {}, "holds none"),
         ("1 2 3", {"shape": (2, 2)}, "expected 4 numbers"),
         ("1 300", {"dtype": "uint8"}, "fit uint8"),
