@@ -21,8 +21,9 @@ from detcli.errors import DetcliError
 from detcli.importers.draft import Draft, tensor_entries
 from detcli.importers.saving import anchors_of
 from detcli.ops.squeeze import squeezed_shape
-from detcli.readers.frames import find_sources
+from detcli.readers.frames import Source, find_sources
 from detcli.readers.names import spells
+from detcli.readers.tensors import RAW
 
 Shape = tuple[int, ...]
 
@@ -44,6 +45,7 @@ class Reading(msgspec.Struct, frozen=True):
     role: str
     name: str
     layout: str
+    shape: Shape
     columns: int
     cost: float
     tied: bool = False  # another array would do as well
@@ -54,18 +56,22 @@ def fit_to_dump(draft: Draft, frames: Input, overrides: Mapping[str, object] | N
 
     `overrides` are laid over the tensors that are found, whose heads may be more than the draft had.
     """
-    place, arrays = _first_frame(draft, frames)
+    source, bare = _first_source(draft, frames)
+    arrays = source.load()
     if "decode" not in draft.tree:
         _rename_outputs(draft, arrays)
         return
     arrays = _take_anchors(draft, arrays)
     config, anchors = build_config(draft.tree), anchors_of(draft)
-    batch, readings = _Matcher(config, anchors, draft.columns, arrays).match(place)
+    batch, readings = _Matcher(config, anchors, draft.columns, arrays, bare).match(source.place)
     _set_tensors(draft, config, readings)
     draft.unknown.pop("tensors", None)
     if tied := [reading.name for reading in readings if reading.tied]:
         draft.unknown["tensors"] = f"others in the dump fit as well as {', '.join(tied)}; the dump's order decided."
     draft.override(overrides or {})
+    if bare:
+        _describe_bytes(draft, readings, arrays)
+        arrays = find_sources(frames, build_config(draft.tree).tensors.all())[0].load()
     scores = next(reading for reading in readings if reading.role in ("scores", "fused"))
     if scores.role == "scores":
         draft.settle_columns(scores.columns)
@@ -77,19 +83,24 @@ def _suggested(name: str) -> str | None:
     return next((role for role, words in _WORDS.items() if re.search(words, name, re.IGNORECASE)), None)
 
 
-def _first_frame(draft: Draft, frames: Input) -> tuple[str, Mapping[str, Array]]:
-    """The config's own names and shapes are tried only if the files alone cannot be read, as headerless ones cannot."""
-    try:
-        source = find_sources(frames, None)[0]
-        return source.place, source.load()
-    except DetcliError:
-        if "decode" not in draft.tree:
-            raise
-        tensors = build_config(draft.tree).tensors.all()
-        if not any(tensor.shape for tensor in tensors):
-            raise
-    source = find_sources(frames, tensors)[0]
-    return source.place, source.load()
+def _first_source(draft: Draft, frames: Input) -> tuple[Source, bool]:
+    """Return the first frame's files, and whether they are bare bytes whose shapes the config does not state."""
+    tensors = build_config(draft.tree).tensors.all() if "decode" in draft.tree else []
+    if tensors and all(tensor.shape for tensor in tensors):
+        return find_sources(frames, tensors)[0], False
+    source = find_sources(frames, None)[0]
+    return source, all(path.lower().endswith(RAW) for path in source.paths)
+
+
+def _describe_bytes(draft: Draft, readings: list[Reading], arrays: Mapping[str, Array]) -> None:
+    """State the shapes and types of files without a header."""
+    shapes = {reading.name: reading.shape for reading in readings}
+    for _, entry in tensor_entries(draft.tree):
+        if (name := entry.get("name")) in shapes:
+            stored = (entry.get("quantization") or {}).get("dtype") if arrays[name].itemsize == 1 else None
+            entry.setdefault("dtype", "int8" if stored == "int8" else arrays[name].dtype.name)
+            entry.setdefault("shape", list(shapes[name]))
+    draft.unknown["tensors"] = "the files have no header, so their layouts are assumed, and their types guessed."
 
 
 def _rename_outputs(draft: Draft, arrays: Mapping[str, Array]) -> None:
@@ -124,8 +135,10 @@ def _take_anchors(draft: Draft, arrays: Mapping[str, Array]) -> dict[str, Array]
 
 
 class _Matcher:
-    def __init__(self, config: Config, anchors: Anchors | None, columns: Shape, arrays: Mapping[str, Array]) -> None:
-        self.config, self.anchors, self.columns, self.arrays = config, anchors, columns, arrays
+    def __init__(
+        self, config: Config, anchors: Anchors | None, columns: Shape, arrays: Mapping[str, Array], bare: bool
+    ) -> None:
+        self.config, self.anchors, self.columns, self.arrays, self.bare = config, anchors, columns, arrays, bare
         self.roles = list(dict.fromkeys(role for role, _ in config.tensors.by_role()))
         self.levels = anchors.levels if anchors else ()
         self.box_width = 4 * (config.decode.bins if isinstance(config.decode, Distance) else 1)
@@ -135,7 +148,7 @@ class _Matcher:
     def match(self, place: str) -> tuple[bool, list[Reading]]:
         """Return whether the arrays have a batch axis, and the cheapest reading of each head."""
         found = []
-        for batch in (False, True):
+        for batch in (False,) if self.bare else (False, True):
             shapes = {name: squeezed_shape(array.shape[batch:]) for name, array in self.arrays.items()}
             plans: list[list[tuple[int, Level | None]]] = [[(rows, None)] for rows in self._row_counts(shapes)]
             plans += [[(level.count, level) for level in self.levels]] if self.levels else []
@@ -191,19 +204,22 @@ class _Matcher:
         for name, shape in shapes.items():
             columns, rest = divmod(math.prod(shape), rows)
             cost = None if rest else self._width_cost(role, columns)
-            layouts = [layout for layout, form in _forms(rows, columns, level) if squeezed_shape(form) == shape]
+            forms = dict(_forms(rows, columns, level))
+            layouts = [layout for layout, form in forms.items() if squeezed_shape(form) == shape]
             # Flat numbers do not show their order, which is that of NC only if the config says so.
             if tensor.layout not in ("NC", "flat") and "flat" in layouts:
                 layouts.remove("flat")
             if role == "boxes" and self.config.decode.per_class and shape == (rows, columns // 4, 4):
                 layouts.append("NC")
+            if self.bare:
+                layouts = [tensor.layout] if tensor.layout in forms else []
             if cost is None or not layouts:
                 continue
             layout = tensor.layout if tensor.layout in layouts else layouts[0]
             cost += (layout != tensor.layout) + self._name_cost(role, tensor, name) + self._value_cost(role, name)
             # Without anchors, nothing else says which axis of a fused tensor holds the rows.
             cost += 1.5 * (role == "fused" and columns > rows)
-            yield Reading(role, name, layout, columns, cost)
+            yield Reading(role, name, layout, forms[layout], columns, cost)
 
     def _width_cost(self, role: str, columns: int) -> float | None:
         widths = {"boxes": self.box_width + self.trailing, "keypoints": self.point_width, "scores": 0}

@@ -35,7 +35,7 @@ def import_preset(source: str) -> Draft:
     return draft
 
 
-def _keys(node: yaml.Node, parent: str) -> Iterator[tuple[str, int]]:
+def _keys(node: yaml.Node | None, parent: str) -> Iterator[tuple[str, int]]:
     """Yield each dotted key that starts a line, and that line's number."""
     if isinstance(node, yaml.CollectionNode) and not node.flow_style:
         for index, item in enumerate(node.value):

@@ -59,6 +59,9 @@ def save_draft(draft: Draft, path: str, overwrite: bool = False, sources: Iterab
         check_target(target, overwrite, sources)
     expect_beside(draft, path)
     _review_anchors(draft)
+    for key in ("input.images", "input.sizes"):
+        if (given := lookup(draft.tree, key)) and not os.path.exists(given):
+            draft.warnings.append(f"{key}: {given} does not exist.")
     for key, target in files.items():
         draft.set(key, target)
         with replacing(target) as file:

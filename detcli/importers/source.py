@@ -4,13 +4,11 @@ import os
 
 import msgspec
 
+from detcli import limits
 from detcli.config.overrides import Tree
 from detcli.config.values import Size
 from detcli.errors import DetcliError
 from detcli.readers.text import as_text, read_bytes
-
-MODEL_BYTES = 2 << 30
-DESCRIPTION_BYTES = 32 << 20
 
 
 class Source(msgspec.Struct, frozen=True):
@@ -25,7 +23,7 @@ class Source(msgspec.Struct, frozen=True):
     def suffix(self) -> str:
         return os.path.splitext(self.path)[1].lower()
 
-    def data(self, limit: int = MODEL_BYTES) -> bytes:
+    def data(self, limit: int = limits.MODEL_BYTES) -> bytes:
         length = os.path.getsize(self.path)
         if length > limit:
             raise DetcliError(f"the file is larger than the limit of {limit >> 20:,} MiB.")
@@ -34,7 +32,7 @@ class Source(msgspec.Struct, frozen=True):
         return read_bytes(self.path, limit)
 
     def text(self) -> str:
-        return as_text(self.data(DESCRIPTION_BYTES))
+        return as_text(self.data(limits.DESCRIPTION_BYTES))
 
     def input_size(self, stated: Size | None, *, resizable: bool) -> Size:
         """Return the input size; the user may change it only where the grids can follow."""

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from detcli import limits
 from detcli.errors import DetcliError, import_extra
 from detcli.importers.draft import Draft, Output
-from detcli.importers.source import DESCRIPTION_BYTES
 from detcli.importers.ultralytics import literal
 
 _ULTRALYTICS_FILES = ("metadata.json", "temp_meta.txt")
@@ -22,8 +22,8 @@ def packed_files(data: bytes) -> dict[str, str]:
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
             members = [member for member in archive.infolist() if member.filename.lower().endswith((".txt", ".json"))]
-            if sum(member.file_size for member in members) > DESCRIPTION_BYTES:
-                raise DetcliError(f"its metadata is larger than the limit of {DESCRIPTION_BYTES >> 20} MiB.")
+            if sum(member.file_size for member in members) > limits.DESCRIPTION_BYTES:
+                raise DetcliError(f"its metadata is larger than the limit of {limits.DESCRIPTION_BYTES >> 20} MiB.")
             return {member.filename: archive.read(member).decode("utf-8-sig", "replace") for member in members}
     except (zipfile.BadZipFile, zlib.error, NotImplementedError):
         return {}

@@ -73,6 +73,8 @@ def _recipe(source: Source, outputs: Sequence[Output], facts: dict[str, Any], cl
     draft.set("decode.unit", unit)
     if picks and unit == "normalized":
         draft.unknown["decode.unit"] = "some exporters leave these boxes in pixels; --tensors settles it."
+    if last == _PICKED and not picks and (is_detr or "end2end" not in facts):
+        draft.unknown["tensors.fields"] = "an end-to-end export has six columns too: [boxes, scores, class_ids]."
     if points[0]:
         draft.set("tensors.fields", [*draft.tree["tensors"]["fields"], "keypoints"])
         draft.set("keypoints", {"count": points[0], "values": points[1]})
@@ -83,8 +85,6 @@ def _recipe(source: Source, outputs: Sequence[Output], facts: dict[str, Any], cl
         draft.override({"model.resize": "stretch", "decode": {"format": "cxcywh", "unit": "normalized"}})
         draft.tree["nms"] = {"method": "none", "multi_label": False, "score_threshold": 0.25}
         del draft.tree["model"]["rounding"]
-        if last == _PICKED == 4 + classes:
-            draft.unknown["tensors.fields"] = "later versions give [boxes, scores, class_ids] in these six columns."
     elif _is_before_8_4(facts.get("version")):
         draft.set("model.rounding", "padding", "as this version of Ultralytics undoes its letterbox")
     draft.header = f"From {source.name} and its Ultralytics metadata. Its output: {tables[0].title}"

@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import onnx
 import pytest
 
 from detcli import Postprocessor
@@ -191,3 +192,14 @@ def test_a_damaged_model_gives_a_message_and_no_other_error(kind, tmp_path):
             except DetcliError:
                 refused += 1
     assert refused > 50
+
+
+def test_a_quantised_onnx_output_has_its_scale(tmp_path):
+    path = write_onnx(tmp_path / "m.onnx", [1, 3, 32, 64], {"output0": [1, 6, 42]}, metadata=YOLO)
+    model = onnx.load(path)
+    model.graph.node[-1].CopyFrom(onnx.helper.make_node("DequantizeLinear", ["head", "scale", "zero"], ["output0"]))
+    for name, value in (("scale", np.float32(0.3)), ("zero", np.int8(-9))):
+        model.graph.initializer.append(onnx.numpy_helper.from_array(np.array(value), name))
+    onnx.save(model, path)
+    quantization = imported(path)[0].tensors.fused[0].quantization
+    assert to_plain(quantization) == {"dtype": "int8", "scale": 0.3, "zero_point": -9}

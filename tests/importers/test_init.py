@@ -51,6 +51,16 @@ def test_a_config_runs_from_any_folder_with_a_renamed_dump(tmp_path):
     assert '"person"' in expected
 
 
+@pytest.mark.parametrize("stated", [[], ["--set", "tensors={boxes: {shape: [1917, 4]}, scores: {shape: [1917, 91]}}"]])
+def test_files_without_a_header_get_their_shapes(stated, tmp_path):
+    for name in ("boxes", "scores"):
+        np.load(SAMPLES / "ssd" / f"astronaut.{name}.npy").tofile(tmp_path / f"astronaut.{name}.raw")
+    made = run("init", "--preset", "ssd-mobilenet-v1", "--tensors", ".", *stated, "--output", "c.yaml", cwd=tmp_path)
+    assert ("no header" in made.stderr) == (not stated)
+    direct = run("postprocess", "--config", "ssd-mobilenet-v1", SAMPLES / "ssd" / "astronaut.*", "--output", "-")
+    assert run("postprocess", "--config", tmp_path / "c.yaml", "--output", "-").stdout == direct.stdout
+
+
 def test_a_file_is_replaced_only_when_asked_and_an_input_never(tmp_path):
     path = tmp_path / "c.yaml"
     path.write_text("mine")

@@ -43,7 +43,7 @@ def detect(case, folder, engine, result_format):
 
 
 def check_tflite(found, case):
-    """LiteRT dequantises most scores by a second formula, which can differ in the last bit unless the zero point is 0."""
+    """LiteRT dequantises most scores by a second formula, whose last bit can differ unless the zero point is 0."""
     for name in ("detection_boxes", "detection_classes", "num_detections"):
         np.testing.assert_array_equal(found[name], case[f"out_{name}"], strict=True)
     zero_point = case.params.get("quantization", {}).get("class_predictions", {}).get("zero_point", 0)

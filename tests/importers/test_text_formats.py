@@ -310,3 +310,11 @@ def test_what_is_refused(name, text, message, tmp_path):
 def test_an_irs_input_size_cannot_change(tmp_path):
     with pytest.raises(DetcliError, match="fixed for an input of 40x30"):
         imported(tmp_path / "a.xml", late_ir(SHAPE), size=Size(80, 60))
+
+
+def test_an_ultralytics_ir_names_its_classes(tmp_path):
+    text = ir(11, IMAGE, ("output0", "Concat", ["image"], [1, 6, 42]), ("sink", "Result", ["output0"], []))
+    facts = '<rt_info><model_info><model_type value="YOLO"/><labels value="cat hot_dog"/></model_info></rt_info>'
+    config, _ = imported(tmp_path / "a.xml", text.replace("</net>", f"{facts}</net>"))
+    assert (config.model.labels, config.model.input_size) == (("cat", "hot dog"), Size(40, 30))
+    assert to_plain(config.tensors.fused) == [{"name": "output0", "layout": "CN"}]
