@@ -283,20 +283,19 @@ class Contender(NamedTuple):
     name: str
     set_up: Callable
     y_first: bool = False  # in the SSD's work
-    normalises: bool = False  # in YOLO's work
 
     def tidy(self, work, boxes, scores, classes):
         """Return normalised xyxy boxes, scores and classes."""
         if work.family == "ssd":
             return boxes[:, [1, 0, 3, 2]] if self.y_first else boxes, scores, classes
-        return boxes if self.normalises else boxes / YOLO_SIDE, scores, classes
+        return boxes / YOLO_SIDE, scores, classes
 
 
 PEERS = [
     Contender("LiteRT", litert, y_first=True),
     Contender("OpenVINO", openvino),
     Contender("ONNX Runtime", onnxruntime, y_first=True),
-    Contender("edgefirst-decoder", edgefirst, normalises=True),
+    Contender("edgefirst-decoder", edgefirst),
     Contender("NumPy + OpenCV", opencv, y_first=True),
     Contender("NumPy + torchvision", torchvision, y_first=True),
     Contender("NumPy + powerboxes", powerboxes, y_first=True),

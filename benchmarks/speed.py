@@ -13,7 +13,7 @@ import peers  # first: it turns the peers' telemetry and threads off
 import commands
 import numpy as np
 import workloads
-from timing import best_time, report, take_turns
+from timing import best_time, report, take_turns, time_frames
 
 import detcli
 from detcli.native import describe_engine
@@ -30,32 +30,26 @@ def matched(ours, theirs):
     return twins
 
 
+def agreement(work, ours, peer, ready):
+    """Check a peer's detections against detcli's, and say how far they are the same."""
+    same = total = 0
+    for frame in work.frames:
+        found, theirs = ours(frame)(), peer.tidy(work, *ready(frame)())
+        same += matched(found, theirs)
+        total += max(len(found), len(theirs[1]))
+        if peer.name == "LiteRT" and not work.softmax:
+            mine = (found.xyxy, found.scores, found.class_ids)
+            assert all(map(np.array_equal, mine, theirs)), "detcli's detections are not LiteRT's"
+    return "the same detections" if same == total else f"{same} of {total} detections the same"
+
+
 def compare(title, work, folder):
-    """Time everybody on each frame in turn, and check their detections against detcli's."""
     ours = peers.product(work, folder)
     rivals = {peer: ready for peer in peers.PEERS if (ready := peer.set_up(work))}
-    scores = "scores" if work.family == "ssd" else "output0"
-    names = ["detcli", *(peer.name for peer in rivals), "scores.max()"]
-    times, same, total = dict.fromkeys(names, 0.0), dict.fromkeys(names, 0), dict.fromkeys(names, 0)
-    for frame in work.frames:
-        calls = {"detcli": ours(frame)} | {peer.name: ready(frame) for peer, ready in rivals.items()}
-        found = calls["detcli"]()
-        for peer in rivals:
-            theirs = peer.tidy(work, *calls[peer.name]())
-            same[peer.name] += matched(found, theirs)
-            total[peer.name] += max(len(found), len(theirs[1]))
-            if peer.name == "LiteRT" and not work.softmax:
-                mine = (found.xyxy, found.scores, found.class_ids)
-                assert all(map(np.array_equal, mine, theirs)), "detcli's detections are not LiteRT's"
-        calls["scores.max()"] = (frame[scores] if work.family == "ssd" else frame[scores][0, 4:]).max
-        for name, seconds in take_turns(calls, rounds=2, seconds=0.1 / len(work.frames)).items():
-            times[name] += seconds / len(work.frames)
-    notes = {
-        name: "the same detections" if same[name] == count else f"{same[name]} of {count} detections the same"
-        for name, count in total.items()
-        if count
-    }
-    report(title, times, notes)
+    notes = {peer.name: agreement(work, ours, peer, ready) for peer, ready in rivals.items()}
+    contenders = {"detcli": ours} | {peer.name: ready for peer, ready in rivals.items()}
+    contenders["scores.max()"] = lambda frame: (frame["scores"] if "scores" in frame else frame["output0"][0, 4:]).max
+    report(title, time_frames(contenders, work.frames), notes)
 
 
 def ssd_row(title, *settings):

@@ -21,6 +21,23 @@ def take_turns(calls, rounds, seconds=0.0):
     return {name: min(each[name] for each in times) for name in calls}
 
 
+def time_frames(contenders, frames, rounds=3, seconds=0.3):
+    """Return each contender's mean time a frame, taking each frame's best. `ready(frame)` gives the call to time.
+
+    A contender walks through all the frames before it sees one again, as in use, so that neither the caches nor the
+    branch predictor can learn a frame. One that needs over a second for them all does so only once.
+    """
+    best = {name: [float("inf")] * len(frames) for name in contenders}
+    for turn in range(rounds):
+        for name, ready in contenders.items():
+            end = time.perf_counter() + seconds
+            while time.perf_counter() < end and not (turn and sum(best[name]) > 1):
+                best[name] = [
+                    min(old, best_time(ready(frame), 0)) for old, frame in zip(best[name], frames, strict=True)
+                ]
+    return {name: sum(times) / len(times) for name, times in best.items()}
+
+
 def show(seconds):
     if seconds >= 1:
         return f"{seconds:.2f} s"

@@ -85,10 +85,8 @@ def parse_yaml(text: str | bytes) -> Any:
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         place = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""
-        raise DetcliError(
-            f"{place}this is not valid YAML: {error.problem}.",
-            "indent with spaces, not tabs, and put a space after each colon.",
-        ) from None
+        hint = "indent with spaces, not tabs, put a space after each colon, and close every bracket and quote."
+        raise DetcliError(f"{place}this is not valid YAML: {error.problem}.", hint) from None
     except yaml.YAMLError as error:
         reason = str(error).splitlines()[0]
         raise DetcliError(f"this is not YAML text: {reason}.", "save the file as UTF-8.") from None

@@ -1,6 +1,7 @@
 #include "candidates.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "vector.h"
 
@@ -17,9 +18,7 @@ float logit_reaching(float score) {
     return score > tiny ? float(std::log(loose / (1 - loose)) - 10 * slack) : -infinity;
 }
 
-size_t select_floats(const float* values, size_t count, float floor, uint32_t* indices, float* selected) {
-    return vector_kernels().stored[int(Stored::float32)].select(values, {count, 1, {}, floor, no_limit}, indices, selected);
-}
+const StoredKernels& float_kernels() { return vector_kernels().stored[int(Stored::float32)]; }
 
 template <class T>
 void make_room(std::vector<T>& buffer, size_t size) {
@@ -31,14 +30,15 @@ void make_room(std::vector<T>& buffer, size_t size) {
 void Candidates::start(const Plan& plan, Arrays arrays, size_t wanted) {
     plan_ = &plan;
     arrays_ = arrays;
-    for (auto* buffer : {&best_, &stored_, &bounds_, &band_bounds_}) make_room(*buffer, plan.rows);
-    for (auto* buffer : {&rows_, &band_rows_}) make_room(*buffer, plan.rows);
+    for (auto* buffer : {&bounds_, &stored_, &band_bounds_}) make_room(*buffer, plan.rows);
+    make_room(band_rows_, plan.rows);
     make_room(values_, plan.score_columns);
     make_room(columns_, plan.score_columns);
 
-    std::fill_n(best_.data(), plan.rows, -infinity);
-    for (const Head& head : plan.others) scan(head, nullptr);
-    for (const Head& head : plan.classes) scan(head, best_.data() + head.first_row);
+    for (const Head& head : plan.classes) {
+        scan(head, bounds_.data() + head.first_row, head.first_column == plan.classes[0].first_column);
+    }
+    for (const Head& head : plan.others) scan(head, nullptr, false);
     column_count_ = plan.score_columns;
     if (plan.class_ids) check_class_ids();
     bound_rows();
@@ -50,8 +50,9 @@ void Candidates::start(const Plan& plan, Arrays arrays, size_t wanted) {
     started_ = false;
 }
 
-// Raises `best` to each row's largest real value, reading the head where it lies. Without `best` it only checks.
-void Candidates::scan(const Head& head, float* best) {
+// Reads a head where it lies, and sets `best` to each row's largest real value (or, unless `first`, raises it to that).
+// Without `best` it only checks that the values are finite.
+void Candidates::scan(const Head& head, float* best, bool first) {
     const StoredKernels& kernels = vector_kernels().stored[int(head.type)];
     // Vectors run along the channels if those are adjacent, and otherwise along whichever of the rows' axes is.
     const bool planes = (head.channel_stride != 1 || head.channels == 1) && (head.inner_stride == 1 || head.outer_stride == 1);
@@ -66,16 +67,20 @@ void Candidates::scan(const Head& head, float* best) {
         std::swap(step, pass_step);
     }
     make_room(stored_, along);
-    float* stored = stored_.data();
+    const bool in_place = first && step == 1 && head.type <= Stored::float64;
     const Quantization quantization = head.quantization;
     for (size_t pass = 0; pass < passes; pass++) {
         const char* data = head.at(arrays_, pass * pass_stride);
+        float* stored = in_place ? best + pass * pass_step : stored_.data();
         const bool finite = planes ? kernels.max_of_planes(data, along, head.channel_stride, head.channels, stored)
                                    : kernels.max_of_rows(data, along, stride, head.channels, stored);
         if (!finite) throw BadFrame();
-        if (!best) continue;
+        if (!best || in_place) continue;
         float* out = best + pass * pass_step;
-        for (size_t i = 0; i < along; i++) out[i * step] = std::max(out[i * step], dequantize(stored[i], quantization));
+        for (size_t i = 0; i < along; i++) {
+            const float value = dequantize(stored[i], quantization);
+            out[i * step] = first ? value : std::max(out[i * step], value);
+        }
     }
 }
 
@@ -87,34 +92,27 @@ void Candidates::check_class_ids() {
     }
 }
 
-// Lists the rows that may hold a candidate, each with its bound.
+// Turns each row's largest raw value into its bound; -inf where the row can hold no candidate.
 void Candidates::bound_rows() {
     const Plan& plan = *plan_;
     const Scoring& scoring = plan.scoring;
-    const float floor = plan.selection.lowest_floor;
     if (scoring.activation == Scoring::softmax) {
         // A class's share is at most what it would be against the background alone.
         for (size_t row = 0; row < plan.rows; row++) {
-            best_[row] = scoring.background < 0 ? infinity : best_[row] - plan.scores.read(arrays_, row, scoring.background);
+            bounds_[row] = scoring.background < 0 ? infinity : bounds_[row] - plan.scores.read(arrays_, row, scoring.background);
         }
     }
     logit_bounds_ = scoring.activation != Scoring::none;
-    if (!plan.objectness) {
-        live_ = select_floats(best_.data(), plan.rows, bound_reaching(floor), rows_.data(), bounds_.data());
-        return;
-    }
+    if (!plan.objectness) return;
     // Where both factors are at most 1, each must reach the floor, and most rows need no sigmoid at all.
+    const float floor = plan.selection.lowest_floor;
     const bool both_squashed = logit_bounds_ && scoring.squash_objectness && floor > 0;
     const float least = both_squashed ? logit_reaching(scoring.geometric_mean ? floor * floor : floor) : -infinity;
-    live_ = 0;
     for (uint32_t row = 0; row < plan.rows; row++) {
-        if (best_[row] < least || (both_squashed && plan.objectness.read(arrays_, row) < least)) continue;
-        const float objectness = objectness_of(row);
-        const float top = score_of_bound(best_[row]);
-        const float bound = objectness < 0 ? infinity : combine(logit_bounds_ ? top * (1 + slack) + tiny : top, objectness);
-        rows_[live_] = row;
-        bounds_[live_] = bound;
-        live_ += bound >= floor && objectness >= scoring.objectness_floor;
+        const float best = std::exchange(bounds_[row], -infinity);
+        if (best < least || (both_squashed && plan.objectness.read(arrays_, row) < least)) continue;
+        const float objectness = objectness_of(row), top = logit_bounds_ ? sigmoid32(best) * (1 + slack) + tiny : best;
+        if (objectness >= scoring.objectness_floor) bounds_[row] = objectness < 0 ? infinity : combine(top, objectness);
     }
     logit_bounds_ = false;
 }
@@ -203,21 +201,36 @@ void Candidates::gather(uint32_t row, float bound, float floor) {
     }
 }
 
+// Lists the first `most` rows whose bound reaches a score.
+size_t Candidates::rows_reaching(float score, size_t most) {
+    const Search search = {plan_->rows, 1, {}, bound_reaching(score), most};
+    return float_kernels().select(bounds_.data(), search, band_rows_.data(), band_bounds_.data());
+}
+
+// Returns a score that about `width` rows' bounds reach. There must be that many rows.
+float Candidates::floor_for(size_t width) {
+    // The best rows are few, so they mostly stay apart when the bounds are folded onto each other.
+    const size_t folds = std::max<size_t>(plan_->rows / (4 * width + 32), 1), length = plan_->rows / folds;
+    float_kernels().max_of_planes(bounds_.data(), length, length, folds, stored_.data());
+    return score_of_bound(value_near_rank(stored_.data(), length, width));
+}
+
 bool Candidates::next_band() {
     const Selection& selection = plan_->selection;
     if (!open_columns_ || given_ >= selection.max_candidates) return false;
     if (started_ && ceiling_ <= selection.lowest_floor) return false;
-    float floor = infinity;
+    float floor;
+    size_t count;
     do {  // where bounds are equal, a wider band may have the same floor
         floor = selection.lowest_floor;
-        if (width_ >= live_) break;
-        floor = std::max(floor, score_of_bound(value_near_rank(bounds_.data(), live_, width_)));
+        if ((count = rows_reaching(floor, width_)) < width_) break;
+        floor = std::max(floor, floor_for(width_));
+        count = rows_reaching(floor, no_limit);
         width_ *= 4;
     } while (started_ && floor >= ceiling_);
 
     band_.clear();
-    const size_t count = select_floats(bounds_.data(), live_, bound_reaching(floor), band_rows_.data(), band_bounds_.data());
-    for (size_t i = 0; i < count; i++) gather(rows_[band_rows_[i]], band_bounds_[i], floor);
+    for (size_t i = 0; i < count; i++) gather(band_rows_[i], band_bounds_[i], floor);
     sort_candidates(band_, spare_, selection.class_first);
     if (band_.size() > selection.max_candidates - given_) cut_to_max_candidates();
     given_ += band_.size();

@@ -34,7 +34,7 @@ private:
         double largest = 0, total = 1;  // softmax
     };
 
-    void scan(const Head& head, float* best);
+    void scan(const Head& head, float* best, bool first);
     void check_class_ids();
     void bound_rows();
     float score_of_bound(float bound) const;
@@ -46,18 +46,20 @@ private:
     float raw_reaching(float score, const RowScale& scale) const;
     template <class Take>
     void each_class(uint32_t row, float raw_floor, size_t most, Take take);
+    size_t rows_reaching(float score, size_t most);
+    float floor_for(size_t width);
     void gather(uint32_t row, float bound, float floor);
     void cut_to_max_candidates();
 
     const Plan* plan_ = nullptr;
     Arrays arrays_ = nullptr;
     bool logit_bounds_ = false;  // bounds are still to go through the sigmoid
-    size_t column_count_ = 0, open_columns_ = 0, live_ = 0, width_ = 0, given_ = 0;
+    size_t column_count_ = 0, open_columns_ = 0, width_ = 0, given_ = 0;
     float ceiling_ = 0;  // the last band's floor
     bool started_ = false;
-    std::vector<float> best_, stored_, bounds_, band_bounds_, values_;
-    std::vector<uint32_t> rows_, band_rows_, columns_;
-    std::vector<bool> closed_;
+    std::vector<float> bounds_, stored_, band_bounds_, values_;
+    std::vector<uint32_t> band_rows_, columns_;
+    std::vector<uint8_t> closed_;
     std::vector<Candidate> band_, spare_;
 };
 

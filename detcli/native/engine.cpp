@@ -24,6 +24,8 @@ const Detections& Engine::run(const Plan& plan, Arrays arrays, const Route& rout
                                     per_class == no_limit ? no_limit : per_class * selection.offered});
     candidates_.start(plan, arrays, wanted);
     counts_.assign(candidates_.column_count(), {});
+    if (decoded_.size() < plan.rows) decoded_.resize(plan.rows);
+    is_decoded_.assign(plan.rows, false);
     greedy ? run_greedy() : run_rescored();
     return found_;
 }
@@ -36,7 +38,7 @@ void Engine::each_admitted(Visit visit) {
         for (const Candidate& candidate : candidates_.band()) {
             ClassCounts& counts = counts_[candidate.column];
             if (counts.seen == selection.top_k || counts.kept == selection.class_cap) continue;
-            const Box box = route_->to_nms(decode_box(*plan_, arrays_, candidate.row, candidate.column, codes_));
+            const Box box = box_of(candidate);
             if (!(selection.drop_flipped && is_flipped(box))) {
                 if (!box.finite()) throw BadFrame();
                 if (!visit(Entry{candidate, box})) return;
@@ -44,6 +46,16 @@ void Engine::each_admitted(Visit visit) {
             if (++counts.seen == selection.top_k || counts.kept == selection.class_cap) candidates_.close(candidate.column);
         }
     }
+}
+
+// A row's box is decoded once, however many of its classes are visited.
+Box Engine::box_of(const Candidate& candidate) {
+    Box& box = decoded_[candidate.row];
+    if (!is_decoded_[candidate.row]) {
+        box = route_->to_nms(decode_box(*plan_, arrays_, candidate.row, candidate.column, codes_));
+        is_decoded_[candidate.row] = !plan_->coder.per_class;
+    }
+    return box;
 }
 
 KeptBoxes& Engine::boxes_of(uint32_t column) {
@@ -154,7 +166,13 @@ std::vector<int64_t> BoxNms::run(const Box* boxes, const float* scores, const in
     for (KeptBoxes& group : kept) group.reset(overlap, limit, 1);
     std::vector<int64_t> indices;
     for (size_t i = 0; i < candidates.size() && indices.size() < max_detections; i++) {
-        if (i + 16 < candidates.size()) __builtin_prefetch(&boxes[candidates[i + 16].row]);
+        // In a large scene each box is three cache misses in a row: itself, its bucket, and the bucket's first node.
+        if (i + 24 < candidates.size()) {
+            const Candidate &far = candidates[i + 24], &nearer = candidates[i + 12], &next = candidates[i + 4];
+            __builtin_prefetch(&boxes[far.row]);
+            kept[nearer.column].prefetch(boxes[nearer.row], false);
+            kept[next.column].prefetch(boxes[next.row], true);
+        }
         if (kept[candidates[i].column].offer(boxes[candidates[i].row])) indices.push_back(candidates[i].row);
     }
     return indices;

@@ -32,6 +32,7 @@ private:
 
     template <class Visit>
     void each_admitted(Visit visit);
+    Box box_of(const Candidate& candidate);
     KeptBoxes& boxes_of(uint32_t column);
     void run_greedy();
     void run_rescored();
@@ -43,6 +44,8 @@ private:
     const Route* route_ = nullptr;
     Candidates candidates_;
     std::vector<ClassCounts> counts_;
+    std::vector<Box> decoded_;  // by row
+    std::vector<uint8_t> is_decoded_;
     std::deque<KeptBoxes> pool_;
     size_t pool_used_ = 0;
     std::vector<Entry> entries_;

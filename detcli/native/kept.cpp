@@ -9,6 +9,8 @@ constexpr size_t first_grid = 128;  // kept boxes; below this the list is quicke
 constexpr size_t growth = 4;        // the grid is built anew each time that the boxes have grown this much
 constexpr double most_cells = 36;   // for one box
 
+int64_t cell(double position) { return int64_t(std::clamp(position, -0x1p40, 0x1p40) + 0x1p40); }
+
 }  // namespace
 
 Box KeptBoxes::List::operator[](size_t index) const {
@@ -67,13 +69,17 @@ bool KeptBoxes::offer(const Box& given) {
 KeptBoxes::Cells KeptBoxes::cells_of(const Box& given, double inset, double margin) const {
     const Box box = in_order(given);
     const double dx = (double(box.x2) - box.x1) * inset - margin, dy = (double(box.y2) - box.y1) * inset - margin;
-    const auto cell = [](double position) { return int64_t(std::clamp(position, -0x1p40, 0x1p40) + 0x1p40); };
     return {cell((box.x1 + dx) * per_x_), cell((box.y1 + dy) * per_y_), cell((box.x2 - dx) * per_x_),
             cell((box.y2 - dy) * per_y_)};
 }
 
 uint32_t& KeptBoxes::bucket(int64_t x, int64_t y) {
     return buckets_[(uint64_t(x) * 0x9e3779b97f4a7c15 + uint64_t(y) * 0xc2b2ae3d27d4eb4f) >> bucket_shift_];
+}
+
+void KeptBoxes::prefetch_from_grid(const Box& box, bool node) {
+    const uint32_t& first = bucket(cell((double(box.x1) + box.x2) / 2 * per_x_), cell((double(box.y1) + box.y2) / 2 * per_y_));
+    __builtin_prefetch(node && first ? static_cast<const void*>(&nodes_[first - 1]) : &first);
 }
 
 bool KeptBoxes::grid_suppresses(const Box& box) {

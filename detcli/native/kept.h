@@ -16,6 +16,11 @@ public:
     // Keeps a finite box, unless a kept one overlaps it by more than the current limit.
     bool offer(const Box& box);
 
+    // Starts to load the bucket at a box's centre or, once that has arrived, its first node.
+    void prefetch(const Box& box, bool node) {
+        if (buckets_.size() > 100'000) prefetch_from_grid(box, node);
+    }
+
 private:
     class List {
     public:
@@ -41,6 +46,7 @@ private:
 
     Cells cells_of(const Box& box, double inset, double margin) const;
     uint32_t& bucket(int64_t x, int64_t y);
+    void prefetch_from_grid(const Box& box, bool node);
     bool grid_suppresses(const Box& box);
     void add_to_grid(const Box& box);
     void build_grid();
