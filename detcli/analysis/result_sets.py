@@ -2,26 +2,29 @@
 
 from msgspec.structs import replace
 
+from detcli.config.convert import convert
+from detcli.config.schema import Model
 from detcli.config.values import Size
 from detcli.readers.results import FrameResult, ResultSet
 
 
-def lacks_sizes(results: ResultSet) -> bool:
-    """Whether the run knew no photo's size, so that its boxes, widths and heights are the network input's."""
-    config = results.record.config if results.record else {}
-    return "model" in config and not any(config.get("input", {}).get(key) for key in ("images", "sizes", "image_size"))
+def input_model(results: ResultSet, peer: ResultSet | None = None) -> Model | None:
+    """Return the model to whose input the boxes belong, or None if they are the photo's, as far as is known.
+
+    That is so for a run without sizes, and for an operator's tensors, whose model is taken to be the peer's.
+    """
+    record = peer.record if peer and results.kind == "tensors" else results.record
+    if record and "model" in record.config and (record.lacks_sizes or results.kind == "tensors"):
+        return convert(record.config["model"], Model)
+    return None
 
 
-def keeps_letterbox(results: ResultSet) -> bool:
-    """Whether the boxes are fractions of a padded input, and so not of the photo."""
-    config = results.record.config if results.record else {}
-    return lacks_sizes(results) and config["model"].get("resize", "stretch") != "stretch"
-
-
-def stretched_to(frame: FrameResult, size: Size | None) -> FrameResult:
-    """Return the frame as that of a photo of this size: each box keeps its share of the width and height."""
-    if size is None or size == frame.size:
+def on_photo(frame: FrameResult, size: Size | None, model: Model | None) -> FrameResult:
+    """Return the frame as that of a photo of this size. Without a `model`, a frame of another size is stretched."""
+    if size is None:
         return frame
-    if frame.size:
+    if model:
+        return frame.on_photo(model, size)
+    if frame.size not in (None, size):
         frame = replace(frame, unit="normalized", detections=frame.in_unit("normalized"))
     return replace(frame, width=size.width, height=size.height)

@@ -10,8 +10,8 @@ from detcli.analysis.evaluate.truth import GroundTruth
 from detcli.cli import terminal
 from detcli.cli.options import JsonOption
 from detcli.errors import import_extra
-from detcli.importers.saving import check_target
 from detcli.readers.results import open_results
+from detcli.writers.files import check_target
 
 AnnotationsOption = Annotated[
     str, typer.Option("--annotations", metavar="FILE", help="The ground truth, as a COCO annotation file.")

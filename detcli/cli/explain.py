@@ -1,9 +1,7 @@
 """detcli explain"""
 
-import json
 import math
 import re
-import shlex
 from itertools import islice
 from typing import Annotated
 
@@ -11,6 +9,7 @@ import typer
 
 from detcli.analysis.explain.fixes import Fix
 from detcli.analysis.explain.report import Explanation, Query, explain
+from detcli.analysis.findings import as_options
 from detcli.api import Pipeline
 from detcli.batch.frames import Frame, open_stack
 from detcli.cli import terminal
@@ -25,10 +24,10 @@ from detcli.cli.options import (
     config_from,
 )
 from detcli.errors import DetcliError, suggest
-from detcli.importers.saving import check_target
 from detcli.readers.frames import find_sources
 from detcli.readers.labels import model_classes
 from detcli.readers.sizes import ImageSizes
+from detcli.writers.files import check_target
 
 
 def command(
@@ -157,14 +156,10 @@ def _listed(values: tuple[float, ...] | list[float], form: str = "g") -> str:
 def _advice(verb: str, fix: Fix | None, side_effects: int | None) -> str:
     if not fix:
         return f"no setting was found that would {verb} it"
-    values = {
-        key: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False) for key, value in fix.items()
-    }
-    options = " ".join(f"--set {shlex.quote(f'{key}={value}')}" for key, value in values.items())
     others = (
         f"  ({side_effects:,} other detection{'s change' if side_effects > 1 else ' changes'})" if side_effects else ""
     )
-    return f"to {verb} it: {options}{others}"
+    return f"to {verb} it: {as_options(fix)}{others}"
 
 
 def _print(explanation: Explanation) -> None:

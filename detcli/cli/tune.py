@@ -26,7 +26,7 @@ from detcli.cli.options import (
     config_from,
 )
 from detcli.errors import DetcliError, suggest
-from detcli.importers.saving import check_target
+from detcli.writers.files import check_target
 
 _LEADERS = 4
 

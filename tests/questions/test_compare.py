@@ -6,10 +6,13 @@ from msgspec.structs import replace
 from PIL import Image
 
 from detcli import Postprocessor, Size, load_config
-from detcli.analysis.compare.aligning import Aligned, Both
+from detcli.analysis.compare.aligning import Aligned, Both, align
 from detcli.analysis.compare.report import compare
+from detcli.config.schema import Input
+from detcli.readers.results import open_results
+from detcli.readers.sizes import ImageSizes
 
-from support import CASES, SAMPLES, case_expected, case_frames, needs_cases, run
+from support import CASES, ROOT, SAMPLES, case_expected, case_frames, needs_cases, run
 from support.questions import FAST, REGULAR, SIZES, found, ssd_results, write_json, write_lines
 
 
@@ -173,9 +176,19 @@ def folder(tmp_path_factory):
 
 @pytest.mark.parametrize("other", ["ours/detections.coco.json", "ours/tflite", "ours/detection-output", "unsized"])
 def test_every_kind_of_results_agrees_with_ours(folder, other):
-    report = json.loads(run("compare", folder / "ours", folder / other, "--min-match", 1, "--json").stdout)
-    assert (report["matched"], report["patterns"]) == (50, [])
-    assert report["box_error"]["max"] < 1e-3
+    report, _ = compare(align(open_results(folder / "ours"), open_results(folder / other), ImageSizes(Input())), 1)
+    assert (report.agree, report.matched, report.patterns) == (True, 50, [])
+    assert report.box_error.max < 1e-3
+
+
+def test_an_operators_tensors_still_hold_the_letterbox(tmp_path):
+    job = ["postprocess", "--config", ROOT / "configs" / "yolox.yaml", "--no-annotate"]
+    run(*job, "--output", tmp_path / "ours")
+    run(*job, "--output", tmp_path / "device", "--set", "input.images=null", "--format", "tflite")
+    assert (
+        "pattern      none"
+        in run("compare", tmp_path / "ours", tmp_path / "device" / "tflite", "--min-iou", 0.99).stdout
+    )
 
 
 def test_sizes_are_asked_for_where_no_set_has_them(folder):

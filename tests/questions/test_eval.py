@@ -12,7 +12,7 @@ from detcli.analysis.evaluate.truth import GroundTruth
 from detcli.readers.labels import Labels
 from detcli.readers.results import open_results
 
-from support import CASES, ROOT, SAMPLES, case_expected, needs_cases, run
+from support import CASES, ROOT, case_expected, needs_cases, run
 from support.questions import ANNOTATIONS, FAST, REGULAR, found, ssd_results, write_json, write_lines
 from support.questions import SIZES as PHOTO_SIZES
 
@@ -119,6 +119,10 @@ def report_of(results, annotations=ANNOTATIONS, *options):
     return json.loads(run("eval", results, "--annotations", annotations, "--json", *options).stdout)
 
 
+def summary_of(results):
+    return evaluate(open_results(results), GroundTruth(str(ANNOTATIONS)))[0]
+
+
 def test_every_kind_of_results_scores_the_same(tmp_path):
     job = ["postprocess", "--config", REGULAR, "--no-annotate", "--sizes", ANNOTATIONS]
     run(*job, "--output", tmp_path / "whole", "--format", "coco")
@@ -133,8 +137,8 @@ def test_every_kind_of_results_scores_the_same(tmp_path):
     assert (whole["frames"], whole["warnings"]) == (5, [])
     assert whole["AP50"] > 0.7
     for other in ("shards", "unsized", "bare.jsonl", "whole/detections.coco.json"):
-        report = report_of(tmp_path / other)
-        assert (report["AP"], report["warnings"]) == (pytest.approx(whole["AP"]), []), other
+        report = summary_of(tmp_path / other)
+        assert (report.metrics["AP"], report.warnings) == (pytest.approx(whole["AP"]), []), other
     assert len(Image.open(tmp_path / "curves.png").getcolors(1 << 24)) > 50
 
 
@@ -145,13 +149,16 @@ def test_every_kind_of_results_scores_the_same(tmp_path):
 def test_cuts_that_cost_map(tmp_path, config, options, words):
     run("postprocess", "--config", config, "--no-annotate", "--output", tmp_path, "--format", "coco", *options)
     for results in (tmp_path, tmp_path / "detections.coco.json"):  # with the run's record, and without
-        warnings = [warning for warning in report_of(results)["warnings"] if "costing mAP" in warning]
+        warnings = [warning for warning in summary_of(results).warnings if "costing mAP" in warning]
         assert [words in warning for warning in warnings] == [True]
 
 
-def test_a_letterbox_that_was_not_undone_is_refused(tmp_path):
-    run("postprocess", "--config", ROOT / "configs" / "yolox.yaml", "--set", "input.images=null", "--output", tmp_path)
-    assert "letterbox" in run("eval", tmp_path, "--annotations", SAMPLES / "annotations.json", status=2).stderr
+def test_the_letterbox_of_a_run_without_sizes_is_undone(tmp_path):
+    job = ["postprocess", "--config", ROOT / "configs" / "yolox.yaml", "--no-annotate"]
+    run(*job, "--output", tmp_path / "sized")
+    run(*job, "--output", tmp_path / "unsized", "--set", "input.images=null")
+    sized, unsized = (summary_of(tmp_path / name).metrics["AP"] for name in ("sized", "unsized"))
+    assert unsized == pytest.approx(sized) != 0
 
 
 @needs_cases

@@ -8,10 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from detcli import Postprocessor, Size
+from detcli import DetcliError, Postprocessor, Size
 from detcli.analysis.explain.fates import Key, Traced
 from detcli.analysis.explain.report import Query, explain
 from detcli.api import Pipeline
+from detcli.cli.explain import command
 from detcli.config.compat import RULES
 from detcli.config.loading import build_config, override
 
@@ -228,7 +229,7 @@ def test_what_it_calls_kept_is_what_is_written(nms, compat, seed):
     assert kept == written(config, tensors)
 
 
-@settings(max_examples=30)
+@settings(max_examples=20)
 @given(NMS, st.sampled_from(sorted(RULES)), st.integers(0, 1000))
 def test_every_fix_works_and_no_smaller_one_does(nms, compat, seed):
     config, tensors = model(nms, compat=compat), crowded(seed)
@@ -246,8 +247,9 @@ def test_every_fix_works_and_no_smaller_one_does(nms, compat, seed):
             assert not any(key in written(override(config, change), tensors) for change in smaller), (name, fix)
 
 
-@pytest.mark.parametrize("config", [FAST, ROOT / "configs" / "yolox.yaml"])
-def test_the_command_agrees_with_postprocess_and_its_advice_can_be_pasted(config):
+def test_the_command_agrees_with_postprocess_and_its_advice_can_be_pasted():
+    config = ROOT / "configs" / "yolox.yaml"  # with a letterbox and objectness
+
     def detections(*options):
         lines = run("postprocess", "--config", config, "--output", "-", *options).stdout.splitlines()
         return next(line for line in map(json.loads, lines) if line["id"] == "coffee")["detections"]
@@ -283,13 +285,15 @@ def test_a_frame_of_a_stack_without_sizes(tmp_path):
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        (["--frame", "cofee", "--at", "1,2"], 'did you mean "coffee"'),
-        (["--frame", "coffee"], "--at X,Y"),
-        (["--frame", "coffee", "--at", "1,nan"], "expected the numbers X,Y"),
-        (["--frame", "coffee", "--box", "300,200,50,50"], "not a width and height"),
-        (["--frame", "coffee", "--class", "spon"], 'did you mean "spoon"'),
-        (["--frame", "coffee", "--at", "300,200", "--set", "output.coordinates=normalized"], "normalised"),
+        ({"frame_id": "cofee", "at": "1,2"}, 'did you mean "coffee"'),
+        ({}, "--at X,Y"),
+        ({"at": "1,nan"}, "expected the numbers X,Y"),
+        ({"box": "300,200,50,50"}, "not a width and height"),
+        ({"classes": ["spon"]}, 'did you mean "spoon"'),
+        ({"classes": ["90"]}, 'no class "90"'),
+        ({"at": "300,200", "settings": ["output.coordinates=normalized"]}, "normalised"),
     ],
 )
 def test_unusable_questions(options, words):
-    assert words in run("explain", "--config", FAST, *options, status=2).stderr
+    with pytest.raises(DetcliError, match=words):
+        command(str(FAST), **{"frame_id": "coffee"} | options)

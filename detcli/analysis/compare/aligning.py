@@ -3,7 +3,8 @@
 import msgspec
 import numpy as np
 
-from detcli.analysis.result_sets import keeps_letterbox, lacks_sizes, stretched_to
+from detcli.analysis.result_sets import input_model, on_photo
+from detcli.config.schema import Model
 from detcli.config.values import Size, Unit
 from detcli.core.detections import Detections
 from detcli.errors import DetcliError
@@ -42,20 +43,23 @@ def align(a: ResultSet, b: ResultSet, sizes: ImageSizes) -> Aligned:
         if results.kind == "coco":
             own |= {key: frame for key, frame in other.items() if key not in own and not len(frame.detections)}
     shared = [(frame, right[key]) for key, frame in left.items() if key in right]
-    photo_sizes = [_size(both, (lacks_sizes(a), lacks_sizes(b)), sizes) for both in shared]
+    models = input_model(a, b), input_model(b, a)
+    photo_sizes = [_size(both, models, sizes) for both in shared]
     in_pixels = all(photo_sizes) or any(frame.unit == "pixels" for both in shared for frame in both)
     unit: Unit = "pixels" if in_pixels else "normalized"
     frames = [
         Both(
             max(one.id, other.id, key=len),  # a COCO image id has lost its leading zeros
-            stretched_to(one, size).in_unit(unit),
-            stretched_to(other, size).in_unit(unit),
+            on_photo(one, size, models[0]).in_unit(unit),
+            on_photo(other, size, models[1]).in_unit(unit),
             (1, 1) if unit == "normalized" else (size.width, size.height) if size else None,
         )
         for (one, other), size in zip(shared, photo_sizes, strict=True)
     ]
     mixed_ids = (a.kind == "coco") != (b.kind == "coco") and not any(frame.labels.category_ids for frame in shared[0])
-    return Aligned(unit, frames, _only(left, right), _only(right, left), names, _warnings(a, b, shared), mixed_ids)
+    return Aligned(
+        unit, frames, _only(left, right), _only(right, left), names, [] if any(models) else _resized(shared), mixed_ids
+    )
 
 
 def _read(results: ResultSet, as_categories: bool, names: dict[int, str]) -> dict[ImageId, FrameResult]:
@@ -95,15 +99,18 @@ def _only(own: dict[ImageId, FrameResult], other: dict[ImageId, FrameResult]) ->
     return {frame.id: len(frame.detections) for key, frame in own.items() if key not in other}
 
 
-def _size(both: tuple[FrameResult, FrameResult], unsized: tuple[bool, bool], sizes: ImageSizes) -> Size | None:
+def _size(
+    both: tuple[FrameResult, FrameResult], models: tuple[Model | None, Model | None], sizes: ImageSizes
+) -> Size | None:
     """Return the size in whose pixels a frame is compared: the photo's, or failing that the network input's."""
     frame_id = max((frame.id for frame in both), key=len)
-    known = [frame for frame, lacks in zip(both, unsized, strict=True) if frame.size and not lacks]
+    known = [frame for frame, model in zip(both, models, strict=True) if frame.size and not model]
     in_pixels = [frame for frame in known if frame.unit == "pixels"]
     if size := (in_pixels[0].size if in_pixels else sizes.lookup(frame_id) or (known[0].size if known else None)):
         return size
     # Without a size, the photo's pixels can be held only against the photo's pixels.
-    of_photo = {frame.unit == "pixels" and not frame.size for frame in both if len(frame.detections)}
+    placed = [(frame, model) for frame, model in zip(both, models, strict=True) if len(frame.detections)]
+    of_photo = {frame.unit == "pixels" and not model for frame, model in placed}
     if len(of_photo) > 1:
         raise DetcliError(
             f'only one set has "{frame_id}" in the photo\'s pixels, and neither says how large the photo is.',
@@ -112,16 +119,10 @@ def _size(both: tuple[FrameResult, FrameResult], unsized: tuple[bool, bool], siz
     return None if True in of_photo else both[0].size or both[1].size
 
 
-def _warnings(a: ResultSet, b: ResultSet, shared: list[tuple[FrameResult, FrameResult]]) -> list[str]:
-    warnings = []
+def _resized(shared: list[tuple[FrameResult, FrameResult]]) -> list[str]:
     resized = [(one, other) for one, other in shared if one.size and other.size and one.size != other.size]
-    if resized and not (lacks_sizes(a) or lacks_sizes(b)):
-        one, other = resized[0]
-        warnings.append(
-            f'{len(resized):,} frames differ in size ("{one.id}" is {one.size} in A and {other.size} in B), so their '
-            "boxes were stretched to one size."
-        )
-    for own, rest in ((a, b), (b, a)):
-        if keeps_letterbox(own) and rest.kind != "tensors" and not keeps_letterbox(rest):
-            warnings.append(f"{own.path} was run without sizes, so its boxes still include the letterbox's padding.")
-    return warnings
+    return [
+        f'{len(resized):,} frames differ in size ("{one.id}" is {one.size} in A and {other.size} in B), so their '
+        "boxes were stretched to one size."
+        for one, other in resized[:1]
+    ]

@@ -8,7 +8,7 @@ import numpy as np
 
 from detcli.analysis.evaluate.metrics import COCO_CAP, BestF1, Evaluator, rows_of
 from detcli.analysis.evaluate.truth import GroundTruth
-from detcli.analysis.result_sets import keeps_letterbox, lacks_sizes, stretched_to
+from detcli.analysis.result_sets import input_model, on_photo
 from detcli.core.arrays import Array
 from detcli.core.detections import Detections
 from detcli.errors import DetcliError
@@ -41,7 +41,7 @@ class _Collected:
     """The annotated frames of a result set, in pixels."""
 
     def __init__(self, results: ResultSet, truth: GroundTruth) -> None:
-        self.results, self.truth = results, truth
+        self.results, self.truth, self._model = results, truth, input_model(results)
         self.config: dict[str, Any] = results.record.config if results.record else {}
         self.images: dict[int, str] = {}
         self.skipped: list[str] = []
@@ -70,14 +70,11 @@ class _Collected:
 
     def _pixels(self, frame: FrameResult, image: int) -> Detections:
         size = self.truth.size(image)
-        if keeps_letterbox(self.results):
-            raise DetcliError(
-                f"{self.results.path}: the run had no sizes, so its boxes still include the letterbox's padding.",
-                f"run postprocess again with --sizes {self.truth.path}.",
-            )
-        if size and frame.size and size != frame.size and not lacks_sizes(self.results):
+        if self._model and not size:
+            raise DetcliError(f'neither the results nor {self.truth.path} say how large the photo "{frame.id}" is.')
+        if size and frame.size and size != frame.size and not self._model:
             self.resized.append(f'"{frame.id}" is {frame.size}, not {size}')
-        return stretched_to(frame, size).in_unit("pixels")
+        return on_photo(frame, size, self._model).in_unit("pixels")
 
 
 def evaluate(results: ResultSet, truth: GroundTruth) -> tuple[Evaluation, Array]:

@@ -6,10 +6,11 @@ from collections.abc import Mapping
 import msgspec
 import numpy as np
 
+from detcli import limits
 from detcli.config.values import Size
 from detcli.errors import DetcliError
 from detcli.readers.coco import Category, Image, ImageId, default_image_id
-from detcli.readers.text import JSON_BYTES, as_text, read_bytes
+from detcli.readers.text import as_text, read_bytes
 
 _EXPECTED = "expected COCO annotations: a JSON object with images, annotations and categories"
 
@@ -34,7 +35,7 @@ class GroundTruth:
     def __init__(self, path: str) -> None:
         self.path = path
         try:
-            self._read(msgspec.json.decode(as_text(read_bytes(path, JSON_BYTES)), type=_File, strict=False))
+            self._read(msgspec.json.decode(as_text(read_bytes(path, limits.JSON_BYTES)), type=_File, strict=False))
         except (msgspec.DecodeError, RecursionError) as error:
             raise DetcliError(f"{path}: {_EXPECTED}. {error}.") from None
         except DetcliError as error:
