@@ -83,6 +83,7 @@ def activation(rows: Rows) -> Finding | None:
         # A model can also train its background column under a sigmoid; its other columns are then far below 0.
         others = np.delete(scores, leader, axis=1).max(axis=1)
         sure = scores.shape[1] == 2 or middle(others) > -1.5 or _is_log_softmax(scores)
+        sure = sure and not is_softmax(sigmoid(scores))  # two opposite logits suit either
         message = (
             f"the softmax is missing: column {leader} leads nearly every row, as a softmax's background does, but each "
             "column gets a sigmoid of its own."
@@ -174,7 +175,9 @@ def leading_background(rows: Rows) -> Finding | None:
     spec = plan.config.scores
     if rows.objectness is not None or scores.shape[1] < 2 or plan.heads.rows < _ENOUGH_ROWS:
         return None
-    probabilities = {"none": np.asarray, "sigmoid": sigmoid, "softmax": softmax}[spec.activation](scores)
+    probabilities: Array = scores
+    if spec.activation != "none":
+        probabilities = sigmoid(scores) if spec.activation == "sigmoid" else softmax(scores)
     leader = _leader(probabilities)
     if leader is None or plan.selection.background[leader] or not np.isfinite(plan.selection.floors[leader]):
         return None
@@ -214,7 +217,7 @@ def unreachable_threshold(rows: Rows) -> Finding | None:
     if threshold <= 1 or not bounded or config.nms.class_thresholds:
         return None
     message = f"nothing can pass the threshold: it is {threshold:g}, but the scores are probabilities, from 0 to 1."
-    return Finding("error", message, {"nms.score_threshold": threshold / 100 if 1 < threshold < 100 else 0.5})
+    return Finding("error", message, {"nms.score_threshold": threshold / 100 if threshold in range(2, 100) else 0.5})
 
 
 def decoded_again(rows: Rows) -> Finding | None:
@@ -244,7 +247,7 @@ def decoded_again(rows: Rows) -> Finding | None:
 
 def squashed_codes(rows: Rows) -> Finding | None:
     decode, centres = rows.plan.config.decode, rows.codes[:, :2]
-    if not isinstance(decode, Yolo) or rows.plan.heads.rows < _ENOUGH_ROWS:
+    if not isinstance(decode, Yolo) or not _vary(centres):
         return None
     if decode.activation == "sigmoid" and in_unit_range(centres, rows.step) and 0.3 < middle(centres) < 0.7:
         message = f"the sigmoid is applied twice to the boxes: their centre codes already run {span(centres)}."
@@ -259,7 +262,7 @@ def decoded_format(rows: Rows) -> Finding | None:
     """Corners are always in order, and a box's size is seldom more than its centre's distance from the edge."""
     decode = rows.plan.config.decode
     codes = rows.codes[rows.codes.any(axis=1)]
-    if not isinstance(decode, Decoded) or codes.shape[1] != 4 or len(codes) < _ENOUGH_ROWS or looks_undecoded(codes):
+    if not isinstance(decode, Decoded) or codes.shape[1] != 4 or not _vary(codes) or looks_undecoded(codes):
         return None
     ordered = (codes[:, 2:] >= codes[:, :2]).all(axis=1).mean()
     y_first = is_y_first(decode.format)
@@ -279,6 +282,12 @@ def decoded_format(rows: Rows) -> Finding | None:
     return None
 
 
+def _vary(codes: Array) -> bool:
+    """Whether there are many rows, and not mostly one filler."""
+    return len(codes) >= _ENOUGH_ROWS and (codes[:, 0] == middle(codes[:, 0])).mean() < 0.4
+
+
 def looks_undecoded(codes: Array) -> bool:
-    """Decoded boxes start left of, or above, the input only at its edges; offsets are as often negative as not."""
-    return bool((codes[:, 2:] < 0).any(axis=1).mean() > 0.2 or (codes[:, :2] < 0).any(axis=1).mean() > 0.6)
+    """A centre is not negative, and a near corner that is lies before its far one."""
+    negative, ordered = (codes[:, :2] < 0).any(axis=1).mean(), (codes[:, 2:4] >= codes[:, :2]).all(axis=1).mean()
+    return bool(negative > 0.6 or (negative > 0.15 and ordered < 0.9))

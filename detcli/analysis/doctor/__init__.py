@@ -6,10 +6,11 @@ import msgspec
 import numpy as np
 
 from detcli.analysis import signs
-from detcli.analysis.doctor import anchors, arrangement, boxes, quantization, scores, storage
+from detcli.analysis.doctor import anchor_file, anchors, arrangement, boxes, quantization, scores, storage
 from detcli.analysis.doctor.reference import Comparison
 from detcli.analysis.doctor.subject import Dump, Subject
 from detcli.analysis.findings import Finding
+from detcli.api import Pipeline
 from detcli.config.schema import Config
 from detcli.readers.labels import load_labels
 from detcli.readers.results import FrameResult, read_results
@@ -29,9 +30,15 @@ def _sign(check: Callable[[signs.Rows], Finding | None]) -> Check:
     return lambda subject: filter(None, [check(subject.rows)])
 
 
+def _loads(subject: Subject) -> Iterable[Finding]:
+    """A config that is unusable whatever the data is gets its own error, as in every other command."""
+    Pipeline(subject.config, "numpy")
+    return ()
+
+
 def _fits(subject: Subject) -> Iterator[Finding]:
     if misfit := subject.misfit:
-        advice = "No layout, input size or preset that was tried fits; `detcli init --tensors` starts afresh."
+        advice = "No other names, layout, input size or preset fit either; `detcli init --tensors` starts afresh."
         yield Finding("error", f"{misfit.message} {advice}")
 
 
@@ -44,10 +51,14 @@ def _broken_frames(subject: Subject) -> Iterator[Finding]:
 
 # Nothing can be learnt past a fault in these that has no fix.
 _READING: tuple[Check, ...] = (
-    anchors.anchor_file,
+    anchor_file.scale,
+    anchor_file.box_format,
+    _loads,
     arrangement.names_and_layouts,
     scores.background_in_range,
+    boxes.bin_count,
     anchors.anchor_count,
+    anchors.another_detector,
     _fits,
 )
 _MEANING: tuple[Check, ...] = (
@@ -65,10 +76,10 @@ _MEANING: tuple[Check, ...] = (
     scores.class_as_background,
     _sign(signs.decoded_again),
     _sign(signs.squashed_codes),
+    anchors.missing_anchors,
     _sign(signs.decoded_format),
     boxes.decoded_axes,
-    anchors.missing_anchors,
-    anchors.anchor_axes,
+    anchor_file.axes,
     anchors.anchor_grid,
 )
 _DETAILS: tuple[Check, ...] = (

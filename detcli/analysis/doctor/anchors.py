@@ -1,29 +1,25 @@
-"""Anchors that are not the model's: too many or too few, on another grid, or read wrongly from their file."""
+"""Anchors that are not the model's: too many or too few, or on other grids."""
 
 from collections.abc import Iterator
 from itertools import islice
-from typing import get_args
 
 import msgspec
 import numpy as np
 from msgspec.structs import replace
 
 from detcli.analysis import signs
-from detcli.analysis.doctor.boxes import climbs_across
-from detcli.analysis.doctor.decoding import SWAPPED, Bench, Consistency, consistency
+from detcli.analysis.doctor.arrangement import names_and_layouts
+from detcli.analysis.doctor.decoding import Consistency, consistency
 from detcli.analysis.doctor.subject import Subject
 from detcli.analysis.findings import Finding, Fix, tensor_key
+from detcli.analysis.solve.changes import changes, plain
 from detcli.analysis.solve.pyramid import Pyramid
 from detcli.analysis.values import box_kind
 from detcli.config.anchors import FileAnchors, Layered, Levels, YoloAnchors
 from detcli.config.decode import Decoded
-from detcli.config.loading import load_config, override, preset_names
+from detcli.config.loading import load_config, preset_names
 from detcli.config.schema import Config
-from detcli.config.values import BoxFormat, Size
-from detcli.core.anchors.table import Anchors
-from detcli.core.arrays import Array
-from detcli.core.boxes import to_cxcywh
-from detcli.errors import DetcliError
+from detcli.config.values import Size
 from detcli.readers.anchors import load_anchors
 
 _SIDES = np.array([side for side in range(32, 4097) if side % 8 == 0 or side % 10 == 0])
@@ -38,7 +34,7 @@ class _Choice(msgspec.Struct, frozen=True, eq=False):
 
 def anchor_count(subject: Subject) -> Iterator[Finding]:
     """Where the tensors fit each other but not the anchors, look for the input size or the preset that they do fit."""
-    if not (misfit := subject.misfit):
+    if not (misfit := subject.misfit) or not subject.has_its_tensors:
         return
     free = subject.tried(_without_anchors(subject.config))
     own = [(f"the same anchors at an input size of {size}", fix) for size, fix in _other_sizes(subject, free)]
@@ -53,15 +49,40 @@ def anchor_count(subject: Subject) -> Iterator[Finding]:
         yield Finding("error", message + _verdict(best, choices), best.fix)
 
 
+def another_detector(subject: Subject) -> Iterator[Finding]:
+    """Where nothing of the config fits, a whole preset may, perhaps under the dump's names."""
+    if not (misfit := subject.misfit):
+        return
+    candidates = []
+    for name in preset_names():
+        other = Subject(
+            replace(load_config(name), input=subject.config.input, output=subject.config.output), subject.dump
+        )
+        for finding in list(names_and_layouts(other)):
+            other = other.mended(finding.fix)
+        if not other.misfit and _labels_fit(other):
+            fix = dict(changes(subject.config, other.config))
+            # An empty role would clear the tensors that take its place.
+            kept = {key: value for key, value in fix.items() if not key.startswith("tensors.") or value}
+            cleared = dict.fromkeys(fix.keys() - kept.keys())
+            candidates.append((f"the preset {name}", cleared | kept))
+    if choices := [choice for choice in _weighed(subject, candidates) if choice.evidence.sound]:
+        best = _best(choices)
+        message = f"the config is another detector's: {misfit.message} The dump fits {best.words}"
+        yield Finding("error", message + _verdict(best, choices), best.fix)
+
+
 def missing_anchors(subject: Subject) -> Iterator[Finding]:
     config, codes = subject.config, subject.rows.codes
-    if config.anchors is not None or len(codes) < 200 or not signs.looks_undecoded(codes):
+    if config.anchors is not None or subject.plan.heads.rows < 200 or codes.shape[1] != 4:
         return
-    message = f"the boxes are taken as decoded, but they are offsets: {(codes < 0).mean():.0%} of them are negative."
+    if not (signed := signs.looks_undecoded(codes)) and box_kind(codes) != "distances":
+        return
+    message = f"the boxes are taken as decoded, but they are codes: they run {signs.span(codes)}, wherever the row is."
     if choices := [choice for choice in _presets(subject) if choice.evidence.sound]:
         best = _best(choices)
         yield Finding("error", f"{message} They fit {best.words}{_verdict(best, choices)}", best.fix)
-    else:
+    elif signed:
         yield Finding("warning", f"{message} `detcli init --tensors` can look for their anchors.")
 
 
@@ -101,7 +122,9 @@ def _verdict(best: _Choice, choices: list[_Choice]) -> str:
     floor = 0.9 * best.evidence.cohesion if best.evidence.sound else 0
     close = (choice for choice in choices if choice.evidence.cohesion >= floor)
     others = "; ".join(islice((choice.words for choice in close if choice is not best), 3))
-    verdict = ", but these frames cannot confirm it."
+    verdict = ", but these frames are too few, or too empty, to confirm it."
+    if best.evidence.frames >= 3:
+        verdict = f", but even so the best rows agree only loosely ({best.evidence.score:.2f}, where 0.7 is usual)."
     if best.evidence.sound:
         verdict = f", under which the best rows agree on their boxes ({best.evidence.score:.2f}, of at most 1)."
     return verdict + (f" It also fits {others}." if others else "")
@@ -177,6 +200,7 @@ def _presets(subject: Subject) -> list[_Choice]:
         keypoints = config.keypoints if config.tensors.has("keypoints") else preset.keypoints
         whole = subject.fix_to(anchors=anchors, keypoints=keypoints, **sections)
         part = _weighed(subject, [(f"the anchors of the preset {name}", placed)])
+        whole |= _lent_scales(config, preset)
         other = subject.tried(whole)
         suits = part and part[0].evidence.as_given and (_labels_fit(subject.mended(placed)) or not _labels_fit(other))
         entire = _weighed(subject, [(f"the preset {name}", whole)]) if _labels_fit(other) and not suits else []
@@ -185,67 +209,22 @@ def _presets(subject: Subject) -> list[_Choice]:
     return [choice for _, choice in sorted(choices, key=lambda entry: entry[0])]
 
 
+def _lent_scales(config: Config, preset: Config) -> Fix:
+    ours, theirs = config.tensors.by_role(), preset.tensors.by_role()
+    if [role for role, _ in ours] != [role for role, _ in theirs]:
+        return {}
+    return {
+        f"{tensor_key(config, index)}.quantization": plain(lent.quantization)
+        for index, ((_, own), (_, lent)) in enumerate(zip(ours, theirs, strict=True))
+        if lent.quantization and not own.quantization
+    }
+
+
 def _labels_fit(subject: Subject | None) -> bool:
     if subject is None:
         return False
     names = subject.pipeline.labels.names
     return not names or 0 <= subject.plan.heads.score_columns - len(names) <= 1
-
-
-def anchor_file(subject: Subject) -> Iterator[Finding]:
-    """An anchor's size is positive, and owes nothing to its place."""
-    config = subject.config
-    if not isinstance(config.anchors, FileAnchors):
-        return
-    readings: dict[BoxFormat, Array] = {}
-    for box_format in get_args(BoxFormat):
-        try:
-            readings[box_format] = _centres(load_anchors(override(config, {"anchors.format": box_format})))
-        except DetcliError:
-            continue
-    regular = [name for name, centres in readings.items() if _is_regular(centres)]
-    regular.sort(key=lambda name: climbs_across(readings[name][:, :2]))
-    given = config.anchors.format
-    if given and regular and given not in regular:
-        reason = "sizes are negative, or grow with the place" if given in readings else "the file cannot be read"
-        fault = "corners are read as centres" if given[0] == "c" else "centres are read as corners"
-        fault = fault if (given[0] == "c") != (regular[0][0] == "c") else "x and y are swapped"
-        message = f"in the anchors' file, {fault}: as {given} {reason}, and as {regular[0]} they are regular."
-        yield Finding("error", message, {"anchors.format": regular[0]})
-    elif readings and (reach := float(np.median(readings[given or next(iter(readings))][:, :2]))) > 0:
-        unit = "pixels" if reach > 4 else "normalized"
-        if unit != config.anchors.unit and len(next(iter(readings.values()))) > 16 and config.compat != "openvino":
-            message = f"the anchors' unit is {unit}, not {config.anchors.unit}: a typical centre is at {reach:.3g}."
-            yield Finding("error", message, {"anchors.unit": unit})
-
-
-def _centres(anchors: Anchors | None) -> Array:
-    assert anchors is not None
-    return (anchors.boxes if anchors.centred else to_cxcywh(anchors.boxes)).astype(np.float64)
-
-
-def _is_regular(centres: Array) -> bool:
-    if len(centres) < 100:
-        return True
-    places, sizes = centres[:, :2] - centres[:, :2].mean(axis=0), centres[:, 2:] - centres[:, 2:].mean(axis=0)
-    together = np.abs((places * sizes).mean(axis=0)) / np.maximum(places.std(axis=0) * sizes.std(axis=0), 1e-12)
-    return bool((centres[:, 2:] <= 0).mean() < 0.1 and together.min() < 0.4)
-
-
-def anchor_axes(subject: Subject) -> Iterator[Finding]:
-    config = subject.config
-    if not isinstance(config.anchors, FileAnchors) or not config.anchors.format or isinstance(config.decode, Decoded):
-        return
-    fix: Fix = {"anchors.format": SWAPPED[config.anchors.format]}
-    if not climbs_across(subject.pipeline.coder.centres[:, :2]) or not (other := subject.tried(fix)):
-        return
-    message = "x and y are swapped in the anchors' file: their x climbs from the first row to the last, as y should."
-    before, after = (Bench(each).trial(config.decode).mean for each in (subject, other))
-    if after > before + 0.1:
-        yield Finding("error", f"{message} Neighbouring boxes overlap by {before:.2f}, and then by {after:.2f}.", fix)
-    else:
-        both = fix | {"decode.format": SWAPPED[config.decode.format]} if before > after + 0.1 else fix
-        yield Finding("warning", f"{message} Unless the model's rows do go by columns, every box is mirrored.", both)
 
 
 def anchor_cover(subject: Subject) -> Iterator[Finding]:

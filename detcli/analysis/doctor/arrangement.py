@@ -47,9 +47,6 @@ def names_and_layouts(subject: Subject) -> Iterator[Finding]:
         if best and all(best[0][:4]):
             break
     if best is None:
-        if missing:
-            found = ", ".join(f'"{name}" {list(array.shape)}' for name, array in tensors.items())
-            yield Finding("error", f"{missing.message} No choice among {found} fits the config's roles.")
         return
     _, names, layouts = best
     if names != given:

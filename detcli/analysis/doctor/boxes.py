@@ -26,6 +26,17 @@ def climbs_across(centres: Array) -> bool:
     return bool(across > 0.5 and down < 0.2)
 
 
+def bin_count(subject: Subject) -> Iterator[Finding]:
+    decode = subject.config.decode
+    if not isinstance(decode, Distance) or not subject.misfit or not subject.has_its_tensors:
+        return
+    # In a fused tensor any count fits, at the scores' expense.
+    for bins in () if subject.config.tensors.fused else range(1, 65):
+        if subject.tried({"decode.bins": bins}):
+            yield Finding("error", f"decode.bins is wrong: {subject.misfit.message}", {"decode.bins": bins})
+            return
+
+
 def decoded_axes(subject: Subject) -> Iterator[Finding]:
     decode, rows = subject.config.decode, subject.rows
     if not isinstance(decode, Decoded) or decode.per_class:

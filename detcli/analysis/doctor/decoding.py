@@ -1,7 +1,7 @@
 """The decode under which neighbouring rows agree best on their box: its type, its axis order and its scales."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
@@ -15,6 +15,8 @@ from detcli.config.decode import DecodeSpec
 from detcli.core.arrays import Array
 from detcli.core.boxes import swap_axes, to_cxcywh, to_xyxy
 from detcli.core.decode import Coder, make_coder
+
+_Coded = TypeVar("_Coded", bound=spec.Offsets)
 
 ENOUGH = 4  # confident rows with a partner; fewer show nothing
 SWAPPED = {"xyxy": "yxyx", "yxyx": "xyxy", "cxcywh": "cycxhw", "cycxhw": "cxcywh"}
@@ -156,14 +158,11 @@ def divisors(coder: Coder) -> Array:
     return result
 
 
-def with_divisors(decode: Any, values: Array, coder: Coder) -> DecodeSpec:
+def with_divisors(decode: _Coded, values: Array, coder: Coder) -> _Coded:
     """Keep to the config's own way of saying it: scales, or variances."""
-    result: DecodeSpec
     if decode.scales or coder.formula == "linear" or (coder.y_first and not decode.variances):
-        result = replace(decode, scales=spec.Scales(*(float(f"{value:.4g}") for value in values)), variances=None)
-    else:
-        result = replace(decode, variances=tuple(float(f"{1 / value:.4g}") for value in values))
-    return result
+        return replace(decode, scales=spec.Scales(*(float(f"{value:.4g}") for value in values)), variances=None)
+    return replace(decode, variances=tuple(float(f"{1 / value:.4g}") for value in values))
 
 
 def _snap(value: float, found: Slope, side: int) -> float:

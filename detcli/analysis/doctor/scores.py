@@ -35,10 +35,10 @@ def idle_background(subject: Subject) -> Iterator[Finding]:
         yield Finding("error", f"{fault}: {evidence}, and it would be class -1.", {"scores.background": 0})
     elif plan.selection.background.any():
         return
-    elif len(names) == columns - 1 and config.scores.class_offset + config.model.label_offset == 0:
-        message = f"{fault}, so every label is one out: {evidence}, and {len(names)} labels name {columns} columns."
+    elif _labels_start_late(subject):
+        message = f"{fault}, so every label is one out: {evidence}, and the last column has no label."
         yield Finding("error", message, {"scores.background": 0, "scores.class_offset": config.scores.class_offset - 1})
-    elif not names and columns > 10 and peaks[0] < 0.05 * np.median(peaks):
+    elif not names and columns > 10 and peaks[0] < 0.15 * np.median(peaks):
         message = f"column 0 may be a background that is taken for a class: {evidence}."
         yield Finding("warning", message, {"scores.background": 0, "scores.class_offset": -1})
 
@@ -50,18 +50,18 @@ def _peaks(subject: Subject) -> Array:
     return peaks
 
 
-def background_with_labels(subject: Subject, finding: Finding) -> Finding:
-    """Where the labels have no entry for a first column that is the background, the classes move down with it."""
-    config, names = subject.config, subject.pipeline.labels.names
-    shifted = config.scores.class_offset + config.model.label_offset == 0
-    if finding.fix != {"scores.background": 0} or len(names) != subject.plan.heads.score_columns - 1 or not shifted:
-        return finding
-    return Finding("error", finding.message, finding.fix | {"scores.class_offset": config.scores.class_offset - 1})
+def _labels_start_late(subject: Subject) -> bool:
+    """Whether the labels would name every column but the first, if the classes were moved down by one."""
+    labels, first = subject.pipeline.labels, subject.config.scores.class_offset
+    return bool(labels.names) and first + labels.offset + subject.plan.heads.score_columns - 1 == len(labels.names)
 
 
 def leading_background(subject: Subject) -> Iterator[Finding]:
     if finding := signs.leading_background(subject.rows):
-        yield background_with_labels(subject, finding)
+        fix = finding.fix or {}
+        if fix["scores.background"] == 0 and _labels_start_late(subject):
+            fix = fix | {"scores.class_offset": subject.config.scores.class_offset - 1}
+        yield Finding("error", finding.message, fix)
 
 
 def class_as_background(subject: Subject) -> Iterator[Finding]:
@@ -88,7 +88,7 @@ def objectness_field(subject: Subject) -> Iterator[Finding]:
         or len(names) != rows.scores.shape[1] - 1
     ):
         return
-    first, others = rows.scores[:, 0], rows.scores[:, 1:].max(axis=1)
+    first, others = rows.scores[:, 0], rows.scores[:, 1:].max(axis=1, initial=-np.inf)
     level = _SURE if config.scores.activation == "none" else 0
     if names and 0 < (first > level).mean() < 0.2 and np.median(first) < np.median(others):
         message = (
@@ -130,7 +130,7 @@ def nothing_passes(subject: Subject) -> Iterator[Finding]:
     """Frames may simply be empty, so this is an error only where sure objects are turned away."""
     config, best = subject.config, subject.seen.scores.max(axis=1)
     threshold, top = config.nms.score_threshold, float(best.max())
-    if top >= threshold or config.nms.class_thresholds:
+    if top >= subject.plan.selection.floors.min():
         return
     frames = f"{len(best)} frames" if len(best) > 1 else "this frame"
     message = f"nothing passes the threshold of {threshold:g}: the best score in {frames} is {top:.4g}."

@@ -108,6 +108,13 @@ class Subject:
                 continue
         return pick(self.config.tensors.all(), self.stacks[-1].tensors)
 
+    @property
+    def has_its_tensors(self) -> bool:
+        try:
+            return bool(self.stored)
+        except DetcliError:
+            return False
+
     @cached_property
     def stand_ins(self) -> Fix:
         """A rough quantisation for each integer tensor that lacks one of its own type, so that it can be read."""
