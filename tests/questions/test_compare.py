@@ -91,6 +91,13 @@ def test_quantisation_noise_names_nothing(config, threshold, change):
     assert kinds(exact, noisy) == kinds(noisy, exact) == []
 
 
+@pytest.mark.parametrize("frames", [["camera"], ["chelsea"], ["coffee", "rocket"], list(SIZES)])
+@pytest.mark.parametrize("change", [lambda b, _: np.floor(b), lambda b, sides: np.floor(b / sides * 255) / 255 * sides])
+def test_truncated_coordinates_name_nothing(frames, change):
+    results = {frame: one for frame, one in ssd_results().items() if frame in frames}
+    assert kinds(results, plant(results, boxes(change))) == []
+
+
 def test_scattered_losses_name_nothing(config):
     random, results = np.random.default_rng(0), ssd_results(config)
     comparison = compared(results, plant(results, lambda one, _: one[random.random(len(one)) > 0.2]))

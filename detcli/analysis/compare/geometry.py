@@ -17,8 +17,7 @@ Undo = Callable[[Array, Array], Array]
 _FRAMES, _BOXES, _CHOICES = 300, 12, 6  # the sample: frames, A's best boxes in each, and partners for each of those
 _SCORE_GAP = 0.1
 _GUESSES = 60
-_CLEAR = 0.4  # of the error, at most this much may remain
-_ENOUGH = 8  # distinct boxes; with fewer, next to no error may remain
+_CLEAR = 0.4  # of the error, at most this much may remain; of the bias of truncated coordinates, half does
 _VISIBLE = 2e-4  # of a typical coordinate: a smaller error is rounding
 
 
@@ -156,7 +155,7 @@ def _linear(couples: Couples, unit: str, relative: bool) -> Iterator[Rule]:
 
 def _fit_axis(a: Array, b: Array) -> tuple[float, float]:
     """Return the scale and shift for [boxes, 2] edges, leaving out each that the edges do not clearly need."""
-    clear = _CLEAR if len(a) >= _ENOUGH else 0.05 if len(a) > 1 else 0.0
+    clear = max(_CLEAR - 0.7 / np.sqrt(len(a)), 0.05) if len(a) > 1 else 0.0  # few boxes can fit by luck
     a, b = a.ravel(), b.ravel()
     floor = _VISIBLE * float(np.median(abs(a))) * _CLEAR
 
