@@ -92,6 +92,7 @@ class Evidence(msgspec.Struct, frozen=True):
     agreement: float  # the IoU of a row's box with the nearest of its class: 0.8 or more under the right decode
     inside: float  # the share of a box that lies in the input; 0 for one that is flipped, tiny or not finite
     pull: float  # how much of the way between two cells their boxes come together: 1 is right; NaN without anchors
+    across: float = np.nan  # the agreement between anchors of different shapes, which shows their relative sizes
 
     @property
     def score(self) -> float:
@@ -125,19 +126,26 @@ def weigh(seen: Sightings, coder: Coder, input_size: Size) -> Evidence:
         within = np.clip(boxes[..., 2:], 0, 1) - np.clip(boxes[..., :2], 0, 1)
         inside = np.where(sound, (within / sides).prod(axis=-1), 0)
         overlaps = iou(boxes[:, :, None], boxes[:, None, :]) * (seen.rivals & sound[:, :, None] & sound[:, None, :])
-        pull = _pull(seen, coder, boxes, overlaps, input_size) if len(coder.centres) else np.nan
     weights = seen.weights
     paired = weights * seen.rivals.any(axis=2)
-    agreement = (overlaps.max(axis=2) * paired).sum() / max(paired.sum(), 1e-30)
-    return Evidence(float(agreement), float(np.average(inside, weights=weights)), pull)
-
-
-def _pull(seen: Sightings, coder: Coder, boxes: Array, overlaps: Array, input_size: Size) -> float:
-    """Compare rows that have one anchor shape, and whose cells differ: their codes must make up the difference."""
+    agreement = float((overlaps.max(axis=2) * paired).sum() / max(paired.sum(), 1e-30))
+    share = float(np.average(inside, weights=weights))
+    if not len(coder.centres):
+        return Evidence(agreement, share, np.nan)
     anchors = coder.centres[seen.rows] / np.tile(unit_of(coder, input_size), 2)
     apart = anchors[:, :, None] - anchors[:, None, :]
-    distance = np.square(apart[..., :2]).sum(axis=-1)
-    overlaps = overlaps * ((distance > 1e-6) & (abs(apart[..., 2:]).sum(axis=-1) < 1e-3) & (overlaps > 0.3))
+    alike = abs(apart[..., 2]) + abs(apart[..., 3]) < 1e-3
+    # One object's rows overlap at least a little under sizes that are worth comparing.
+    others = np.where(overlaps > 0.15, overlaps * ~alike, 0).max(axis=2)
+    doubt = 0.03 * weights.sum()  # a few such pairs may be two objects, one within the other
+    across = float(((others * weights).sum() + doubt * agreement) / (weights[others > 0].sum() + doubt))
+    return Evidence(agreement, share, _pull(seen, boxes, overlaps * alike, apart), across)
+
+
+def _pull(seen: Sightings, boxes: Array, overlaps: Array, apart: Array) -> float:
+    """Compare rows that have one anchor shape, and whose cells differ: their codes must make up the difference."""
+    distance = np.square(apart[..., 0]) + np.square(apart[..., 1])
+    overlaps = overlaps * ((distance > 1e-6) & (overlaps > 0.3))
     frames, rows = np.nonzero(overlaps.max(axis=2))
     if not len(rows):
         return np.nan

@@ -1,4 +1,4 @@
-"""The real cases as `init --tensors` meets them: tensors under meaningless names, and results as JSON Lines."""
+"""Real and made-up cases as `init --tensors` meets them: tensors under meaningless names, results as JSON Lines."""
 
 import json
 
@@ -13,7 +13,7 @@ from detcli.config.loading import build_config, override
 from detcli.config.schema import Input
 from detcli.readers.results import read_results
 
-from support import CASES, case_expected, case_frames
+from support import CASES, case_expected, case_frames, synthetic
 
 SSD_QUANTIZATION = {
     "tensors.boxes.quantization": {"scale": 0.079027876, "zero_point": 191},
@@ -73,8 +73,38 @@ class Trial:
 
     def best_overlaps(self, config):
         """Return, for each expected box that scores over 0.5, its best IoU with one of the config's, of any class."""
-        postprocess, overlaps = Postprocessor(override(config, {"output.clip": False})), []
+        postprocess, overlaps = (
+            Postprocessor(override(config, {"nms.score_threshold": min(config.nms.score_threshold, 0.5)})),
+            [],
+        )
         for sample, result in zip(self.samples, self.results, strict=True):
             wanted, found = result.in_unit("pixels"), postprocess(sample.tensors, result.size)
             overlaps += list(iou(wanted.xyxy[wanted.scores > 0.5, None], found.xyxy).max(axis=1, initial=0))
         return np.array(overlaps)
+
+
+class Planted:
+    """A made-up detector's dump in a folder, to guess its config and to judge that by what was planted."""
+
+    def __init__(self, name, folder, frames=6, objects=6, seed=0, **changes):
+        self.detector, self.folder = synthetic.make(name, **changes), folder
+        self.detector.write(folder, frames, objects, seed)
+        self.input = Input(path=(str(folder / "raw"),), sizes=str(folder / "sizes.json"))
+        self.results = list(read_results(folder / "reference.jsonl"))
+        self.samples = [Sample(each.id, dict(np.load(folder / "raw" / f"{each.id}.npz"))) for each in self.results]
+
+    def guess(self, presets=(), give_size=True, reference=False, **overrides):
+        facts = {"model.input_size": "{}x{}".format(*self.detector.size)} if give_size else {}
+        if self.detector.quantization:
+            facts["tensors.fused"] = [{"name": n, "quantization": q} for n, q in self.detector.quantization.items()]
+        path = str(self.folder / "reference.jsonl") if reference else None
+        self.draft = guess_config(None, facts | overrides, self.input, path, presets)
+        return build_config(self.draft.tree)
+
+    agreement = Trial.agreement
+
+    def boxes_agreement(self, config):
+        """Return the agreement once what tensors cannot show has been set right."""
+        nms = {"method": "regular", "score_threshold": self.detector.threshold, "iou_threshold": self.detector.limit}
+        model = {"resize": self.detector.resize, "rounding": "none"}
+        return self.agreement(override(config, {"model": model, "nms": nms, "output.clip": False}))

@@ -9,9 +9,9 @@ from msgspec.structs import replace
 from detcli.analysis.evidence import decode_normalized
 from detcli.analysis.guess.ranking import Candidate
 from detcli.analysis.guess.readings import FEW_ROWS, Reading
-from detcli.analysis.solve.recipes import Recipe
+from detcli.analysis.solve.recipes import Recipe, with_rounded_anchors
 from detcli.config import decode as decoders
-from detcli.config.anchors import EfficientDetAnchors, PointAnchors
+from detcli.config.anchors import EfficientDetAnchors, MultiscaleAnchors, PointAnchors, SsdAnchors
 from detcli.config.schema import Config, Model, Nms, Output, Resize, Scores
 from detcli.core.resize import transform
 from detcli.readers.labels import load_labels
@@ -33,6 +33,8 @@ def assemble(reading: Reading, recipe: Recipe, presets: Mapping[str, Config]) ->
         scores = replace(scores, class_offset=preset.scores.class_offset)
     if isinstance(recipe.decode, decoders.Distance) and reading.tensors.objectness and reading.meaning.bins == 1:
         scores = replace(scores, combine="geometric_mean")  # FCOS's centreness
+    if _is_lite(reading, recipe):
+        recipe = next(with_rounded_anchors(recipe), recipe)
     return Config(
         compat=recipe.compat,
         model=replace(model, resize=preset.model.resize, rounding=preset.model.rounding) if preset else model,
@@ -44,6 +46,13 @@ def assemble(reading: Reading, recipe: Recipe, presets: Mapping[str, Config]) ->
         nms=preset.nms if preset else _usual_nms(reading, recipe),
         output=Output(clip=bool(preset and preset.output.clip)),
     )
+
+
+def _is_lite(reading: Reading, recipe: Recipe) -> bool:
+    """Whether these look like the uint8 inputs of TensorFlow Lite's operator, whose anchors are then uint8 too."""
+    name = reading.tensors.all()[0].name or ""
+    stored = bool(reading.samples) and reading.samples[0].tensors[name].dtype == np.uint8
+    return stored and isinstance(recipe.anchors, SsdAnchors | MultiscaleAnchors) and len(reading.tensors.boxes) == 1
 
 
 def _usual_resize(reading: Reading, recipe: Recipe) -> Resize:
@@ -63,6 +72,8 @@ def _usual_nms(reading: Reading, recipe: Recipe) -> Nms:
         return Nms(method="none", score_threshold=0.3, multi_label=False)
     if isinstance(recipe.decode, decoders.Linear):
         return Nms(method="weighted", score_threshold=0.5, iou_threshold=0.3)
+    if _is_lite(reading, recipe):
+        return Nms(method="fast", score_threshold=0.25, iou_threshold=0.6)
     if reading.columns - len(reading.meaning.scores.background) == 1 and not reading.tensors.fused:
         return Nms(method="regular", score_threshold=0.5, iou_threshold=0.3)
     return Nms(method="regular", score_threshold=0.25, iou_threshold=0.5)

@@ -47,7 +47,7 @@ def decoded_recipes(reading: Reading, size: Size | None) -> tuple[list[Recipe], 
         Recipe(
             input_size=each,
             anchors=None,
-            decode=Decoded(format=formats[flip != y_first], unit=unit),
+            decode=Decoded(format=formats[flip != bool(y_first)], unit=unit),
             rarity=0.1 * flip + 0.002 * at,
         )
         for flip in (False, True)

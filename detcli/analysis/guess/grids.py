@@ -14,6 +14,7 @@ from detcli.core.anchors.table import Level
 from detcli.core.arrays import Array
 
 _PER_CELL = (1, 2, 3, 4, 5, 6, 8, 9, 10, 12)
+_RARE = (5, 8, 10, 12)
 _STRIDES = (8, 16, 32, 4)  # of the finest level
 _MOST_LEVELS = 8
 _BEAM = 60
@@ -133,7 +134,7 @@ def _paths(counts: Sequence[int], grid: Grid, step: int, major: bool, likeness: 
         gain = likeness.of_level(path.rows, grid, 1 if major else count, rows) - _ODDITY * oddities
         return _Path(path.merit + gain, path.rows + rows, (*path.grids, grid), (*path.per_cell, count))
 
-    paths = [extended(_Path(0, 0, (), ()), grid, step, 0)]
+    paths = [extended(_Path(0, 0, (), ()), grid, step, 0.7 * (step in _RARE))]
     for depth in range(1, _MOST_LEVELS + 1):
         yield from (path for path in paths if path.rows == total)
         following = []
@@ -144,7 +145,7 @@ def _paths(counts: Sequence[int], grid: Grid, step: int, major: bool, likeness: 
                     left = total - path.rows - cells * count
                     fits = cells * count == counts[depth] if len(counts) > 1 else 0 <= left <= 6 * (cells + 12)
                     if fits and last / 4 <= count <= 4 * last:
-                        following.append(extended(path, coarser, count, odd + (count != last) + 0.2))
+                        following.append(extended(path, coarser, count, odd + _change(last, count) + 0.1))
         # Longer stretches have gathered more, so the rows that are left are credited at the same rate.
         rate = paths[0].merit / paths[0].rows if paths else 0
         following.sort(
@@ -153,8 +154,13 @@ def _paths(counts: Sequence[int], grid: Grid, step: int, major: bool, likeness: 
         paths = following[:_BEAM]
 
 
+def _change(before: int, after: int) -> float:
+    """Return the oddity of a change in the anchors a cell."""
+    return 0 if before == after else 0.5 + abs(math.log2(after / before)) / 2 + 0.7 * (after in _RARE)
+
+
 def _coarser(grid: Grid) -> Iterator[tuple[Grid, float]]:
-    """Yield the grids that may follow one, each with its oddity: halved, or shrunk by a convolution without padding."""
+    """Yield the grids that may follow one, each with its oddity: halved, and rounded either way."""
     up, down = ((grid[0] + 1) // 2, (grid[1] + 1) // 2), (grid[0] // 2, grid[1] // 2)
     if grid != (1, 1):
         yield up, 0

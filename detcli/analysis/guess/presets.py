@@ -13,6 +13,7 @@ from detcli.config.schema import Config
 from detcli.config.tensors import ROLES
 from detcli.config.values import Size
 from detcli.errors import DetcliError
+from detcli.readers.labels import load_labels
 
 
 def preset_recipes(
@@ -34,7 +35,7 @@ def preset_recipes(
             for recipe in _placed(replace(Recipe.of(preset), input_size=each), preset, reading):
                 source = f"the anchors of the preset {name}" if recipe.pyramid and not _is_sizeless(recipe) else ""
                 yield replace(
-                    recipe, preset=name if kin else None, source=source, rarity=rarity - 0.002 * (each == own)
+                    recipe, preset=name if kin else None, source=source, rarity=rarity - 0.004 * (each == own)
                 )
 
 
@@ -54,7 +55,11 @@ def _rarity(reading: Reading, preset: Config) -> float:
         preset.keypoints != reading.meaning.keypoints,
         bool(preset.scores.background) != bool(reading.meaning.scores.background),
     )
-    return 0.002 * sum(unlike) - 0.012 * is_kin(reading, preset)
+    a, b = theirs.quantization, ours.quantization
+    same_build = a is not None and b is not None and a.zero == b.zero and abs(a.scale / b.scale - 1) < 1e-3
+    classes = reading.columns - len(reading.meaning.scores.background)
+    same_count = len(load_labels(preset.model).names) in (classes, reading.columns)
+    return 0.002 * sum(unlike) - 0.004 * same_count - 0.012 * is_kin(reading, preset) - 0.02 * same_build
 
 
 def _is_sizeless(recipe: Recipe) -> bool:

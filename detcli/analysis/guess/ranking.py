@@ -17,9 +17,11 @@ from detcli.analysis.solve.recipes import CENTRED, VARIANCES, Coders, Recipe, ce
 from detcli.analysis.solve.sizes import estimate_sizes, layers, tidy_estimates, yolo_anchors
 from detcli.config import decode as decoders
 from detcli.config.schema import Config
+from detcli.core.arrays import Array
 
 _PYRAMIDS = 4  # that are weighed
 _ESTIMATE = 0.04  # the rarity of sizes that were fitted to the very rows that weigh them
+_PULL = 0.985  # that the best rows of trained face detectors have on their true anchors
 _UNWITNESSED = 0.6  # stands in for the agreement of rows that are not meant to repeat each other
 
 
@@ -31,7 +33,12 @@ class Candidate(msgspec.Struct, frozen=True, eq=False):
 
     @property
     def score(self) -> float:
-        return self.evidence.score if self.witnessed else _UNWITNESSED * min(self.evidence.inside / 0.9, 1)
+        evidence = self.evidence
+        if not self.witnessed:
+            return _UNWITNESSED * min(evidence.inside / 0.9, 1)
+        if np.isnan(evidence.across) or not evidence.agreement:
+            return evidence.score
+        return evidence.score * (0.65 + 0.35 * evidence.across / evidence.agreement)
 
     @property
     def merit(self) -> float:
@@ -93,19 +100,22 @@ class _Weigher:
                 )
 
     def against_named(self, estimate: Recipe) -> Recipe:
-        """Estimates that confirm a named recipe's sizes give way to it, and those that contradict it need no margin."""
-        named = [each for each in self.found if each.recipe.decode == estimate.decode and not each.recipe.estimated]
-        if not named:
+        """Estimates that confirm a named recipe's sizes give way to it, however well they fit."""
+        named = [
+            each
+            for each in self.found
+            if each.recipe.decode == estimate.decode
+            and str(each.recipe.pyramid) == str(estimate.pyramid)
+            and not each.recipe.estimated
+        ]
+        if not named or isinstance(estimate.decode, decoders.Yolo):  # whose sizes are known only in relation
             return estimate
         seen, sizes = self.reading.seen, []
         for recipe in (estimate, max(named, key=lambda each: each.merit).recipe):
             coder = recipe.coder(self.coders.anchors(recipe))
             sizes.append(np.log(coder.centres[seen.rows, 2:] / unit_of(coder, recipe.input_size)).reshape(-1, 2))
-        gaps, weights = sizes[0] - sizes[1], seen.weights.ravel()
-        if isinstance(estimate.decode, decoders.Yolo):  # whose common scale cannot be estimated
-            gaps -= np.average(gaps, axis=0, weights=weights)
-        gap = weighted_median(abs(gaps).mean(axis=1), weights)
-        return replace(estimate, rarity=estimate.rarity + float(np.interp(gap, (0.15, 0.3), (0.1, -_ESTIMATE - 0.015))))
+        gap = weighted_median(abs(sizes[0] - sizes[1]).mean(axis=1), seen.weights.ravel())
+        return replace(estimate, rarity=estimate.rarity + float(np.interp(gap, (0.15, 0.3), (0.04, -0.02))))
 
     def _is_possible(self, recipe: Recipe) -> bool:
         """Sizes and distances are not negative, and logarithms are not large."""
@@ -149,20 +159,23 @@ def _estimated(pyramid: Pyramid, reading: Reading) -> Iterator[Recipe]:
     decodes: list[decoders.CenterSize | decoders.Yolo] = [*_yolo_decodes(reading)]
     if not reading.tensors.has("objectness"):
         decodes = [center_size(box_format, variances) for box_format in CENTRED if not pyramid.anchor_major]
-    seen, shapes = Sightings.of(reading.readouts, 120), sum(pyramid.per_cell)
+    seen = Sightings.of(reading.readouts, 120)
     for order, decode in enumerate(decodes):
-        sizes = tidy_estimates(estimate_sizes(seen, pyramid, decode), np.ones(shapes, bool))
-        anchors = (
-            yolo_anchors(pyramid, sizes)
-            if isinstance(decode, decoders.Yolo)
-            else layers(pyramid, sizes, pyramid.even_steps, False)
-        )
-        yield Recipe(
-            input_size=pyramid.input_size,
-            anchors=anchors,
-            decode=decode,
-            source="sizes estimated from the rows that see the same object",
-            rarity=_ESTIMATE + 0.003 * order,
-            pyramid=pyramid,
-            estimated=tuple(range(shapes)),
-        )
+        sizes = estimate_sizes(seen, pyramid, decode)
+        if isinstance(decode, decoders.CenterSize):  # the surest rows show the common scale best
+            pull = weigh(reading.seen, _with_sizes(pyramid, decode, sizes).coder(), pyramid.input_size).pull
+            sizes = sizes * (_PULL / pull if 0.7 < pull < 1.3 else 1)
+        recipe = _with_sizes(pyramid, decode, tidy_estimates(sizes, np.ones(len(sizes), bool)))
+        yield replace(recipe, rarity=_ESTIMATE + 0.003 * order)
+
+
+def _with_sizes(pyramid: Pyramid, decode: decoders.CenterSize | decoders.Yolo, sizes: Array) -> Recipe:
+    yolo = isinstance(decode, decoders.Yolo)
+    return Recipe(
+        input_size=pyramid.input_size,
+        anchors=yolo_anchors(pyramid, sizes) if yolo else layers(pyramid, sizes, pyramid.even_steps, False),
+        decode=decode,
+        source="sizes estimated from the rows that see the same object",
+        pyramid=pyramid,
+        estimated=tuple(range(len(sizes))),
+    )

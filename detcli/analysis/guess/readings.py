@@ -122,10 +122,10 @@ class _Reader:
         self._columns: dict[object, Columns] = {}
 
     def tone(self, name: str) -> float:
-        """A tensor's median, as a real value where that is known."""
+        """A value that a tenth of a tensor exceeds, as a real value where that is known."""
         array = self.samples[0].tensors[name]
         quantization = self.facts.tensor("", 0, View(name, "NC", 0, 0)).quantization
-        middle = float(np.median(array.ravel()[:: array.size // 5000 + 1]))
+        middle = float(np.quantile(array.ravel()[:: array.size // 5000 | 1], 0.9))
         return (middle - quantization.zero) * quantization.scale if quantization and array.dtype.kind != "f" else middle
 
     def readings(self, wiring: Wiring) -> Iterator[Reading]:

@@ -1,7 +1,5 @@
 """`init --reference`: the guesser's candidates, or a config that is whole, fitted to trusted detections."""
 
-import os
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 
 import msgspec
@@ -22,6 +20,7 @@ from detcli.config.overrides import split_key
 from detcli.config.schema import Config, Input, Model
 from detcli.errors import DetcliError
 from detcli.importers.draft import Draft
+from detcli.importers.saving import arrays_on_disk
 from detcli.readers.coco import ImageId
 from detcli.readers.labels import load_labels
 from detcli.readers.results import FrameResult, open_results
@@ -118,10 +117,7 @@ def _with_settings(reading: Reading, fit: Fit, facts: Facts, reference: Referenc
 
 def fit_draft(draft: Draft, overrides: Mapping[str, object], input: Input, reference: Reference) -> Draft:
     """Change what the reference contradicts in a draft that is whole."""
-    with tempfile.TemporaryDirectory() as folder:
-        paths = {key: os.path.join(folder, f"{key}.npy") for key in draft.arrays}
-        for key, path in paths.items():
-            np.save(path, draft.arrays[key])
+    with arrays_on_disk(draft) as paths:
         config = build_config(draft.tree, paths)
         pipeline = Pipeline(config, "numpy")
         dump = read_dump(
@@ -142,6 +138,6 @@ def fit_draft(draft: Draft, overrides: Mapping[str, object], input: Input, refer
     note_fit(draft, replace(fit, notes=notes, unknown=unknown))
     if fit.overrides:
         draft.header += f"\nThe reference changed {', '.join(fit.overrides)}."
-        getattr(draft, "remarks", []).append(f"the reference changed {', '.join(fit.overrides)}.")
+        draft.remarks.append(f"the reference changed {', '.join(fit.overrides)}.")
     draft.warnings += dump.warnings
     return draft

@@ -25,6 +25,7 @@ def draft_from(config: Config) -> Draft:
     tree = {"version": 1, "compat": config.compat} | plain(config)
     tree["model"] |= {"resize": config.model.resize}
     tree["scores"] = {"activation": config.scores.activation} | tree.get("scores", {})
+    tree["decode"] = {"type": None, "format": config.decode.format} | tree["decode"]
     for section in ("tensors", "scores"):
         for name, value in tree[section].items():
             if isinstance(value, list) and len(value) == 1:
@@ -130,7 +131,7 @@ def note_fit(draft: Draft, fit: Fit) -> None:
     draft.unknown |= fit.unknown
     summary = describe_agreement(fit.agreement)
     draft.header = f"{draft.header}\nAgainst the reference: {summary}.".strip()
-    getattr(draft, "remarks", []).append(f"{summary}.")
+    draft.remarks.append(f"{summary}.")
     if fit.agreement.rate < 0.9 or fit.agreement.ious.mean() < 0.9:
         draft.warnings.append(
             "no recipe that was tried reproduces the reference, so this one is only the nearest. Check that the "

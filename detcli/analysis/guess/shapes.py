@@ -40,7 +40,9 @@ def propose(shapes: Mapping[str, Shape], input_size: Size, presets: Sequence[str
         for meaning in _meanings(wiring):
             reading = Reading(wiring, Tensors(**heads, fields=meaning.fields), meaning)
             recipes = _recipes(reading, input_size, pyramids, known)
-            found += [(reading.rarity + recipe.rarity, reading, recipe) for recipe in recipes]
+            # Few classes are likelier than many, unless they are COCO's.
+            rarity = reading.rarity + 0.0005 * reading.columns * (reading.columns not in (80, 90, 91, 92))
+            found += [(rarity + recipe.rarity, reading, recipe) for recipe in recipes]
     found.sort(key=lambda entry: entry[0])
     return [_draft(reading, recipe, known) for _, reading, recipe in found[:_PROPOSALS]]
 
@@ -64,9 +66,10 @@ def _meanings(wiring: Wiring) -> Iterator[Meaning]:
         yield meaning.but(bins=bins, keypoints=keypoints_in(points or width - 4 * bins))
         return
     width, single = wiring.widths["fused"], wiring.per_cell[0] == 1
+    turned = single and wiring.heads["fused"][0].layout in ("CN", "CHW")  # as YOLOv8 is, and not YOLOX
     if width > 5:
         yield Meaning(
-            scores=logits, fields=("boxes", "objectness", "scores"), rarity=0.01 * (single and bool(wiring.grids))
+            scores=logits, fields=("boxes", "objectness", "scores"), rarity=0.03 * turned
         )
     if width == 6 and sum(wiring.counts) <= FEW_ROWS:
         yield Meaning(scores=Scores(), fields=("boxes", "scores", "class_ids"), rarity=-0.02)
@@ -104,7 +107,7 @@ def _recipes(reading: Reading, size: Size, pyramids: Sequence[Pyramid], presets:
     fits = {
         decoders.Decoded: True,
         decoders.Grid: gated,
-        decoders.Yolo: gated and per_cell > 1,
+        decoders.Yolo: gated and per_cell > 1 and bool(reading.wiring.grids),
         decoders.Distance: reading.width > 4 or (not fused and 0 < per_cell <= 2 and len(reading.wiring.counts) > 1),
         decoders.Linear: bool(points) and not (fused or reading.tensors.keypoints),
         decoders.CenterSize: not (fused or gated),

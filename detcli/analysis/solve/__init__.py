@@ -20,6 +20,7 @@ from detcli.config.schema import Config, Nms
 from detcli.errors import DetcliError
 from detcli.readers.results import FrameResult
 
+_SWAPPED = {"xyxy": "yxyx", "yxyx": "xyxy", "cxcywh": "cycxhw", "cycxhw": "cxcywh"}
 SAME = 2e-4  # a shortfall that rounding can cause
 
 
@@ -87,7 +88,9 @@ def _recipes(config: Config, given: Sequence[Recipe], pyramids: Sequence[Pyramid
     if given:
         yield from given
         return
-    yield from other_decodes(own) if own.anchors else [own]
+    yield own
+    yield replace(own, decode=replace(own.decode, format=_SWAPPED[own.decode.format]))
+    yield from other_decodes(own) if own.anchors else ()
     yield from decoded(own.input_size)
     for pyramid in pyramids:
         yield from customary(pyramid, width)

@@ -79,7 +79,8 @@ class NmsSolver:
         self.frames = [self._frame(at, readouts[at], found) for at, found in enumerate(wanted)]
 
     def _frame(self, at: int, readout: Readout, wanted: Detections) -> _Frame:
-        rows, columns, scores = entries(readout, self.lowest / 2, max(_CANDIDATES, 4 * len(wanted)))
+        floor = min(self.lowest / 2, float(np.sort(readout.best)[-_CANDIDATES // 4 :][0]))
+        rows, columns, scores = entries(readout, floor, max(_CANDIDATES, 4 * len(wanted)))
         boxes = decode(self.coder, readout.codes[rows], rows)
         config = replace(self.config, output=replace(self.config.output, coordinates="normalized"))
         route = make_route(config, self.coder, self.trusted.samples[at].image_size)
@@ -119,7 +120,7 @@ class NmsSolver:
         frames = [frame[frame.is_best | frame.kept] if best_only else frame for frame in self.frames]
         faults: float = sum(int((frame.kept & ~frame.is_best).sum()) for frame in frames) if best_only else 0
         overlaps = [self._overlaps(frame, nms) for frame in frames]
-        low, high, wrong = self._limit(frames, overlaps, nms)
+        low, high, wrong = self._limit(frames, overlaps)
         limit = roundest(low, high, self.config.nms.iou_threshold, *_USUAL_LIMITS)
         spared = [~frame.kept & (overlap <= limit) for frame, overlap in zip(frames, overlaps, strict=True)]
         cuts = self._cuts(frames, spared, replace(nms, iou_threshold=limit))
@@ -142,28 +143,20 @@ class NmsSolver:
         np.fmax.at(largest, worse, Overlap.of(nms, self.config.rules)(boxes[kept[better]], boxes[worse]))
         return largest
 
-    def _limit(self, frames: Sequence[_Frame], overlaps: Sequence[Floats], nms: Nms) -> tuple[float, float, int]:
+    def _limit(self, frames: Sequence[_Frame], overlaps: Sequence[Floats]) -> tuple[float, float, int]:
         """Return the range of IoU thresholds that the fewest candidates contradict, and their number."""
-        kept, removed = [], []
-        for frame, overlap in zip(frames, overlaps, strict=True):
-            # A candidate below the last kept box of its class may have met a cap, and not NMS.
-            floors = np.full(frame.columns.max(initial=0) + 1, np.inf)
-            np.minimum.at(floors, frame.columns[frame.kept], frame.scores[frame.kept])
-            floor = floors[frame.columns] if nms.top_k or nms.detections_per_class else floors.min()
-            kept.append(overlap[frame.kept])
-            removed.append(overlap[~frame.kept & (frame.scores > floor) & (overlap > 0)])
-        stay, go = np.sort(np.concatenate(kept)), np.sort(np.concatenate(removed))
-        # Those that the reference's lowest score would have let through count too, unless they contradict the rest.
-        pairs = zip(frames, overlaps, strict=True)
-        fringe = np.concatenate([overlap[~frame.kept & (frame.scores > self.lowest)] for frame, overlap in pairs])
-        edges = np.unique(np.concatenate([[0], stay, go, [1]])).astype(np.float64)
-        wrong = len(stay) - np.searchsorted(stay, edges[:-1], "right") + np.searchsorted(go, edges[:-1], "right")
-        at = int(wrong.argmin())
-        low, high = float(edges[at]), float(edges[at + 1])
-        if len(fringe) and fringe.min() > low:
-            high = min(high, float(fringe.min()))
-        slack = 2e-3 * bool(wrong[at]) + 2e-6
-        return max(low - slack, 0), min(high + slack, 1), int(wrong[at])
+        overlap = np.concatenate(overlaps)
+        kept, scores = (np.concatenate([getattr(frame, name) for frame in frames]) for name in ("kept", "scores"))
+        by_class = np.concatenate([_last_kept(frame) for frame in frames])
+        by_frame = np.concatenate([np.full(len(each.kept), each.scores[each.kept].min(initial=np.inf)) for each in frames])
+        # A candidate below the last kept box of its class or frame may have met a cap, and not NMS. Such candidates
+        # narrow the range unless they contradict the rest.
+        strict = _split(overlap[kept], overlap[~kept & (scores > by_class + self.tolerance)])
+        for floor in (self.lowest, by_frame):
+            removed = overlap[~kept & (scores > floor + self.tolerance)]
+            if (wider := _split(overlap[kept], removed))[2] <= 2 * strict[2]:
+                return wider
+        return strict
 
     def _cuts(self, frames: Sequence[_Frame], spared: Sequence[Array], nms: Nms) -> Proposal:
         """Explain the candidates that NMS spared but the reference lacks, by a threshold and the fewest caps."""
@@ -190,15 +183,31 @@ class NmsSolver:
                 ranges[cap] = (least[cap], int(ranks[alone, at].min()) if alone.any() else least[cap])
                 values[cap] = int(roundest(*ranges[cap], own))
         under = scores[left(caps) & ~needy & (scores < self.lowest - self.tolerance)]
-        low, high = float(under.max(initial=0)) + 1e-9, self.lowest + self.tolerance / 2
+        # Without a cap to stop them, the candidates below those that were looked at would have been kept.
+        unseen = 0 if caps else min(self.lowest / 2, *(float(each.scores.min(initial=1)) for each in frames))
+        low, high = float(under.max(initial=unseen)) + 1e-9, self.lowest + self.tolerance / 2
         ranges["score_threshold"] = (low, high)
-        if len(under):
-            threshold = roundest(low, high, nms.score_threshold)
-        else:  # nothing shows how low it is
-            usual = (0.01,) if caps else (0.5, 0.25, 0.1, 0.01)
-            threshold = roundest(high / 2, high) if high < 0.01 else next(value for value in usual if value <= high)
-            threshold = nms.score_threshold if nms.score_threshold <= high else threshold
+        usual = (0.01, roundest(high / 2, high)) if low < 1e-6 else (0.25, 0.5) * (high - low > 0.1)
+        threshold = roundest(low * (low > 1e-6), high, nms.score_threshold, *usual)
         return Proposal(replace(nms, score_threshold=threshold, **values), ranges, int((left(caps) & needy).sum()))
+
+
+def _last_kept(frame: _Frame) -> Array:
+    """Return, for each candidate, the lowest score that was kept in its class."""
+    floors = np.full(frame.columns.max(initial=0) + 1, np.inf)
+    np.minimum.at(floors, frame.columns[frame.kept], frame.scores[frame.kept])
+    lowest: Array = floors[frame.columns]
+    return lowest
+
+
+def _split(kept: Array, removed: Array) -> tuple[float, float, int]:
+    """Return the range that best parts the overlaps of kept boxes from those of removed ones, and how many it fails."""
+    stay, go = np.sort(kept), np.sort(removed)
+    edges = np.unique(np.concatenate([[0], stay, go, [1]])).astype(np.float64)
+    wrong = len(stay) - np.searchsorted(stay, edges[:-1], "right") + np.searchsorted(go, edges[:-1], "right")
+    at = int(wrong.argmin())
+    slack = 2e-3 * bool(wrong[at]) + 2e-6
+    return max(float(edges[at]) - slack, 0), min(float(edges[at + 1]) + slack, 1), int(wrong[at])
 
 
 def _ranks(frame: _Frame) -> Array:
