@@ -114,16 +114,16 @@ def _frame_warnings(found: _Collected) -> Iterator[str]:
     unseen = len(found.truth.images) - len(found.images)
     if found.skipped and unseen:
         yield (
-            f"the ids may not line up: {len(found.skipped):,} frames are not annotated, such as "
-            f'"{found.skipped[0]}", while {unseen:,} annotated images have no results.'
+            f"the ids may not line up: there are frames without annotations ({len(found.skipped):,}, such as "
+            f'"{found.skipped[0]}") and annotated images without results ({unseen:,}).'
         )
     elif unseen and found.results.kind == "coco":
         yield (
-            f"{unseen:,} annotated images are not in the results, and were left out. COCO results omit frames "
+            f"annotated images that are not in the results were left out: {unseen:,}. COCO results omit frames "
             "without detections: if any of these was run, the numbers are too high."
         )
     if failed := found.results.failed:
-        yield f'{len(failed):,} frames failed in the run and were left out, such as "{failed[0].id}".'
+        yield f'frames that failed in the run were left out: {len(failed):,}, such as "{failed[0].id}".'
     if found.resized:
         yield (
             f"{len(found.resized):,} frames differ in size from their annotations ({found.resized[0]}), so their boxes "

@@ -150,12 +150,10 @@ def _cautions(sweep: Sweep, held_out: HeldOut | None, changed: bool) -> list[str
     cautions = []
     if sweep.skipped:
         cautions.append(
-            f'{len(sweep.skipped):,} frames are not annotated and were left out, such as "{sweep.skipped[0]}".'
+            f'frames without annotations were left out: {len(sweep.skipped):,}, such as "{sweep.skipped[0]}".'
         )
     if len(sweep.images) < _FEW_FRAMES:
-        cautions.append(
-            f"only {len(sweep.images)} of the frames are annotated, which is too few for a choice to trust."
-        )
+        cautions.append(f"there are too few annotated frames for a choice to trust: {len(sweep.images)}.")
     if changed and held_out and held_out.gain <= 0:
         cautions.append("tuning gained nothing on held-out frames, so the winner's lead may be luck.")
     return cautions
