@@ -271,7 +271,7 @@ def _rescaled(d, centre, size):
         return None
     coder = Pipeline(d.config).coder
     divisors = np.array(coder.scales) / coder.factors[0] * [centre, centre, size, size]
-    if d.config.decode.scales:
+    if d.config.decode.scales or d.decode == "linear":
         return _setting(d, {"decode.scales": dict(zip("xywh", divisors.tolist(), strict=True))})
     return _setting(d, {"decode.variances": (1 / divisors).tolist()})
 

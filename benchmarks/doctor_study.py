@@ -131,9 +131,8 @@ def plant_faults(cases, options):
 
 def check_sound(cases, options):
     """Each form of each case: on all its frames, on each frame alone, and as published, with its reference."""
-    print(
-        "| Correct config | Examinations | Errors | Warnings | Warnings from `postprocess` |\n| --- | --- | --- | --- | --- |"
-    )
+    print("| Correct config | Examinations | With an error | With a warning | Warned of by `postprocess` |")
+    print("| --- | --- | --- | --- | --- |")
     alarms = 0
     for name, form in (entry for entry in FORMS.items() if options.only in entry[0]):
         counts = Counter()
@@ -151,12 +150,8 @@ def check_sound(cases, options):
                 findings, _ = examine(replace(detector, frames=frames), reference)
                 line = quick_warning(pipeline, [pipeline.pick(next(iter(frames.values())))])
                 counts.update({finding.severity for finding in findings} | {"all"} | ({"quick"} if line else set()))
-                for finding in findings if options.verbose else ():
-                    if (
-                        finding.severity != "note"
-                        and "nothing passes" not in finding.message[: 20 * (finding.severity != "error")]
-                    ):
-                        print(case, list(frames)[:2], finding, line, file=sys.stderr)
+                if options.verbose and (line or any(finding.severity != "note" for finding in findings)):
+                    print(case, list(frames)[:2], line, *findings, sep="\n    ", file=sys.stderr)
         alarms += counts["error"] + counts["quick"]
         print(f"| {name} | {counts['all']} | {counts['error']} | {counts['warning']} | {counts['quick']} |")
     return not alarms

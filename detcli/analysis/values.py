@@ -138,16 +138,24 @@ def as_table(array: Array) -> tuple[str, Array]:
         if values.shape[-2] >= values.shape[-1] or is_softmax(values):
             return "NC", values.reshape(-1, values.shape[-1])
         return "CN", values.swapaxes(-1, -2).reshape(-1, values.shape[-2])
-    # Neighbouring cells of a feature map are alike, and neighbouring channels are not.
-    if roughness(values, -3) > roughness(values, -1):
+    if _channels_lead(values):
         return "CHW", np.moveaxis(values, -3, -1).reshape(-1, values.shape[-3])
     return "HWC", values.reshape(-1, values.shape[-1])
 
 
+def _channels_lead(values: Array) -> bool:
+    """A grid is often square, and seldom far from it; its neighbouring cells are alike, and channels are not."""
+    first, between, last = values.shape[-3:]
+    if (first == between) != (between == last):
+        return bool(between == last)
+    lopsided = abs(np.log(first / between)) - abs(np.log(last / between))
+    return bool(np.log((roughness(values, -3) + 1e-9) / (roughness(values, -1) + 1e-9)) + 0.3 * lopsided > 0)
+
+
 def _is_batch_of_tables(shape: tuple[int, ...]) -> bool:
     """A grid has two neighbouring sides of like length; a batch of tables has none."""
-    first, middle, last = shape
-    return max(middle, last) >= 300 and not any(1 / 3 <= side / middle <= 3 for side in (first, last))
+    first, between, last = shape
+    return max(between, last) >= 300 and not any(1 / 3 <= side / between <= 3 for side in (first, last))
 
 
 def _flat_width(values: Array) -> int:

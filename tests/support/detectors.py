@@ -18,12 +18,13 @@ LAYERS = [
     {"stride": 16, "min_sizes": [28, 44], "aspect_ratios": [2], "flip": True},
     {"stride": 32, "min_sizes": [70, 110], "aspect_ratios": [2], "flip": True},
 ]
+SCALES = {"x": 8, "y": 8, "w": 4, "h": 4}
 PRIORS = {"type": "prior_box", "layers": LAYERS}
 POINTS = {"type": "points", "strides": [8, 16, 32], "offset": 0.5}
 YOLO = {"type": "yolo", "strides": [16, 32], "sizes": [[[30, 36], [52, 44]], [[70, 90], [120, 100]]]}
 # Each kind's anchors, its decode, and how its scores are made.
 KINDS = {
-    "priors": (PRIORS, {"type": "center_size", "format": "cycxhw", "scales": dict(x=8, y=8, w=4, h=4)}, "softmax"),
+    "priors": (PRIORS, {"type": "center_size", "format": "cycxhw", "scales": SCALES}, "softmax"),
     "corners": (PRIORS, {"type": "corner_size", "variances": [0.1] * 4}, "idle background"),
     "distances": (POINTS, {"type": "distance"}, "sigmoid"),
     "bins": (POINTS, {"type": "distance", "bins": 12}, "sigmoid"),

@@ -10,7 +10,7 @@ from detcli.analysis.doctor.neighbours import CONFIDENT
 from detcli.analysis.doctor.subject import Subject
 from detcli.analysis.evidence import weigh
 from detcli.analysis.findings import Finding
-from detcli.config.decode import Corner, CornerSize, Decoded, DecodeSpec, Distance, Linear
+from detcli.config.decode import CenterSize, Corner, CornerSize, Decoded, DecodeSpec, Distance, Linear
 from detcli.core.arrays import Array
 from detcli.core.boxes import is_centred, is_y_first, to_cxcywh, to_xyxy
 
@@ -75,7 +75,7 @@ def box_coding(subject: Subject) -> Iterator[Finding]:
         sure = _is_sure(bench, own, best)
         doubt = "" if sure else " That is thin evidence: give more frames with objects."
         yield Finding("error" if sure else "warning", f"{_fault(config.decode, best)}. {evidence}{doubt}", fix)
-    elif finding := _linear_sizes(subject, bench, own) or _disagreement(subject, own):
+    elif finding := _linear_sizes(subject, bench, own) or _unmeasured(subject, bench, own):
         yield finding
 
 
@@ -124,12 +124,28 @@ def _linear_sizes(subject: Subject, bench: Bench, own: Trial) -> Finding | None:
     return Finding("error" if own.mean < 0.4 else "warning", message, subject.fix_to(decode=tied.decode))
 
 
-def _disagreement(subject: Subject, own: Trial) -> Finding | None:
-    evidence = weigh(subject.seen, subject.pipeline.coder, subject.config.model.input_size)
-    if len(subject.samples) < 4 or len(own.overlaps) < 100 or own.mean > 0.5 or evidence.score > 0.55:
+def _unmeasured(subject: Subject, bench: Bench, own: Trial) -> Finding | None:
+    """In a crowd, neighbouring rows see different objects, and only boxes that are absurd show anything."""
+    if bench.pull(own) and own.mean > 0.5:
         return None
+    evidence = weigh(subject.seen, subject.pipeline.coder, bench.size)
+    if isinstance(own.decode, CenterSize) and evidence.inside < 0.7:
+        usual = with_divisors(own.decode, np.array([10, 10, 5, 5]), bench.coder(own.decode))
+        other = weigh(subject.seen, bench.coder(usual), bench.size)
+        if other.inside > 0.9 and other.score > max(0.5, evidence.score + 0.25):
+            message = (
+                f"the scales or variances are wrong: only {evidence.inside:.0%} of a confident box lies within the "
+                f"input. The frames are too crowded to measure them; under the usual ones, {other.inside:.0%} does."
+            )
+            return Finding("error", message, subject.fix_to(decode=usual))
+    if len(subject.samples) >= 4 and len(bench.pairs) >= 100 and own.mean < 0.5 and evidence.score < 0.55:
+        message = (
+            f"neighbouring confident rows disagree on their boxes (mean IoU {own.mean:.2f}, where 0.7 is usual), "
+            "and no other decode does better. The anchors may not be this model's: --reference can solve for them."
+        )
+        return Finding("warning", message)
     message = (
-        f"neighbouring confident rows disagree on their boxes (mean IoU {own.mean:.2f}, where 0.7 or more is usual), "
-        "and no other decode does better. The anchors may not be this model's: --reference can solve for them."
+        "the decode could not be confirmed: these frames' confident rows are too few, or too crowded. Give more "
+        "frames, with a few clear objects."
     )
-    return Finding("warning", message)
+    return Finding("note", message)

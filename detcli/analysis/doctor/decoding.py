@@ -73,13 +73,16 @@ class Bench:
 
     def _ousts(self, trial: Trial, holder: Trial) -> bool:
         """Larger boxes overlap more, right or wrong. So another type must put the centres together, and where the
-        holder's boxes are plausible too, must still win when its own are shrunk to their size."""
+        holder's boxes are plausible too, must have boxes of about their size, and still win when shrunk to it."""
         if not (pull := self.pull(trial)) or pull.is_off:
             return False
         own, rival = to_cxcywh(holder.boxes), to_cxcywh(trial.boxes)
         if (own[:, 2:] > 0).mean() < 0.95 or holder.mean < 0.4:
             return True
-        rival[:, 2:] *= np.minimum(np.median(own[:, 2:], axis=0) / np.median(rival[:, 2:], axis=0), 1)
+        shrinking = np.minimum(np.median(own[:, 2:], axis=0) / np.median(rival[:, 2:], axis=0), 1)
+        if shrinking.max() < 0.6:
+            return False
+        rival[:, 2:] *= shrinking
         return self.pairs.mean(overlaps(self.pairs, to_xyxy(rival, "cxcywh"))) > holder.mean + 2 * _CLEARLY
 
     def _decodes(self) -> Iterator[DecodeSpec]:

@@ -118,8 +118,7 @@ class Slope(msgspec.Struct, frozen=True):
     @property
     def is_off(self) -> bool:
         """One frame of a real model can fall far short; several do not."""
-        firm = self.frames >= 3 or (self.scatter < 0.05 and self.count >= 6)
-        low, high = (0.75, 1.15) if firm else (0.56, 1.3)
+        low, high = (0.8, 1.12) if self.frames >= 6 else (0.66, 1.15) if self.frames >= 3 else (0.56, 1.3)
         return not low <= self.value <= high
 
 
