@@ -61,7 +61,7 @@ class Pipeline:
             return pick(self._tensors, {name: np.asarray(array) for name, array in tensors.items()})
         if not isinstance(tensors, list | tuple):
             raise DetcliError(f"expected a dict or a list of arrays, but found a {type(tensors).__name__}.")
-        if self._names is None:
+        if self._names is None or len(self._names) == 1:
             return self.pick({str(position): array for position, array in enumerate(tensors)})
         raise DetcliError(
             "the config picks its tensors by name, but a list has no names.",

@@ -80,13 +80,14 @@ def _centres(xyxy: Floats, extra: float, rules: Rules) -> Floats:
 def _with_offsets(coder: Coder, decode: spec.Offsets, anchors: Anchors, rules: Rules, input_size: Size) -> Coder:
     """The decode section's scales or variances come first; without either, the anchors' variances apply."""
     changes: dict[str, object] = {"formula": decode.__struct_config__.tag}
+    in_pixels = isinstance(decode, spec.Linear) and decode.unit == "pixels"
     if decode.scales:
         changes["scales"] = (decode.scales.x, decode.scales.y, decode.scales.w, decode.scales.h)
-    elif isinstance(decode, spec.Linear) and decode.unit == "pixels":
+    elif in_pixels:
         changes["scales"] = (input_size.width, input_size.height) * 2
-    elif decode.variances:
+    if decode.variances:
         changes["factors"] = coder.factors * np.array(decode.variances, np.float32)
-    elif anchors.variances is not None:
+    elif anchors.variances is not None and not (decode.scales or in_pixels):
         changes["factors"] = anchors.variances
     if isinstance(decode, spec.Corner | spec.CornerSize):
         changes["references"] = to_xyxy(anchors.boxes, "cxcywh" if anchors.centred else "xyxy")

@@ -141,8 +141,11 @@ class _Locator:
         if role == "boxes" and self.config.decode.per_class and layout == "NC" and array.ndim > 2:
             array = self._join_classes(array)
         array = fit_rank(array, len(layout))
-        if array.ndim == len(layout) - 1 and "C" in layout and role in ("scores", "objectness", "class_ids"):
-            array = np.expand_dims(array, layout.index("C"))
+        if "C" in layout and role in ("scores", "objectness", "class_ids"):  # one column needs no axis of its own
+            if layout == "NC" and array.shape == (1, self._known_rows(role)):
+                array = array[0]
+            if array.ndim == len(layout) - 1:
+                array = np.expand_dims(array, layout.index("C"))
         if array.ndim != len(layout):
             raise DetcliError(
                 f"{self._name(index)} does not fit the layout {tensor.layout}, which has {len(layout)} "

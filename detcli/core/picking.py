@@ -10,6 +10,8 @@ from detcli.ops.squeeze import squeezed_shape
 
 def pick(tensors: Sequence[Tensor], arrays: Mapping[str, Array]) -> list[Array]:
     """Return one array for each tensor. Positions count in the order of `arrays`."""
+    if len(tensors) == len(arrays) == 1 and not tensors[0].index:  # whatever it is called, it can be no other
+        return list(arrays.values())
     names = [_find(tensor, arrays) for tensor in tensors]
     for position, name in enumerate(names):
         if name in names[:position]:
@@ -37,6 +39,6 @@ def _find(tensor: Tensor, arrays: Mapping[str, Array]) -> str:
         found = ", ".join(f'"{name}"' for name in arrays) or "no tensors"
         raise DetcliError(
             f"{tensor.title} is missing; the frame has {found}.",
-            "name the dump's own tensors in the config, as in --set tensors.boxes.name=NAME.",
+            "give the config the dump's own names, with --set tensors.ROLE.name=NAME; `detcli doctor` can pair them.",
         )
     return matches[0]

@@ -63,6 +63,14 @@ def test_decode_undoes_encode(seed, code_type, plus_one):
     assert_allclose(detcli.decode_boxes(codes, priors, **options), boxes - 0.5 * plus_one, atol=1e-5)
 
 
+def test_linear_codes_in_pixels_take_variances_too(engine):
+    boxes, scores = np.zeros((896, 16), "f4"), np.full((896, 1), -9, "f4")
+    boxes[0, :4], scores[0] = [8, 8, 32, 32], 9
+    config = detcli.load_config("blazeface-short", {"decode.variances": [0.5, 1, 2, 4]})
+    found = detcli.Postprocessor(config, engine=engine)({"boxes": boxes, "scores": scores}, detcli.Size(128, 128))
+    assert found.xyxy.tolist() == [[8 - 32, 12 - 64, 8 + 32, 12 + 64]]  # the first anchor is at (4, 4)
+
+
 def test_a_prior_without_size_has_no_code():
     with pytest.raises(detcli.DetcliError, match="no code"):
         detcli.encode_boxes([0, 0, 1, 1], [0, 0, 0, 1])

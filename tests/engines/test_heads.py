@@ -84,6 +84,17 @@ def test_one_anchor_or_one_class(engine, boxes, scores):
     assert len(detect(engine, np.zeros(boxes), np.ones(scores))) == np.prod(scores)
 
 
+def test_one_class_needs_no_axis(engine):
+    assert detect(engine, np.zeros((1, 3, 4)), [[0.25, 0.75, 0.5]]).anchors.tolist() == [1, 2, 0]
+
+
+def test_a_lone_array_needs_no_name():
+    output = np.float32([[320], [320], [64], [128], [0.9]])
+    for tensors in ({"Identity": output}, [output]):
+        found = detcli.Postprocessor(detcli.load_config("yolov8"))(tensors, detcli.Size(640, 640))
+        assert found.xyxy.tolist() == [[288, 256, 352, 384]]
+
+
 def test_tensors_are_picked_by_index_or_by_shape(frame, postprocess, engine):
     overrides = {"tensors.boxes": {"name": None, "shape": [1917, 4]}, "tensors.scores.index": 0}
     picky = detcli.Postprocessor(detcli.load_config(SSD, overrides), engine=engine)
