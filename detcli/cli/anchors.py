@@ -9,9 +9,9 @@ from detcli.cli.options import ConfigOption, SetOption
 from detcli.config.loading import load_anchor_config
 from detcli.config.overrides import parse_settings
 from detcli.errors import DetcliError
-from detcli.importers.saving import check_target
 from detcli.readers.anchors import load_anchors
 from detcli.writers.anchors import write_anchors
+from detcli.writers.files import check_target
 
 
 def command(

@@ -8,8 +8,7 @@ import typer
 from detcli.cli import terminal
 from detcli.core.arrays import Array
 from detcli.errors import DetcliError
-from detcli.importers.saving import check_target
-from detcli.writers.files import replacing
+from detcli.writers.files import check_target, replacing
 
 OverwriteOption = Annotated[bool, typer.Option("--overwrite", help="Replace OUT if it exists.")]
 

@@ -118,7 +118,7 @@ def _report(frames: _Frames, format: str, output: str) -> None:
     if output != "-":
         counts = f"{_counted(frames.detections, 'detection')} in {_counted(frames.frames, 'frame')}"
         shards = f" of {len(found.parts)} shards" * (len(found.parts) > 1)
-        terminal.note(f"Wrote {counts}{shards} to {output}")
+        terminal.note(f"wrote {counts}{shards} to {output}")
 
 
 def _counted(count: int, noun: str) -> str:
