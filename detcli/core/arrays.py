@@ -19,7 +19,8 @@ def exp(values: Array) -> Floats:
 
 def sigmoid(values: Array) -> Floats:
     with np.errstate(over="ignore"):
-        return (1 / (1 + np.exp(-values.astype(np.float64)))).astype(np.float32)
+        result: Floats = (1 / (1 + np.exp(-values.astype(np.float64)))).astype(np.float32)
+    return result
 
 
 def softmax(values: Array) -> NDArray[np.float64]:

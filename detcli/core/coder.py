@@ -56,7 +56,7 @@ def encode_boxes(
             offsets = np.hstack([(target[:, :2] - near) / far, np.log(growth).astype(np.float32)])
         else:
             offsets = (boxes - coder.references) / (np.tile(far - near, 2) if type == "corner_size" else np.float32(1))
-        codes: Floats = offsets / coder.factors
+        codes: Floats = (offsets / coder.factors).astype(np.float32)
     if not np.isfinite(codes).all():
         raise DetcliError("a box has no code: it, its prior or a variance is zero in size or not finite.")
     return codes.reshape(shape)

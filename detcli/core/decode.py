@@ -143,14 +143,14 @@ def _apply(coder: Coder, codes: Floats, reference: Floats, factors: Floats) -> F
     if coder.formula == "yolo":
         squashed = sigmoid(codes) if coder.squash else codes
         centre = (squashed[:, :2] * factors[:, 2:] + near) * factors[:, :2]
-        growth = np.square(squashed[:, 2:] * np.float32(2)) if coder.squared else exp(codes[:, 2:])
+        growth: Array = np.square(squashed[:, 2:] * np.float32(2)) if coder.squared else exp(codes[:, 2:])
         return _around(centre, growth * far, coder.extra)
     precision = np.float64 if coder.wide else np.float32
     offsets: Array = codes.astype(precision) / np.array(coder.scales, np.float32) * factors
-    if coder.formula == "corner":
-        return (reference + offsets).astype(np.float32)
     if coder.formula == "corner_size":
-        return (reference + offsets * np.tile(far - near, 2)).astype(np.float32)
+        offsets = offsets * np.tile(far - near, 2)
+    if coder.formula in ("corner", "corner_size"):
+        return np.asarray(reference + offsets, np.float32)
     growth = offsets[:, 2:]
     if coder.formula == "center_size":
         growth = np.exp(np.minimum(growth, np.float32(coder.max_log_size)).astype(np.float64)).astype(precision)
@@ -165,7 +165,7 @@ def _around(centre: Floats, size: Array, extra: float) -> Floats:
 def decode_keypoints(coder: Coder, keypoints: Keypoints, codes: Floats, rows: Indices) -> Floats:
     """Return [K, count, values] for `codes`, [K, count * values]."""
     points = codes.reshape(len(codes), keypoints.count, keypoints.values).copy()
-    xy = points[..., 1::-1] if coder.y_first else points[..., :2]
+    xy: Array = points[..., 1::-1] if coder.y_first else points[..., :2]
     xy = xy * np.float32(keypoints.scale) + np.float32(keypoints.offset)
     if len(coder.centres):
         anchor = coder.centres[rows, np.newaxis]

@@ -76,7 +76,7 @@ def _first_of_each(indices: Indices, columns: Indices, count: int | None, fate: 
         return indices
     for members in _split(indices, columns[indices]):
         outcome.fates[members[count:]] = fate
-    return indices[outcome.fates[indices] != fate]
+    return np.compress(outcome.fates[indices] != fate, indices)
 
 
 def _admit(candidates: Candidates, xyxy: Floats, selection: Selection, outcome: Outcome) -> Indices:
@@ -100,7 +100,7 @@ def _greedy(candidates: Candidates, xyxy: Floats, live: Indices, selection: Sele
     members = {int(groups[group[0]]): group for group in _split(live, groups[live])}
     limits = dict.fromkeys(members, np.float32(selection.limit))
     counts = np.zeros(len(selection.floors), np.int64)
-    finite = np.isfinite(xyxy).all(axis=1)
+    finite = np.asarray(np.isfinite(xyxy).all(axis=1))
     kept: list[int] = []
     for index in live.tolist():
         group, column = int(groups[index]), candidates.columns[index]
