@@ -11,7 +11,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
-from support.references import REAL_CASES, Trial  # noqa: E402
+from support.references import REAL_CASES, Trial
 
 RUNS = {
     "tensors": {},

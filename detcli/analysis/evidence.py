@@ -147,7 +147,7 @@ def _pull(seen: Sightings, boxes: Array, overlaps: Array, apart: Array) -> float
     distance = np.square(apart[..., 0]) + np.square(apart[..., 1])
     overlaps = overlaps * ((distance > 1e-6) & (overlaps > 0.3))
     frames, rows = np.nonzero(overlaps.max(axis=2))
-    if not len(rows):
+    if seen.weights[frames, rows].sum() < 0.02 * seen.weights.sum():  # where one cell alone sees each object
         return np.nan
     partners = overlaps.argmax(axis=2)[frames, rows]
     centres = (boxes[..., :2] + boxes[..., 2:]) / 2

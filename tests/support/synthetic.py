@@ -7,6 +7,7 @@ then encoded as the family's head would. So the right detections are known witho
 import json
 import math
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 import numpy as np
 
@@ -39,10 +40,7 @@ def squares(*levels):
 
 def tensorflow_ssd(side, low=0.2, high=0.95):
     scales = [side * (low + (high - low) * at / 5) for at in range(6)] + [side]
-    shapes = [
-        stretched(a, 1, 2, 0.5, 3, 0.3333) + stretched(math.sqrt(a * b), 1)
-        for a, b in zip(scales, scales[1:], strict=False)
-    ]
+    shapes = [stretched(a, 1, 2, 0.5, 3, 0.3333) + stretched(math.sqrt(a * b), 1) for a, b in pairwise(scales)]
     return [stretched(0.1 * side, 1) + stretched(scales[0], 2, 0.5), *shapes[1:]]
 
 

@@ -15,11 +15,14 @@ from detcli.analysis.guess.report import draft_from, note_evidence, note_fit, no
 from detcli.analysis.guess.wiring import is_batch
 from detcli.config.loading import load_config, preset_names
 from detcli.config.schema import Config, Input
+from detcli.config.values import Size
 from detcli.errors import DetcliError
 from detcli.importers.draft import Draft
 
 _READINGS = 6  # that are weighed
 _CONVINCING = 0.5  # a score that noise does not reach
+_DOUBTFUL = 0.8  # a score below which the stated input size is questioned
+_SURE = 0.92  # and one from which not even the order of its sides is
 _FAINT = 0.15  # a best score below which a frame shows no object
 
 
@@ -43,10 +46,12 @@ def guess_config(
     dump = read_dump(input, facts.described(), is_batch, trusted.ids if trusted else ())
     readings = find_readings(dump.samples, facts, list(known.values()))
     rankings = _rankings(readings, facts, known)
-    if not any(ranking.candidates or (trusted and ranking.pyramids) for ranking in rankings):
+    if not any(ranking.candidates for ranking in rankings):
         raise _refusal(dump, readings, facts, known)
     if trusted:
         reading, fit = fit_rankings(rankings, known, facts, trusted)
+        if fit.agreement.rate < 0.5 and rankings[0].candidates:
+            _check_size([reading], facts, known, rankings[0].candidates[0].score)
         draft = draft_from(fit.config)
         draft.header = "Worked out from the tensors and a reference. CHECK marks what these cannot show."
         note_reading(draft, reading, fit.recipe, facts.size is not None)
@@ -77,8 +82,13 @@ def _from_evidence(rankings: Sequence[Ranking], dump: Dump, facts: Facts, preset
             f"no score in these frames is above {highest:.2g}, so they show no object to work from.",
             "dump photos that show what the model detects, and check how they were prepared for it.",
         )
+    if not (candidates[0].witnessed or reading.tensors.has("class_ids")):
+        typical = np.median([readout.best for readout in reading.readouts])
+        if highest < max(2 * _FAINT, 4 * float(typical)):
+            raise _no_detector(dump, "no row's score stands out from the rest")
+    if candidates[0].witnessed and candidates[0].score < _SURE:
+        _check_size([reading], facts, presets, candidates[0].score)
     if candidates[0].score < _CONVINCING:
-        _check_size([ranking.reading for ranking in rankings], facts, presets)
         candidates = _unwitnessed(candidates) if _stands_out(reading) else []
         if not candidates or candidates[0].score < _CONVINCING:
             raise _no_detector(dump, "under no recipe do the best-scoring rows agree on their boxes")
@@ -110,16 +120,20 @@ def _stands_out(reading: Reading) -> bool:
     return bool(best.max() > 0.4 and logits.max() - middle > 12 * np.median(abs(logits - middle)))
 
 
-def _check_size(readings: Sequence[Reading], facts: Facts, presets: Mapping[str, Config]) -> None:
-    """Blame the input's size if the tensors make sense without it."""
-    for ranking in _rankings(readings[:2], replace(facts, size=None), presets)[:1] if facts.size else ():
-        if ranking.candidates and (best := ranking.candidates[0]).witnessed and best.score > _CONVINCING + 0.15:
-            grids = f" ({best.recipe.pyramid})" if best.recipe.pyramid else ""
-            raise DetcliError(
-                f"the {best.reading.rows:,} rows do not fit an input of {facts.size}, but they fit one of "
-                f"{best.recipe.input_size}{grids}.",
-                "check --input-size, which is the network's own and has the width first; or leave it out.",
-            )
+def _check_size(readings: Sequence[Reading], facts: Facts, presets: Mapping[str, Config], score: float = 0) -> None:
+    """Blame the stated size if the tensors make clearly more sense than `score` with its sides swapped, or another."""
+    if facts.size is None:
+        return
+    swapped = Size(facts.size.height, facts.size.width)
+    for size in [swapped] * (swapped != facts.size) + [None] * (score < _DOUBTFUL):
+        for best in _rankings(readings[:2], replace(facts, size=size), presets)[0].candidates[:1]:
+            if best.score > max(score + 0.08, _CONVINCING + 0.15) and best.recipe.input_size != facts.size:
+                grids = f" ({best.recipe.pyramid})" if best.recipe.pyramid else ""
+                raise DetcliError(
+                    f"the {best.reading.rows:,} rows do not fit an input of {facts.size}, but they fit one of "
+                    f"{best.recipe.input_size}{grids}.",
+                    "check --input-size, which is the network's own and has the width first; or leave it out.",
+                )
 
 
 def _refusal(dump: Dump, readings: Sequence[Reading], facts: Facts, presets: Mapping[str, Config]) -> DetcliError:

@@ -172,15 +172,14 @@ def _of_scores(table: Array, gate: Array | None, chosen: bool) -> Iterator[Meani
     unknown = {}
     if column is not None:
         notes["scores.background"] = f"this column is the largest in {(leaders == column).mean():.0%} of the rows"
-        # A softmax is trained on differences alone, which leaves the logits around 0; a sigmoid drives them down.
-        if not squashed and (width == 2 or np.median(np.delete(some, column, axis=1)) > -3):
-            activation = "softmax"
         if not squashed:
-            other = "sigmoid" if activation == "softmax" else "softmax"
-            unknown["scores.activation"] = f"logits with a background column may also be for a {other}"
+            activation = "softmax"
+            unknown["scores.activation"] = "logits with a background column are usually for a softmax, not a sigmoid"
     elif ends and _is_dead(table.max(axis=0) if squashed else sigmoid(table.max(axis=0))):
         column = 0
         unknown["scores.background"] = "column 0 never scores; set null if it is a class that these frames lack"
+    elif ends and squashed and abs(some.sum(axis=1) - 1).max() < 0.01:
+        return  # a softmax without a background column says what a row shows, but not whether it shows anything
     values = some if squashed else softmax(some) if activation == "softmax" else sigmoid(some)
     best = (values if column is None else np.delete(values, column, axis=1)).max(axis=1)
     background = () if column is None else (0,) if column == 0 else ("last",)

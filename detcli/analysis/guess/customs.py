@@ -49,10 +49,8 @@ def assemble(reading: Reading, recipe: Recipe, presets: Mapping[str, Config]) ->
 
 
 def _is_lite(reading: Reading, recipe: Recipe) -> bool:
-    """Whether these look like the uint8 inputs of TensorFlow Lite's operator, whose anchors are then uint8 too."""
-    name = reading.tensors.all()[0].name or ""
-    stored = bool(reading.samples) and reading.samples[0].tensors[name].dtype == np.uint8
-    return stored and isinstance(recipe.anchors, SsdAnchors | MultiscaleAnchors) and len(reading.tensors.boxes) == 1
+    """Whether these look like the inputs of a quantised TensorFlow Lite model's operator."""
+    return reading.is_uint8 and isinstance(recipe.anchors, SsdAnchors | MultiscaleAnchors)
 
 
 def _usual_resize(reading: Reading, recipe: Recipe) -> Resize:
@@ -102,7 +100,7 @@ def with_labels(config: Config, reading: Reading, preset: Config | None) -> Conf
 
 
 def likeliest_resize(candidate: Candidate, model: Model) -> tuple[Model, str]:
-    """No object lies in the padding, so boxes can rule a letterbox out, though never in. Return the reason if they do."""
+    """No object lies in the padding, so boxes can rule a letterbox out, never in. Also return why, if they do."""
     seen, size = candidate.reading.seen, candidate.recipe.input_size
     with np.errstate(all="ignore"):
         boxes = np.nan_to_num(decode_normalized(candidate.recipe.coder(), seen.codes, seen.rows, size)).clip(0, 1)

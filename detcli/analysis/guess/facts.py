@@ -1,6 +1,7 @@
 """What the user, or the model's file, has stated. Nothing here is guessed."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import msgspec
 
@@ -31,7 +32,7 @@ class Facts(msgspec.Struct, frozen=True):
         for stated in (base.tree if base else {}, apply_overrides({}, heads)):
             section = stated.get("tensors") or {}
             for role, value in section.items() if isinstance(section, dict) else [(str(section), None)]:
-                entries = value if isinstance(value, list) else [value]
+                entries: list[Any] = value if isinstance(value, list) else [value]
                 if role == "fields":
                     settings["tensors.fields"] = value
                 elif role in ("fused", *ROLES) and all(isinstance(entry, dict) for entry in entries):

@@ -17,11 +17,13 @@ _PER_CELL = (1, 2, 3, 4, 5, 6, 8, 9, 10, 12)
 _RARE = (5, 8, 10, 12)
 _STRIDES = (8, 16, 32, 4)  # of the finest level
 _MOST_LEVELS = 8
-_BEAM = 60
+_BEAM = 30
+_KEPT = 12
 _FRAMES = 8
 _ODDITY = 4.0  # what an irregular level costs, in rows that are quite alike
 
 Grid = tuple[int, int]
+Start = tuple[Grid, int, bool]  # a first level's grid, its anchors a cell, and whether its rows go by anchor
 
 
 class Likeness:
@@ -59,7 +61,7 @@ class Likeness:
         return self.total(start, start + rows, step) + self.total(start, start + rows, step * grid[0]) * (grid[0] > 1)
 
     def periods(self, count: int) -> list[tuple[int, int]]:
-        """Return the likeliest (anchors a cell, grid width) of the first level, from the first rows' autocorrelation."""
+        """Return the first level's likeliest (anchors a cell, grid width), from the first rows' autocorrelation."""
         if self.features is None:
             return []
         rows = len(self.features)
@@ -88,22 +90,31 @@ def find_pyramids(counts: Sequence[int], size: Size | None, likeness: Likeness, 
     found = []
     for backwards in (False, True)[: 1 + (len(counts) == 1)]:
         alike = likeness.backwards() if backwards else likeness
-        for grid, step, major in dict.fromkeys(_starts(counts, size, alike, by_anchor and len(counts) == 1)):
-            for path in _paths(counts, grid, step, major, alike):
+        starts = list(dict.fromkeys(_starts(counts, size, alike, by_anchor and len(counts) == 1)))
+        regular = () if size or backwards else _regular_starts(counts)
+        for grid, step, major in dict.fromkeys([*_promising(starts, alike), *regular]):
+            for path in _paths(counts, grid, step, major, alike, uniform=major or backwards):
                 if backwards and len(path.grids) == 1:
                     continue
                 order = slice(None, None, -1 if backwards else 1)
-                pyramid = _pyramid(path.grids[order], path.per_cell[order], size, major)
                 odd = backwards + (size is None and grid[0] != grid[1])
-                found.append((path.merit - 2 * _ODDITY * odd, pyramid))
+                found.append((path.merit - 2 * _ODDITY * odd, path.grids[order], path.per_cell[order], major))
     found.sort(key=lambda entry: -entry[0])
-    return list(dict.fromkeys(pyramid for _, pyramid in found))
+    best = (pyramid_of([Size(*grid) for grid in grids], each, size, major) for _, grids, each, major in found[:_KEPT])
+    return list(dict.fromkeys(best))
 
 
-def _starts(
-    counts: Sequence[int], size: Size | None, likeness: Likeness, by_anchor: bool
-) -> Iterator[tuple[Grid, int, bool]]:
-    """Yield a first level's grid, its anchors a cell, and whether its rows go by anchor."""
+def _promising(starts: Sequence[Start], likeness: Likeness) -> list[Start]:
+    """Drop the first levels whose rows are far less alike than another's."""
+    rates = []
+    for grid, step, major in starts:
+        rows = grid[0] * grid[1] * step
+        rates.append(likeness.of_level(0, grid, 1 if major else step, rows) / rows)
+    floor = max(rates, default=0) - abs(max(rates, default=0)) / 4 - 0.02
+    return [start for start, rate in zip(starts, rates, strict=True) if rate >= floor]
+
+
+def _starts(counts: Sequence[int], size: Size | None, likeness: Likeness, by_anchor: bool) -> Iterator[Start]:
     orders = [(step, False) for step in _PER_CELL] + [(step, True) for step in (2, 3, 4) if by_anchor]
     if size:
         grids = [(cut(size.width / s), cut(size.height / s)) for s, cut in product(_STRIDES, (math.ceil, math.floor))]
@@ -120,12 +131,24 @@ def _starts(
             yield grid, step, major
 
 
+def _regular_starts(counts: Sequence[int]) -> Iterator[Start]:
+    """Yield the first levels of the pyramids that halve exactly and keep their anchors a cell, whatever their shape."""
+    total = sum(counts)
+    for step, depth in product(_PER_CELL, [len(counts)] if len(counts) > 1 else range(2, 6)):
+        cells, rest = divmod(total, step * (4**depth - 1) // 3)  # of the coarsest level
+        for width in range(2, 2 * math.isqrt(cells)) if not rest else ():
+            if cells % width == 0 and cells // width < 3 * width:
+                yield (width << depth - 1, cells // width << depth - 1), step, False
+
+
 def _is_usual(cells: int) -> bool:
     """Whether a square input that is a multiple of 32, or 300, has this many cells."""
     return cells % 4 == 0 or cells in (10, 13, 14, 18, 19, 26, 38)
 
 
-def _paths(counts: Sequence[int], grid: Grid, step: int, major: bool, likeness: Likeness) -> Iterator[_Path]:
+def _paths(
+    counts: Sequence[int], grid: Grid, step: int, major: bool, likeness: Likeness, uniform: bool
+) -> Iterator[_Path]:
     """Yield the ways to go on from a first level that use up the rows exactly: a beam search over coarser levels."""
     total = sum(counts)
 
@@ -141,9 +164,10 @@ def _paths(counts: Sequence[int], grid: Grid, step: int, major: bool, likeness: 
         for path in (path for path in paths if path.rows < total):
             for coarser, odd in _coarser(path.grids[-1]):
                 cells, last = coarser[0] * coarser[1], path.per_cell[-1]
-                for count in (last,) if major else _PER_CELL:
+                for count in (last,) if uniform else _PER_CELL:
                     left = total - path.rows - cells * count
-                    fits = cells * count == counts[depth] if len(counts) > 1 else 0 <= left <= 6 * (cells + 12)
+                    most = min(3 * count, 12) * (cells / 2 + 12)  # that the levels after this one could hold
+                    fits = cells * count == counts[depth] if len(counts) > 1 else 0 <= left <= most
                     if fits and last / 4 <= count <= 4 * last:
                         following.append(extended(path, coarser, count, odd + _change(last, count) + 0.1))
         # Longer stretches have gathered more, so the rows that are left are credited at the same rate.
@@ -166,10 +190,6 @@ def _coarser(grid: Grid) -> Iterator[tuple[Grid, float]]:
         yield up, 0
     if down != up and min(down):
         yield down, 0.5 if grid == (3, 3) else 1.5
-
-
-def _pyramid(grids: Sequence[Grid], per_cell: Sequence[int], size: Size | None, major: bool) -> Pyramid:
-    return pyramid_of([Size(*grid) for grid in grids], per_cell, size, major)
 
 
 def pyramid_of(grids: Sequence[Size], per_cell: Sequence[int], size: Size | None, major: bool = False) -> Pyramid:

@@ -72,7 +72,7 @@ def _placed(recipe: Recipe, preset: Config, reading: Reading) -> Iterator[Recipe
     spec = recipe.anchors
     if isinstance(spec, Levels) and preset.tensors.strides:
         spec = replace(spec, strides=preset.tensors.strides)
-    if spec and spec.quantization and not reading.tensors.all()[0].quantization:
+    if spec and spec.quantization and not reading.is_uint8:
         spec = replace(spec, quantization=None)
     specs = [spec]
     if isinstance(spec, YoloAnchors):

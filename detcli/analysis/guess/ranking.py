@@ -60,7 +60,9 @@ def rank(reading: Reading, facts: Facts, presets: Mapping[str, Config]) -> Ranki
     weigher.add(preset_recipes(reading, presets, facts.size, pyramids, finished))
     weigher.add(finished)
     for order, pyramid in enumerate(pyramids[:_PYRAMIDS]):
-        weigher.add(_on_pyramid(pyramid, reading, facts), 0.003 * order)
+        # Several anchors a cell, each with its objectness, are YOLO's, whose sizes no generator gives.
+        unlike = reading.tensors.has("objectness") and max(pyramid.per_cell) > 1
+        weigher.add(_on_pyramid(pyramid, reading, facts), 0.003 * order + 0.15 * unlike)
     for order, pyramid in enumerate(pyramids[:2]):
         if not any(found.merit > 0.85 and not found.recipe.source for found in weigher.found):
             weigher.add([weigher.against_named(recipe) for recipe in _estimated(pyramid, reading)], 0.01 * order)

@@ -45,6 +45,11 @@ class Reading(msgspec.Struct, frozen=True, eq=False, dict=True):
         """The columns of a box."""
         return 4 * self.meaning.bins
 
+    @property
+    def is_uint8(self) -> bool:
+        """Whether the codes are stored as TensorFlow Lite's operator takes them; its anchors are then uint8 too."""
+        return bool(self.samples) and self.samples[0].tensors[self.tensors.all()[0].name or ""].dtype == np.uint8
+
     @cached_property
     def _probe(self) -> Config:
         """A config that reads the tensors, on whatever anchors."""
@@ -102,7 +107,7 @@ def find_readings(samples: Sequence[Sample], facts: Facts, presets: Sequence[Con
     # A tensor that is the same in every frame holds anchors or the like.
     varied = {name for name in arrays if any((arrays[name] != other.tensors[name]).any() for other in samples[1:3])}
     shapes = {name: array.shape for name, array in arrays.items() if name in varied or not varied or array.size <= 300}
-    reader, found, faults = _Reader(samples, facts, presets), [], []
+    reader, found, faults = _Reader(samples, facts, presets), list[Reading](), []
     for wiring in [wiring for wiring in find_wirings(shapes, reader.tone) if facts.allow(wiring)][:200]:
         try:
             found += reader.readings(wiring)
@@ -177,7 +182,7 @@ class _Reader:
                     key = f"tensors.{role}" + f".{at}" * (len(tensors) > 1)
                     raise Unscaled(
                         f"{tensor.title} is {stored.dtype.name}, and tensors cannot show their own scale and zero point.",
-                        f"if it is a detector's output, add --from MODEL, or --set '{key}.quantization={{scale: S, "
+                        f"if it is a detector's, add --from MODEL, or --set '{key}.quantization={{scale: S, "
                         "zero_point: Z}' for each tensor (heads count from the finest).",
                     )
                 tensor = msgspec.structs.replace(tensor, quantization=quantization)

@@ -88,7 +88,7 @@ def _fits(ranking: Ranking, presets: Mapping[str, Config], reference: Reference)
     reading, recipes = ranking.reading, [candidate.recipe for candidate in ranking.candidates]
     recipes = [recipe for recipe in recipes if not recipe.estimated] or recipes[:1]
     config = assemble(reading, recipes[0], presets)
-    pyramids = [each for each in dict.fromkeys([ranking.candidates[0].recipe.pyramid, *ranking.pyramids[:4]]) if each]
+    pyramids = [each for each in dict.fromkeys([ranking.candidates[0].recipe.pyramid, *ranking.pyramids]) if each]
     labelled = with_labels(config, reading, None)
     if reference.by_category and labelled.model.labels and (results := reference.numbered_as(labelled.model)):
         try:

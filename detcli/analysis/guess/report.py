@@ -61,7 +61,7 @@ def note_evidence(draft: Draft, best: Candidate, others: Sequence[Candidate], re
     custom = f"that of the preset {recipe.preset}" if recipe.preset else "usual for this kind of detector"
     if recipe.preset:
         draft.header += f"\nThe preset {recipe.preset} fits them."
-    lines = [f"{evidence.inside:.0%} of the best rows' boxes lies inside the input"]
+    lines = [f"{evidence.inside:.0%} of the best boxes' area lies inside the input"]
     if best.witnessed:
         lines = [f"a class's best rows agree on their box with a mean IoU of {evidence.agreement:.2f}; {lines[0]}"]
     draft.comments["decode"] = "\n".join([*lines, *_alternatives(best, others)])
@@ -82,7 +82,7 @@ def note_evidence(draft: Draft, best: Candidate, others: Sequence[Candidate], re
 
 def _alternatives(best: Candidate, others: Sequence[Candidate]) -> list[str]:
     """Name the close rivals that give other boxes, or else the nearest one."""
-    listed, lines = [best], []
+    listed, lines = [best], list[str]()
     for other in others:
         same = any(
             abs(other.evidence.agreement - known.evidence.agreement) < 1e-4
@@ -92,9 +92,8 @@ def _alternatives(best: Candidate, others: Sequence[Candidate]) -> list[str]:
         close = other.score > best.score - _CLOSE
         if not same and len(lines) < 3 and (close or not lines):
             listed.append(other)
-            lines.append(
-                f"{'close' if close else 'next'}: {_difference(best, other)} ({other.score:.2f} against {best.score:.2f})"
-            )
+            scores = f"scores {other.score:.2f} against {best.score:.2f}"
+            lines.append(f"{'close' if close else 'next'}: {_difference(best, other)} ({scores})")
     return lines
 
 

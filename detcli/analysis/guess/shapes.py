@@ -68,9 +68,7 @@ def _meanings(wiring: Wiring) -> Iterator[Meaning]:
     width, single = wiring.widths["fused"], wiring.per_cell[0] == 1
     turned = single and wiring.heads["fused"][0].layout in ("CN", "CHW")  # as YOLOv8 is, and not YOLOX
     if width > 5:
-        yield Meaning(
-            scores=logits, fields=("boxes", "objectness", "scores"), rarity=0.03 * turned
-        )
+        yield Meaning(scores=logits, fields=("boxes", "objectness", "scores"), rarity=0.03 * turned)
     if width == 6 and sum(wiring.counts) <= FEW_ROWS:
         yield Meaning(scores=Scores(), fields=("boxes", "scores", "class_ids"), rarity=-0.02)
     if width == 56:

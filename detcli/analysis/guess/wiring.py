@@ -62,7 +62,7 @@ class Wiring(msgspec.Struct, frozen=True):
 
 
 def find_wirings(shapes: Mapping[str, Shape], tone: Callable[[str], float] = lambda name: 0) -> list[Wiring]:
-    """Return the wirings of one frame's tensors, the likeliest first. `tone` tells apart tensors of equal shape: it must
+    """Return the wirings of one frame's tensors, the likeliest first. `tone` tells apart tensors of one shape: it must
     put those of one role in the same order on every level."""
     shapes = {name: shape for name, shape in shapes.items() if math.prod(shape) > 0}
     found: list[Wiring] = []
@@ -84,9 +84,13 @@ def _styles(shapes: Mapping[str, Shape]) -> Iterator[list[View]]:
         views = [view for name, shape in shapes.items() if (view := _as_grid(name, shape, layout))]
         if any(len(tight[view.name]) == len(layout) for view in views):
             yield views
-    tables = {name: (*shape, 1)[:2] for name, shape in tight.items() if 1 <= len(shape) <= 2}
-    plain = {name: View(name, "NC", *shape) for name, shape in tables.items()}
-    turned = {name: View(name, "CN", *shape[::-1]) if shape[1] > 1 else plain[name] for name, shape in tables.items()}
+    tables = {name: (shape[0], math.prod(shape[1:])) for name, shape in tight.items() if 1 <= len(shape) <= 2}
+    # One column that lies along the last of several axes, as in [1, N], is flat.
+    ends = {name: len(tight[name]) == 1 and len(shapes[name]) > 1 and shapes[name][-1] > 1 for name in tables}
+    plain = {name: View(name, "flat" if ends[name] else "NC", *shape) for name, shape in tables.items()}
+    turned = {
+        name: View(name, "CN", shape[1], shape[0]) if shape[1] > 1 else plain[name] for name, shape in tables.items()
+    }
     yield list(plain.values())
     yield list(turned.values())
     yield [max(plain[name], turned[name], key=lambda view: view.cells) for name in tables]
@@ -136,9 +140,9 @@ def _is_coarser(fine: View, coarse: View) -> bool:
 def _assign(slots: Sequence[tuple[View, ...]]) -> Iterator[Wiring]:
     for slot in slots:
         for width in _widths(slot):
-            per_cell = slot[0].channels // width
-            if width >= 5 and per_cell <= 9 and all(view.channels == slot[0].channels for view in slot):
-                yield Wiring({"fused": slot}, {"fused": width}, 0.002 * (per_cell not in (1, 3)))
+            count = slot[0].channels // width
+            if width >= 5 and count <= 9 and all(view.channels == slot[0].channels for view in slot):
+                yield Wiring({"fused": slot}, {"fused": width}, 0.002 * (count not in (1, 3)))
     for boxes, scores in permutations(slots, 2):
         others = [slot for slot in slots if slot not in (boxes, scores)]
         for width in _widths(boxes):

@@ -1,4 +1,4 @@
-"""The settings under which a dump gives the same detections as a reference. Scores, boxes and NMS are solved in turn."""
+"""The settings under which a dump gives a reference's detections. Scores, boxes and NMS are solved in turn."""
 
 from collections.abc import Iterable, Iterator, Sequence
 

@@ -49,7 +49,9 @@ class BoxSolver:
         if self.width == 4:
             for recipe in dict.fromkeys([recipes[0], self.best.recipe if self.best else recipes[0]]):
                 self._solve_factors(recipe)
-            for pyramid in pyramids:
+            for order, pyramid in enumerate(pyramids):
+                if order >= 3 and self.best and self.best.error < 0.03:
+                    break
                 for model in self._models(pyramid.input_size):
                     self._solve_anchors(pyramid, model, None)
             self._refine()

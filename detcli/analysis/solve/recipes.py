@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import product
-from typing import Literal
+from typing import Literal, get_args
 
 import msgspec
 from msgspec.structs import replace
@@ -14,7 +14,7 @@ from detcli.config.anchors import AnchorSpec
 from detcli.config.compat import Compat
 from detcli.config.decode import DecodeSpec, Scales
 from detcli.config.schema import AnchorConfig, Config, Model
-from detcli.config.values import Quantization, Size, Variances
+from detcli.config.values import BoxFormat, Quantization, Size, Unit, Variances
 from detcli.core.anchors.table import Anchors
 from detcli.core.decode import Coder, make_coder
 from detcli.errors import DetcliError
@@ -22,6 +22,7 @@ from detcli.readers.anchors import load_anchors
 
 Centred = Literal["cxcywh", "cycxhw"]
 CENTRED: tuple[Centred, ...] = ("cxcywh", "cycxhw")
+_CORNERS: tuple[Literal["xyxy", "yxyx"], ...] = ("xyxy", "yxyx")
 VARIANCES: tuple[Variances, ...] = ((0.1, 0.1, 0.2, 0.2), (1, 1, 1, 1), (0.1, 0.1, 0.1, 0.1))
 
 
@@ -143,7 +144,7 @@ def _on_points(base: Recipe, pyramid: Pyramid, width: int) -> Iterator[Recipe]:
 
     # Only rows of two levels can tell the offsets apart. Heads with two points a cell (SCRFD) have none.
     offsets = (0.0, 0.5) if per_cell > 1 else (0.5, 0.0)
-    for (order, offset), corners in product(enumerate(offsets), ("xyxy", "yxyx")):
+    for (order, offset), corners in product(enumerate(offsets), _CORNERS):
         rarity = 0.004 * order + 0.01 * (corners == "yxyx")
         yield on(offset, decoders.Distance(format=corners, bins=bins), rarity)
         if bins == 1:
@@ -203,5 +204,5 @@ def _generators(pyramid: Pyramid) -> Iterator[tuple[AnchorSpec, str, DecodeSpec,
 
 
 def decoded(input_size: Size) -> Iterator[Recipe]:
-    for box_format, unit in product(("cxcywh", "xyxy", "yxyx", "cycxhw"), ("pixels", "normalized")):
+    for box_format, unit in product(get_args(BoxFormat), get_args(Unit)):
         yield Recipe(input_size=input_size, anchors=None, decode=decoders.Decoded(format=box_format, unit=unit))

@@ -66,8 +66,8 @@ def solve_anchors(known: Known, pyramid: Pyramid) -> Iterator[Solved]:
     for box_format in () if pyramid.anchor_major else CENTRED:
         yield from _offsets(known, boxes, pyramid, box_format)
     squashed = bool(known.codes[:, :2].min() >= 0 and known.codes[:, :2].max() <= 1)
-    for growth, activation in product(("square", "exp"), ("none", "sigmoid")[not squashed :]):
-        decode = decoders.Yolo(size=growth, activation=activation)
+    forms = [decoders.Yolo(size="square"), decoders.Yolo(size="exp")]
+    for decode in [replace(form, activation="none") for form in forms if squashed] + forms:
         decode = replace(decode, scale_x_y=_spreads(known, boxes, pyramid, decode))
         codes = Codes.of(known.codes, known.rows, pyramid, decode)
         yield Solved(pyramid, decode, _sizes(boxes[:, 2:], codes.growth, codes.places, pyramid))
@@ -129,7 +129,13 @@ def _gains(centres: Array, reach: Array, places: Places, pyramid: Pyramid) -> tu
     """Return the variances of x and y under the placing of the cells that leaves the least unexplained."""
     trials = []
     weights = abs(reach) / places.strides + 1e-9
-    for steps in _usual_steps(pyramid):
+    ways = _usual_steps(pyramid)
+    for steps in ways[:2] if len(centres) > 3 else ():  # with whatever offset fits
+        sides = np.array(steps)[places.levels, :2]
+        design = np.column_stack([(reach / sides).ravel(), np.ones(reach.size)])
+        offset = np.linalg.lstsq(design, (centres / sides - places.cells).ravel(), rcond=None)[0][1]
+        ways.append([(across, down, float(offset)) for across, down, _ in steps])
+    for steps in ways:
         moved = centres - _centres(np.array(steps)[places.levels], places.cells)
         ratios = moved / np.where(reach == 0, 1, reach)
         gains = [weighted_median(ratios[:, axis], weights[:, axis]) for axis in (0, 1)]
@@ -139,8 +145,12 @@ def _gains(centres: Array, reach: Array, places: Places, pyramid: Pyramid) -> tu
 
 
 def _steps(centres: Array, sides: Array, places: Places, pyramid: Pyramid) -> tuple[Step, ...]:
-    """Return each level's step and offset, from its anchors' centres: the way that fits all, unless another is better."""
+    """Return each level's step and offset from its anchors' centres: the way that fits all, or one that fits better."""
     ways = np.array(_usual_steps(pyramid))
+    for steps in ways[:2].copy():
+        offset = float(np.median(centres / steps[places.levels, :2] - places.cells))
+        steps[:, 2] = roundest(offset - 0.02, offset + 0.02, 0.5)
+        ways = np.append(ways, [steps], axis=0)
 
     def errors(steps: Array, at: Array) -> Array:
         found: Array = np.log((abs(_centres(steps, places.cells[at]) - centres[at]) / sides[at]).mean(axis=-1) + 1e-4)

@@ -96,7 +96,7 @@ def _solve(
         if slope > 0 and _LEAN / slope < _WIDEST * abs(apart[pairs]).min():
             system.equal(shape, np.log(_LEAN / slope), 0.5 * weights[pairs].sum())
     _add_rules(system, pyramid, axis)
-    for shape in np.flatnonzero(~np.isnan(known)):
+    for shape in np.flatnonzero(~np.isnan(known)).tolist():
         system.equal(shape, np.log(known[shape]), 1e6)
     sizes: Array = np.where(np.isnan(known), np.exp(np.linalg.solve(system.matrix, system.vector).clip(0, 9)), known)
     return sizes
@@ -138,7 +138,8 @@ def usual_sizes(pyramid: Pyramid) -> Array:
     """Return the sizes that the rules of thumb give by themselves."""
     system = _System(sum(pyramid.per_cell))
     _add_rules(system, pyramid, 0)
-    return np.exp(np.linalg.solve(system.matrix, system.vector))[:, None].repeat(2, axis=1)
+    sides: Array = np.exp(np.linalg.solve(system.matrix, system.vector))
+    return np.column_stack([sides, sides])
 
 
 def tidy_estimates(sizes: Array, estimated: Array) -> Array:

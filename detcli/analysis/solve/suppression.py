@@ -62,8 +62,8 @@ class _Frame(msgspec.Struct, frozen=True, eq=False):
     count: int  # of the reference's boxes
 
     def __getitem__(self, which: Array) -> "_Frame":
-        parts = (self.columns, self.scores, self.boxes, self.is_best, self.kept)
-        return _Frame(self.at, *(part[which] for part in parts), self.count)
+        names = ("columns", "scores", "boxes", "is_best", "kept")
+        return replace(self, **{name: getattr(self, name)[which] for name in names})
 
 
 class NmsSolver:
@@ -148,7 +148,9 @@ class NmsSolver:
         overlap = np.concatenate(overlaps)
         kept, scores = (np.concatenate([getattr(frame, name) for frame in frames]) for name in ("kept", "scores"))
         by_class = np.concatenate([_last_kept(frame) for frame in frames])
-        by_frame = np.concatenate([np.full(len(each.kept), each.scores[each.kept].min(initial=np.inf)) for each in frames])
+        by_frame = np.concatenate(
+            [np.full(len(each.kept), each.scores[each.kept].min(initial=np.inf)) for each in frames]
+        )
         # A candidate below the last kept box of its class or frame may have met a cap, and not NMS. Such candidates
         # narrow the range unless they contradict the rest.
         strict = _split(overlap[kept], overlap[~kept & (scores > by_class + self.tolerance)])
@@ -168,7 +170,7 @@ class NmsSolver:
         cut = {cap: ranks[:, at] >= least[cap] for at, cap in enumerate(_CAPS)}
 
         def left(caps: Sequence[str]) -> Array:
-            return ~np.any([np.zeros(len(scores), bool), *(cut[cap] for cap in caps)], axis=0)
+            return np.asarray(~np.any([np.zeros(len(scores), bool), *(cut[cap] for cap in caps)], axis=0))
 
         offered = [cap for cap in _CAPS if not (nms.by_box and cap == "detections_per_class")]
         sets = [caps for count in range(3) for caps in combinations(offered, count)]

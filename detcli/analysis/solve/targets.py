@@ -47,10 +47,10 @@ class Targets(msgspec.Struct, frozen=True, eq=False):
         return float(np.sqrt(self.errors(boxes).min(axis=1) + EXACT).mean() ** 2)
 
     def pairs(self, boxes: Array | None) -> tuple[Indices, Floats, Array]:
-        """Return rows, their codes and their whole boxes. Rows with equal scores are told apart by `boxes`, if given."""
+        """Return rows, their codes and their whole boxes. `boxes`, if given, tell apart rows with equal scores."""
         sources, usable = self.sources, self.free.all(axis=1) & (self.xyxy[:, 2:] > self.xyxy[:, :2]).all(axis=1)
         if boxes is None:
-            choice = np.zeros(len(usable), np.int64)
+            choice = np.zeros(len(self.xyxy), np.int64)
             usable = usable & sources.certain if (usable & sources.certain).sum() >= 4 else usable
         else:
             choice = self.errors(boxes).argmin(axis=1)

@@ -161,8 +161,8 @@ def find_sources(readouts: Sequence[Readout], trusted: Trusted, class_offset: in
             "the reference must come from the same model and photos, with scores of three decimals or more.",
         )
     total = sum(len(found) for _, _, found, _ in frames)
-    at, boxes, choices, codes = map(np.array, zip(*table, strict=True))
-    return Sources(at, boxes, choices, codes, class_offset, tolerance, len(table) / total)
+    places, boxes, choices, codes = map(np.array, zip(*table, strict=True))
+    return Sources(places, boxes, choices, codes, class_offset, tolerance, len(table) / total)
 
 
 def entries(readout: Readout, floor: float, most: int = 20_000) -> tuple[Indices, Indices, Floats]:

@@ -1,0 +1,104 @@
+"""Detectors that the guesser has never seen, with no preset to lean on."""
+
+import numpy as np
+import pytest
+
+from support.references import Planted
+from support.synthetic import FAMILIES
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_tensors_alone_give_the_boxes(name, tmp_path):
+    planted = Planted(name, tmp_path, frames=4)
+    agreement = planted.boxes_agreement(planted.guess())
+    if FAMILIES[name][1]:
+        assert agreement.rate == 1
+        assert agreement.ious.mean() > 0.99
+    else:  # anchor sizes of the model's own can only be estimated, and the config must say so
+        assert agreement.rate > 0.7
+        assert agreement.ious.mean() > 0.7
+        assert "estimated" in planted.draft.unknown["anchors"]
+    assert {"model.resize", "nms"} <= planted.draft.unknown.keys()
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_a_reference_settles_everything(name, tmp_path):
+    planted = Planted(name, tmp_path, frames=4, seed=1)
+    config = planted.guess(reference=True)
+    agreement = planted.agreement(config)
+    assert (agreement.lost, agreement.new, agreement.borderline) == (0, 0, 0)
+    assert agreement.ious.mean() > (0.96 if planted.detector.quantization else 0.995)
+    assert config.model.resize == planted.detector.resize
+    assert f"{agreement.matched} of the reference's {agreement.matched} detections" in planted.draft.header
+
+
+@pytest.mark.parametrize("name", ["tensorflow-ssd-320", "scrfd", "palm", "yolox", "yolov5", "yolov8", "yolov8-heads"])
+def test_the_input_size_is_found(name, tmp_path):
+    planted = Planted(name, tmp_path)
+    config = planted.guess(give_size=False)
+    assert (config.model.input_size.width, config.model.input_size.height) == planted.detector.size
+    assert "model.input_size" in planted.draft.unknown
+
+
+def test_solved_sizes_are_round_and_unused_shapes_are_named(tmp_path):
+    planted = Planted("retinaface", tmp_path, frames=12)
+    config = planted.guess(reference=True)
+    assert [layer.min_sizes for layer in config.anchors.layers][:2] == [(16, 32), (64, 96)]
+    assert config.decode.variances == (0.1, 0.1, 0.2, 0.2)
+    assert (config.scores.activation, config.keypoints.count) == ("softmax", 5)
+
+    few = Planted("yolov5-heads-5d", tmp_path / "few", frames=1)
+    few.guess(reference=True)
+    assert "no reference box came from" in few.draft.unknown["anchors"]
+
+
+def test_unusual_variances_and_offsets_are_solved(tmp_path):
+    planted = Planted("retinaface", tmp_path, variances=(0.15, 0.35), offset=0.25, frames=12)
+    config = planted.guess(reference=True)
+    assert config.decode.variances == (0.15, 0.15, 0.35, 0.35)
+    assert planted.agreement(config).ious.min() > 0.999
+
+
+def test_a_preset_lends_its_anchors_only_where_they_fit(tmp_path):
+    usual, own = Planted("yolov5-heads", tmp_path / "a"), Planted("yolov5-heads-5d", tmp_path / "b")
+    assert usual.boxes_agreement(usual.guess(presets=None)).ious.mean() > 0.999
+    assert "preset" in usual.draft.unknown["anchors"]
+    own.guess(presets=None)
+    assert "estimated" in own.draft.unknown["anchors"]
+
+
+def test_boxes_in_the_padding_rule_a_letterbox_out(tmp_path):
+    planted = Planted("yolov8", tmp_path, resize="stretch", size=(320, 320))
+    assert planted.guess().model.resize == "stretch"
+    assert "padding" in planted.draft.unknown["model.resize"]
+
+
+def test_anchors_that_are_given_are_used(tmp_path):
+    planted = Planted("caffe-ssd-flat", tmp_path)
+    np.save(tmp_path / "anchors.npy", planted.detector.anchors.astype(np.float32))
+    anchors = {"type": "file", "path": str(tmp_path / "anchors.npy"), "format": "cxcywh", "unit": "pixels"}
+    assert planted.boxes_agreement(planted.guess(anchors=anchors)).ious.min() > 0.999
+    assert planted.agreement(planted.guess(reference=True, anchors=anchors)).ious.min() > 0.999
+
+
+def test_a_batch_is_split(tmp_path):
+    planted = Planted("scrfd", tmp_path)
+    for path in (tmp_path / "raw").iterdir():
+        path.unlink()
+    names = planted.samples[0].tensors
+    np.savez(tmp_path / "raw" / "f.npz", **{n: np.concatenate([s.tensors[n] for s in planted.samples]) for n in names})
+    planted.input = type(planted.input)(path=planted.input.path)
+    assert planted.boxes_agreement(planted.guess()).ious.min() > 0.999
+
+
+def test_rows_that_stand_alone_rest_on_custom_and_say_so(tmp_path):
+    planted = Planted("yolox", tmp_path)
+    for sample in planted.samples:
+        table = sample.tensors["t0"][0]
+        sure = np.flatnonzero(table[:, 4] > 0.04)
+        table[np.delete(sure, table[sure, 4].argmax()), 4:] = (0.001, 0.4, 0.03)
+        np.savez(tmp_path / "raw" / f"{sample.id}.npz", t0=table[None])
+    config = planted.guess()
+    assert config.tensors.fields == ("boxes", "objectness", "scores")
+    assert type(config.decode).__name__ == "Grid"
+    assert any("rests on the shapes" in warning for warning in planted.draft.warnings)
