@@ -50,6 +50,8 @@ class Part(msgspec.Struct, frozen=True):
 
     @property
     def words(self) -> str:
+        if self.kind == "offsets" and self.stop - self.start != 4:
+            return "signed values: offsets of boxes or keypoints, not yet decoded, or else logits"
         return _WORDS[self.kind] + {None: "", "pixels": ", in pixels", "normalized": ", normalised"}[self.unit]
 
 
@@ -91,8 +93,8 @@ def stored_in_words(table: Array) -> str:
     shares = (table.astype(np.float32) - bounds.min) / levels
     if is_softmax(shares, 1 / levels):
         meaning = _WORDS["softmax"]
-    elif table.shape[1] == 4 and (kind := box_kind(shares)) == "corners":
-        meaning = _WORDS[kind]
+    elif table.shape[1] == 4 and _climbs(shares):
+        meaning = _WORDS["corners" if box_kind(shares) == "corners" else "centres"]
     elif table.shape[1] > 5 and np.median(shares[:, :4]) > 0.15 > 3 * np.median(shares[:, 4:]):
         meaning = "boxes in columns 0-3, then probabilities"
     elif middle(shares) < 0.1 and table.shape[1] != 4:
@@ -164,7 +166,11 @@ def _flat_width(values: Array) -> int:
     width = round(values.size / total) if 0.5 < total < np.inf else 0
     if width > 1 and values.size % width == 0 and is_softmax(values.reshape(-1, width)):
         return width
-    if values.size % 4 == 0 and box_kind(values.reshape(-1, 4)) in ("offsets", "corners", "centres"):
+    if (
+        values.size % 4 == 0
+        and values.size >= 1600
+        and box_kind(values.reshape(-1, 4)) in ("offsets", "corners", "centres")
+    ):
         return 4
     return 1
 
@@ -195,15 +201,19 @@ def box_kind(table: Array) -> Kind:
         together = min(_correlation(near[:, axis], far[:, axis]) for axis in (0, 1))
         if len(table) < 20 or together > 0.4:
             return "corners"
-    if (far >= 0).mean() > 0.98 and (near >= -0.05 * reach[:2]).mean() > 0.97 and spread_out:
-        # A decoded centre climbs steadily with the row, unless the rows are a transformer's queries.
-        climbs = max(_correlation(near[1:, axis], near[:-1, axis]) for axis in (0, 1)) > 0.97
-        if climbs or (in_unit_range(table) and np.median(near) > 0.25) or (len(table) <= 300 and reach[0] > 50):
-            return "centres"
+    # A decoded centre climbs steadily with the row, unless the rows are a transformer's queries.
+    queries = (in_unit_range(table) and np.median(near) > 0.25) or (len(table) <= 300 and reach[0] > 50)
+    within = (far >= 0).mean() > 0.98 and (near >= -0.05 * reach[:2]).mean() > 0.97
+    if within and spread_out and (queries or _climbs(table)):
+        return "centres"
     if (table >= 0).mean() > 0.99:
         return "unknown" if in_unit_range(table) else "distances"
     negative = (near < 0).mean(axis=0)
     return "offsets" if (negative < 0.85).all() else "unknown"
+
+
+def _climbs(table: Array) -> bool:
+    return max(_correlation(table[1:, axis], table[:-1, axis]) for axis in (0, 1)) > 0.97
 
 
 def _correlation(a: Array, b: Array) -> float:
@@ -267,7 +277,8 @@ def _column_kinds(table: Array) -> list[Kind]:
         longest = max((length for kind, length in runs if kind == "logits"), default=0)
         kinds = []
         for index, (kind, length) in enumerate(runs):
-            real = kind == "logits" and length == longest and length > 2 and index in (0, len(runs) - 1)
+            outermost = length == longest and length > 2 and index in (0, len(runs) - 1)
+            real = kind == "logits" and (outermost or length >= 10)
             kinds += [kind if real or kind in ("probabilities", "class_ids") else "offsets"] * length
     return kinds
 

@@ -37,6 +37,8 @@ def command(
     )
     print()
     for tensor in report.tensors:
-        print(f"{tensor.name} ({tensor.layout}, {tensor.rows} rows of {tensor.columns}): {tensor.appears_to_be}.")
+        reading = f"{tensor.layout}, {f'{tensor.batch} x ' * (tensor.batch > 1)}{tensor.rows} rows of {tensor.columns}"
+        print(f"{tensor.name} ({reading}): {tensor.appears_to_be}.")
     some = f"{report.examined} of " if report.examined < report.frames else ""
-    print(f"\nFrom {some}{report.frames:,} frame{'s' * (report.frames > 1)}.")
+    noun = "stack" if any(tensor.batch > 1 for tensor in report.tensors) else "frame"
+    print(f"\nFrom {some}{report.frames:,} {noun}{'s' * (report.frames > 1)}.")

@@ -108,3 +108,21 @@ def test_inspect_counts_over_the_frames(tmp_path):
 def test_inspect_says_what_real_tensors_are(folder, phrases):
     text = run("inspect", SAMPLES / folder).stdout
     assert [phrase for phrase in phrases if phrase not in text] == []
+
+
+def test_inspect_takes_bare_bytes_stacks_and_text(tmp_path):
+    scores = np.load(SAMPLES / "ultraface" / "astronaut.scores.npy")
+    scores.tofile(tmp_path / "frame.scores.bin")
+    np.savez(tmp_path / "stack.npz", scores=np.concatenate([scores] * 3), names=np.array(["a"]), mask=np.ones(2, bool))
+    for file, batch, warning in (("frame.scores.bin", 1, "without a header"), ("stack.npz", 3, '"names" is left out')):
+        done = run("inspect", tmp_path / file, "--json")
+        tensor = json.loads(done.stdout)["tensors"][0]
+        assert [tensor[key] for key in ("dtype", "batch", "rows", "columns")] == ["float32", batch, 4420, 2]
+        assert warning in done.stderr
+    assert findings("-c", "yolox", tmp_path / "stack.npz", status=1)[0]["fix"] is None
+
+
+def test_wrong_names_are_mended_when_the_paths_come_from_standard_input():
+    paths = "\n".join(map(str, (SAMPLES / "ultraface").iterdir()))
+    done = run("doctor", "-c", "ultraface-rfb-320", "-", "--set", "tensors.boxes.name=loc", input=paths, status=1)
+    assert "--set tensors.boxes.name=boxes" in done.stdout

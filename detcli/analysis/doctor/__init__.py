@@ -10,11 +10,10 @@ from detcli.analysis.doctor import anchor_file, anchors, arrangement, boxes, qua
 from detcli.analysis.doctor.reference import Comparison
 from detcli.analysis.doctor.subject import Dump, Subject
 from detcli.analysis.findings import Finding
+from detcli.analysis.guess.referenced import Reference
 from detcli.api import Pipeline
 from detcli.config.schema import Config
-from detcli.readers.labels import load_labels
-from detcli.readers.results import FrameResult, read_results
-from detcli.readers.sizes import ImageSizes
+from detcli.errors import DetcliError
 
 Check = Callable[[Subject], Iterable[Finding]]
 
@@ -31,8 +30,13 @@ def _sign(check: Callable[[signs.Rows], Finding | None]) -> Check:
 
 
 def _loads(subject: Subject) -> Iterable[Finding]:
-    """A config that is unusable whatever the data is gets its own error, as in every other command."""
+    """A config that is unusable whatever the data is, or files of which none can be read, are the caller's errors."""
     Pipeline(subject.config, "numpy")
+    try:
+        subject.dump.read(subject.config.tensors.all())
+    except DetcliError:
+        if subject.dump.sources:  # else the files may only have other names
+            raise
     return ()
 
 
@@ -92,9 +96,8 @@ _DETAILS: tuple[Check, ...] = (
 
 def diagnose(config: Config, reference: str | None = None) -> Report:
     """Examine some of the frames of `config.input`. `reference` is a path to trusted results for some of them."""
-    sizes = ImageSizes(config.input)
-    trusted = list(read_results(reference, sizes, load_labels(config.model))) if reference is not None else None
-    visit = _Visit(Subject(config, Dump(config.input, {result.id for result in trusted or ()})))
+    trusted = Reference.read(reference, config.input) if reference is not None else None
+    visit = _Visit(Subject(config, Dump(config.input, trusted.ids if trusted else ())))
     with np.errstate(all="ignore"):
         if not visit.run(_READING):
             return Report(visit.findings, 0)
@@ -103,7 +106,7 @@ def diagnose(config: Config, reference: str | None = None) -> Report:
             if trusted is None:
                 visit.run(_DETAILS)
             else:
-                visit.compare(trusted, sizes)
+                visit.compare(trusted)
     return Report(visit.findings, len(visit.subject.samples))
 
 
@@ -123,11 +126,11 @@ class _Visit:
                     self.subject = self.subject.mended(finding.fix)
         return True
 
-    def compare(self, reference: list[FrameResult], sizes: ImageSizes) -> None:
+    def compare(self, reference: Reference) -> None:
         """A reference is better evidence than the tensors' own, which is weighed only where it settles nothing."""
-        comparison = Comparison(self.subject, reference, sizes)
+        comparison = Comparison(self.subject, reference)
         if not comparison.is_settled:
             self.run(_DETAILS)
             if self.subject.config != comparison.config:
-                comparison = Comparison(self.subject, reference, sizes)
+                comparison = Comparison(self.subject, reference)
         self.findings += comparison.findings()

@@ -22,6 +22,7 @@ from detcli.readers.names import natural_key
 Layouts = tuple[Layout, ...]
 TURNED: dict[str, Layout] = {"NC": "CN", "CN": "NC", "HWC": "CHW", "CHW": "HWC"}
 _ASSIGNMENTS = 120
+_ROWS = 48  # fewer can fit each other by chance
 _LONG = 1 << 25
 
 
@@ -29,6 +30,9 @@ def names_and_layouts(subject: Subject) -> Iterator[Finding]:
     """Try the dump's arrays in each role and layout, and keep the reading in which they fit best."""
     config = subject.config
     tensors, given, missing = _named_arrays(subject)
+    tensors = {name: array for name, array in tensors.items() if array.dtype.kind in "fiu"}
+    if given and len(tensors) < len(given):
+        return
     # As floats, they need no scale; of a long batch, two frames show as much as all.
     long = any(array.size > _LONG and array.squeeze().ndim > 2 for array in tensors.values())
     floats = {name: np.ascontiguousarray(array[:2] if long else array, "f4") for name, array in tensors.items()}
@@ -116,6 +120,8 @@ def _merit(config: Config, anchors: Anchors | None, arrays: list[Array], given: 
     if not (found := on_anchors or _locate(config, None, arrays)):
         return None
     heads, arrays = found
+    if not (on_anchors or heads.rows >= _ROWS):
+        return None
     # Rows outnumber columns, except where the anchors say otherwise or the longer axis is the rougher.
     scores = heads.scores[0].read(arrays)
     upright = bool(on_anchors and anchors) or heads.score_columns <= 3 * heads.rows

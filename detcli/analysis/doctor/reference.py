@@ -1,22 +1,23 @@
 """What trusted results show that the tensors alone cannot: the letterbox, anchor sizes, class offset and NMS."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from msgspec.structs import replace
 
 from detcli.analysis.doctor.subject import Subject
 from detcli.analysis.findings import Finding, Fix
+from detcli.analysis.guess.referenced import Reference
 from detcli.analysis.matching import Agreement
 from detcli.analysis.solve import Fit, fit_to_reference
 from detcli.analysis.solve.notes import describe_agreement
 from detcli.analysis.solve.trusted import Trusted, shortfall
 from detcli.config.schema import Config
 from detcli.errors import DetcliError
-from detcli.readers.results import FrameResult
 from detcli.readers.sizes import ImageSizes
 
 _SAME = 2e-3  # a shortfall that another framework's arithmetic, or rounding to whole pixels, can cause
-_CLOSE = 0.9  # the share of detections that another build of the model can be expected to find again
+# Of the detections found again, and of their IoU: what a right config reaches, and what its int8 build may.
+_CLOSE, _LOOSE = 0.9, 0.75
 # Each group of keys is one finding. The first prefix that a key has decides; the rest belong to the boxes.
 _GROUPS = {"scores": "scores", "model.resize": "model.resize", "model.rounding": "model.resize", "nms": "nms"}
 
@@ -24,11 +25,13 @@ _GROUPS = {"scores": "scores", "model.resize": "model.resize", "model.rounding":
 class Comparison:
     """A subject beside its reference. Raises DetcliError where the two share no frame."""
 
-    def __init__(self, subject: Subject, reference: Sequence[FrameResult], sizes: ImageSizes) -> None:
+    def __init__(self, subject: Subject, trusted: Reference) -> None:
         self.config = config = subject.config
-        unsized = {result.id for result in reference if result.size is None}
+        reference, sizes = trusted.numbered_as(config.model) or trusted.results, ImageSizes(config.input)
+        unsized = {result.image_id for result in reference if result.size is None}
         samples = [
-            replace(each, image_size=sizes.lookup(each.id)) if each.id in unsized else each for each in subject.samples
+            replace(sample, image_size=sizes.lookup(sample.id)) if sizes.image_id(sample.id) in unsized else sample
+            for sample in subject.samples
         ]
         self.before = Trusted.of(samples, reference, config.model.input_size).compare(config)
         self.fit: Fit | None = None
@@ -58,7 +61,7 @@ class Comparison:
         words = describe_agreement(self.after)
         if _agrees(self.after):
             yield Finding("note", f"{lead}the results agree with the reference: {words}.")
-        elif self.is_settled:
+        elif self.after.rate >= _LOOSE and self.after.ious.mean() >= _LOOSE:
             cause = "Another build of the model, or other preprocessing, can differ by that much."
             yield Finding("warning", f"{lead}the results differ a little from the reference: {words}. {cause}")
         else:
@@ -78,9 +81,9 @@ def _faults(config: Config, fit: Fit) -> Iterator[Finding]:
     state = f" As it stands, {describe_agreement(fit.before)}."
     for group, fix in groups.items():
         keys = ("decode", "anchors") if group == "decode" else (group, *fix)
-        evidence = [fit.notes[key] for key in dict.fromkeys(keys) if key in fit.notes]
-        doubts = [f" Note that {fit.unknown[key]}." for key in dict.fromkeys(keys) if key in fit.unknown]
-        shown = f" Evidence for the fix: {'; '.join(evidence)}." if evidence else ""
+        evidence = [f"for {key}, {fit.notes[key]}" for key in dict.fromkeys(keys) if key in fit.notes]
+        doubts = [f" For {key}, {fit.unknown[key]}." for key in dict.fromkeys(keys) if key in fit.unknown]
+        shown = f" Evidence: {'; '.join(evidence)}." if evidence else ""
         yield Finding("error", f"{_name(group, fix, config, fit.config)}.{state}{shown}{''.join(doubts)}", fix)
         state = ""
 
@@ -93,11 +96,11 @@ def _name(group: str, fix: Fix, old: Config, new: Config) -> str:
     if group == "scores":
         if "scores.class_offset" not in fix:
             return "the scores are read wrongly"
-        return f"the class offset is wrong: it is {new.scores.class_offset}, not {old.scores.class_offset}"
+        return f"the class offset is wrong: it should be {new.scores.class_offset}, not {old.scores.class_offset}"
     if group == "nms":
         names = {"method": "NMS method", "iou_threshold": "NMS IoU threshold", "score_threshold": "score threshold"}
         faults = [
-            f"the {name} is wrong: it is {getattr(new.nms, key)}, not {getattr(old.nms, key)}"
+            f"the {name} is wrong: it should be {getattr(new.nms, key)}, not {getattr(old.nms, key)}"
             for key, name in names.items()
             if f"nms.{key}" in fix
         ]
@@ -109,5 +112,5 @@ def _name(group: str, fix: Fix, old: Config, new: Config) -> str:
     if old.anchors != new.anchors:
         faults.append("the anchors' sizes or places are wrong")
     if old.model.input_size != new.model.input_size:
-        faults.append(f"the input size is {new.model.input_size}, not {old.model.input_size}")
+        faults.append(f"the input size should be {new.model.input_size}, not {old.model.input_size}")
     return "; ".join(faults) or "the boxes are clipped differently from the reference's"

@@ -20,7 +20,9 @@ from detcli.core.engine import check_finite
 from detcli.core.picking import pick
 from detcli.core.plan import Plan
 from detcli.errors import DetcliError
+from detcli.readers.coco import ImageId, default_image_id
 from detcli.readers.frames import Source, find_sources
+from detcli.readers.listing import list_files
 
 FRAMES = 24
 _VALUES = 12_000_000  # in all the frames that are examined, unless three frames have more
@@ -30,9 +32,11 @@ _SAMPLED = 2_000_000
 class Dump:
     """A few of the input's frames, spread evenly; those named in `wanted` come first."""
 
-    def __init__(self, input: Input, wanted: Collection[str] = ()) -> None:
+    def __init__(self, input: Input, wanted: Collection[ImageId] = ()) -> None:
+        if "-" in input.path:  # standard input can be read only once
+            input = replace(input, path=tuple(folder + file for folder, file in list_files(input.path)))
         self.input, self.wanted = input, wanted
-        self.count = 0  # of all the sources
+        self.sources: Sequence[Source] = ()  # all of them, as they were last found
         self.unreadable: dict[str, DetcliError] = {}
         self.sightings: dict[object, Sightings] = {}
         self._read: dict[object, list[Sample]] = {}
@@ -45,8 +49,11 @@ class Dump:
         return self._read[key]
 
     def _load(self, sources: Sequence[Source]) -> list[Sample]:
-        self.count = len(sources)
-        wanted = [source for source in sources if source.id in self.wanted][:FRAMES]
+        self.sources = sources
+        stacks_wanted = {str(frame).rpartition("-")[0] for frame in self.wanted}
+        wanted = [
+            source for source in sources if default_image_id(source.id) in self.wanted or source.id in stacks_wanted
+        ]
         spread = [sources[at] for at in dict.fromkeys(np.linspace(0, len(sources) - 1, FRAMES).astype(int).tolist())]
         stacks: list[Sample] = []
         faults, values = {}, 0
