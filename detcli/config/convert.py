@@ -71,7 +71,22 @@ def _convert(value: object, kind: Any, key: Key) -> Any:
     if len(members) == 1 and len(choices) > 1 and isinstance(value, str):
         raise SettingError(key, f'"{value}" is not a valid choice.', suggest(value, choices))
     expected = " or ".join(dict.fromkeys(map(_describe, members)))
-    raise SettingError(key, f"expected {expected}, but found {_show(value)}.")
+    raise SettingError(key, f"expected {expected}, but found {_show(value)}.", _remedy(value, kind))
+
+
+def _remedy(value: object, kind: Any) -> str | None:
+    """Return a hint for a value of the wrong form."""
+    members, text = _members(kind), str(value).strip().lower()
+    if members[0] in (Size, Step):
+        return "write {width: 640, height: 480} or 640x480; a list does not say which comes first."
+    if isinstance(value, str) and re.match(r"\w+:\S", text):
+        return "put a space after each colon."
+    if _is_section(members[0]):
+        keys = ("type",) if members[0].__struct_config__.tag else members[0].__struct_fields__[:4]
+        return f"write it as {{{', '.join(f'{name}: ...' for name in keys)}}}."
+    if text in ("none", "-1", "0") and (NoneType in get_args(kind) or Literal["last"] in members):
+        return "for none, or for no limit, write null."
+    return "write decimals with a point, and a list as [a, b]." if isinstance(value, str) and "," in text else None
 
 
 def _tuple(values: list[object], items: tuple[Any, ...], key: Key) -> tuple[Any, ...]:
@@ -96,14 +111,15 @@ def _section(mapping: dict[str, object], section: Any, key: Key) -> Any:
         name: kind for base in section.__mro__[::-1] for name, kind in getattr(base, "__annotations__", {}).items()
     }
     names, tag = section.__struct_fields__, section.__struct_config__.tag
-    values = {}
-    for name, value in mapping.items():
-        if name in names:
-            if value is not None:
-                values[name] = _field(value, kinds[name], (*key, name))
-        elif not (tag and name == "type"):
+    # Unknown keys come first: one that is wrongly indented is also missing from its own section.
+    for name in mapping:
+        if name not in names and not (tag and name == "type"):
+            from detcli.config.misplaced import advise
+
             where = f" for the type {tag}" if tag else ""
-            raise SettingError((*key, name), f"there is no such key{where}.", suggest(name, names))
+            raise SettingError((*key, name), f"there is no such key{where}.", advise(key, name, names))
+    given = [name for name in mapping if name in names and mapping[name] is not None]
+    values = {name: _field(mapping[name], kinds[name], (*key, name)) for name in given}
     try:
         return section(**values)
     except (TypeError, ValueError) as error:

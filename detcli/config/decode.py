@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from msgspec.structs import force_setattr
+
 from detcli.config.values import BoxFormat, Count, Positive, Section, Unit, Variances
 
 
@@ -40,12 +42,22 @@ class Linear(Offsets, frozen=True, kw_only=True, tag="linear"):
     unit: Literal["anchors", "pixels"] = "anchors"  # pixels: without scales, the input's size divides the codes
 
 
-class Corner(Offsets, frozen=True, kw_only=True, tag="corner"):
-    format: Literal["xyxy", "yxyx"] = "xyxy"
+class Corners(Offsets, frozen=True, kw_only=True):
+    """Codes that move an anchor's corners. Caffe's code types differ in nothing else, so any format is taken."""
+
+    format: BoxFormat = "xyxy"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        force_setattr(self, "format", "yxyx" if self.format in ("yxyx", "cycxhw") else "xyxy")
 
 
-class CornerSize(Offsets, frozen=True, kw_only=True, tag="corner_size"):
-    format: Literal["xyxy", "yxyx"] = "xyxy"
+class Corner(Corners, frozen=True, kw_only=True, tag="corner"):
+    pass
+
+
+class CornerSize(Corners, frozen=True, kw_only=True, tag="corner_size"):
+    pass
 
 
 class Grid(Decoder, frozen=True, kw_only=True, tag="grid"):

@@ -1,6 +1,7 @@
 """A file or a preset's name into a Config."""
 
 import os
+import re
 from collections.abc import Mapping
 from typing import TypeVar
 
@@ -68,7 +69,9 @@ def _load(source: Source, overrides: Overrides, kind: type[T]) -> T:
 def _blame(key: Key, layers: list[tuple[str, Tree]], overrides: Mapping[str, object]) -> str:
     """Name the layer that last set `key`."""
     top = layers[-1][0]
-    if key and any(key[: len(given)] == given[: len(key)] for given in map(split_key, overrides)):
+    # A new type replaces its whole mapping.
+    touched = [given[:-1] if given[-1] == "type" else given for given in map(split_key, overrides)]
+    if key and any(key[: len(given)] == given[: len(key)] for given in touched):
         return f"{top} with overrides"
     for name, layer in reversed(layers):
         node = layer
@@ -95,7 +98,17 @@ def _locate(source: str, folder: str, children: tuple[str, ...]) -> tuple[str, s
         raise DetcliError(f"{path}: this is a folder, but a YAML file or a preset's name is expected.")
     if os.sep in source or source.lower().endswith((".yaml", ".yml", ".json")):
         raise DetcliError(f"{path}: there is no such config file.", "`detcli init --list` shows the presets.")
-    raise DetcliError(f'there is no file or preset "{source}".', suggest(source, preset_names()))
+    raise DetcliError(f'there is no file or preset "{source}".', _suggest_presets(preset))
+
+
+def _suggest_presets(wanted: str) -> str:
+    """A preset's first line also names the detectors that it serves under another name, such as YOLO11."""
+    serving = []
+    for name in preset_names():
+        with open(os.path.join(PRESETS, f"{name}.yaml"), encoding="utf-8") as file:
+            if wanted in re.findall(r"[\w-]+", file.readline().partition(":")[0].lower()):
+                serving.append(name)
+    return f"the presets for it are {', '.join(serving)}." if serving else suggest(wanted, preset_names())
 
 
 def _read_layers(source: str, folder: str, children: tuple[str, ...]) -> list[tuple[str, Tree]]:

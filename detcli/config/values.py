@@ -17,6 +17,8 @@ Unit = Literal["pixels", "normalized"]
 IntegerType = Literal["uint8", "int8", "uint16", "int16"]
 StoredType = Literal["float32", "float16", "float64", "uint8", "int8", "uint16", "int16", "int32", "int64"]
 
+_BOUNDS = {"uint8": (0, 255), "int8": (-128, 127), "uint16": (0, 65535), "int16": (-32768, 32767)}
+
 
 class Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     """A mapping in a config. `__post_init__` raises ValueError for values that do not go together."""
@@ -50,6 +52,11 @@ class Quantization(Section, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         if self.zero_point and self.offset:
             raise ValueError("give zero_point (which is subtracted) or offset (which is added), not both")
+        if self.dtype and not (bounds := _BOUNDS[self.dtype])[0] <= self.zero_point <= bounds[1]:
+            raise ValueError(
+                f"the zero_point of {self.dtype} lies from {bounds[0]} to {bounds[1]}, but it is {self.zero_point}; "
+                "give this export's own dtype and zero_point together"
+            )
 
     @property
     def zero(self) -> int:

@@ -113,6 +113,21 @@ def test_aliases(load):
         (CLEAN + "version: 2", "version: expected 1"),
         (CLEAN + "---\nnms: {}", "2 YAML documents"),
         ("extends: ssd-mobilnet-v1", f'did you mean "{SSD}"'),
+        ("extends: YOLO11", "the presets for it are yolov8, yolov8-pose, yolov8-raw"),
+        (CLEAN + "  keep_top_k: 5", "set by nms.max_detections"),
+        (CLEAN + "  num_classes: 5", "comes from the tensors' shapes"),
+        (f"extends: {SSD}\nnms:\nmethod: regular", r"method: there is no such key.*\n.*did you mean nms\.method"),
+        (CLEAN + "tensors: {fused: {name: a}}\nfields: [boxes, scores]", r"did you mean tensors\.fields"),
+        (CLEAN + "anchors: {path: a.npy}", r"anchors\.path \(with the type file\)"),
+        (CLEAN + "anchors: {type: prior_box, layers: [{widths: 3}]}", "with the type clustered"),
+        (CLEAN + "anchors: {stride: 8}", 'did you mean "strides"'),
+        (CLEAN + "  top_k: -1", "write null"),
+        (CLEAN + "  max_detections: None", "write null"),
+        (CLEAN + "scores: {background: none}", "write null"),
+        (f"extends: {SSD}\nnms:\n  method:regular", "a space after each colon"),
+        (CLEAN + "tensors: {boxes: loc}", "write it as {name: "),
+        (CLEAN + "decode: {scales: [10, 10, 5, 5]}", "write it as {x: ..., y: "),
+        (CLEAN + "tensors: {boxes: {quantization: {dtype: int8}}}", "int8 lies from -128 to 127, but it is 191"),
         ("extends: model.yaml", "extends itself"),
         ("", "is empty"),
         (b"\x93NUMPY\x01\x00", "not YAML text"),
@@ -137,6 +152,15 @@ def test_a_fault_is_laid_at_the_layer_that_set_it(load):
         load("extends: base.yaml\nnms: {eta: 1}")
     with pytest.raises(DetcliError, match=r"with overrides: nms\.eta"):
         load(CLEAN, "nms.eta=2")
+    with pytest.raises(DetcliError, match=r"with overrides: decode\.format"):
+        load(CLEAN, "decode.type=linear")
+
+
+@pytest.mark.parametrize("kind", ["corner", "corner_size"])
+@pytest.mark.parametrize(("centred", "corners"), [("cxcywh", "xyxy"), ("cycxhw", "yxyx")])
+def test_a_corner_code_takes_only_the_order_of_the_axes_from_its_format(load, kind, centred, corners):
+    decode = load(CLEAN + f"decode: {{type: {kind}, format: {centred}, variances: [0.1, 0.1, 0.2, 0.2]}}").decode
+    assert (decode.format, decode.variances) == (corners, (0.1, 0.1, 0.2, 0.2))
 
 
 def test_a_long_chain_of_extends_is_refused(load):
