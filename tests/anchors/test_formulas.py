@@ -148,6 +148,11 @@ def test_layers_take_the_tensors_strides_and_have_their_own_variances():
     assert_array_equal(make_anchors(spec | {"variances": [9] * 4}, tensors=heads(64, 128)).variances, [[9] * 4] * 3)
 
 
+def test_points_have_yolos_strides_by_default():
+    levels = make_anchors({"type": "points"}).levels
+    assert [str(level.grid) for level in levels] == ["13x7", "7x4", "4x2"]
+
+
 def test_quantization_rounds_the_normalised_centre_and_size():
     spec = {"type": "yolo", "strides": [128], "sizes": [[[30, 40]]]}
     quantization = {"dtype": "int8", "scale": 0.125, "zero_point": -128}
@@ -161,7 +166,7 @@ def layered(kind="prior_box", **layer):
 @pytest.mark.parametrize(
     ("spec", "sections", "message"),
     [
-        ({"type": "points"}, {}, "nothing says which grids"),
+        ({"type": "yolo", "sizes": [[[10, 13]]]}, {}, "nothing says which grids"),
         ({"type": "points", "strides": [8, 16]}, {"tensors": heads(16, 8)}, r"\[8, 16\], but .* are \[16, 8\]"),
         ({"type": "points", "strides": [8], "grids": ["12x6"]}, {}, "grid is 12x6, but the stride 8 gives 13x7"),
         ({"type": "points", "grids": ["12x6"]}, {"tensors": heads(8)}, "grid is 12x6, but the stride 8 gives 13x7"),

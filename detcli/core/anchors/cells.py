@@ -10,7 +10,7 @@ from detcli.core.arrays import Floats
 
 
 def points(spec: PointAnchors, config: AnchorConfig) -> Anchors:
-    bare = find_levels(spec, config)
+    bare = find_levels(spec, config, default=(8, 16, 32))
     levels = populate(bare, [spec.per_cell] * len(bare))
     boxes = [_around_cells(level, spec.offset, floats([level.stride])) for level in levels]
     return Anchors(boxes=np.concatenate(boxes), centred=True, pixels=True, levels=levels)
