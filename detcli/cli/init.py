@@ -81,9 +81,32 @@ def command(
         expect_beside(draft, output)
     if draft and tensors:
         fit_to_dump(draft, _frames(draft, overrides), overrides)
-    if draft is None or reference or "decode" not in draft.tree:
+    guessed = draft is None or bool(reference) or "decode" not in draft.tree
+    if draft is None or guessed:
         draft = _guess(draft, overrides, reference)
-    _report(draft, save_draft(draft, output, overwrite, sources), as_json)
+    files = save_draft(draft, output, overwrite, sources)
+    if tensors and not guessed:
+        draft.warnings += _doubts(output)
+    _report(draft, files, as_json)
+
+
+def _doubts(path: str) -> list[str]:
+    """A dump whose shapes fit may still be of another export. Return what its first frame has against the config."""
+    from detcli.analysis.quick import quick_warning
+    from detcli.api import Pipeline
+    from detcli.batch.frames import iter_frames
+    from detcli.readers.labels import label_warnings, model_classes
+
+    try:
+        pipeline = Pipeline(load_config(path, {"input.images": None, "input.sizes": None}), None)
+        arrays = next(iter_frames(pipeline)).arrays
+    except DetcliError:
+        return []  # what the config still lacks has its own check or warning
+    doubts = [
+        quick_warning(pipeline, [arrays]),
+        *label_warnings(pipeline.labels, model_classes(pipeline.plan(arrays)), {}),
+    ]
+    return [doubt for doubt in doubts if doubt]
 
 
 def _size(text: str | None) -> object:

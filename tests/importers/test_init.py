@@ -143,10 +143,10 @@ def test_tensors_are_matched_by_shape(preset, shapes, expected, tmp_path):
 
 def test_a_setting_can_name_a_head_that_only_the_dump_has(tmp_path):
     np.savez(tmp_path / "f.npz", **{f"h{side}": np.zeros((side, side, 85), np.int8) for side in (13, 26, 52)})
-    scales = [word for at in range(3) for word in ("--set", f"tensors.fused.{at}.quantization={{scale: {at + 1}}}")]
+    scales = [word for at in range(3) for word in ("--set", f"tensors.fused.{at}.quantization={{scale: 0.00{at + 1}}}")]
     done = run("init", "--preset", "yolox", "--tensors", "f.npz", *scales, "--output", "c.yaml", cwd=tmp_path)
     heads = load_config(tmp_path / "c.yaml").tensors.fused
-    assert [(head.name, head.quantization.scale) for head in heads] == [("h52", 1), ("h26", 2), ("h13", 3)]
+    assert [(head.name, head.quantization.scale) for head in heads] == [("h52", 0.001), ("h26", 0.002), ("h13", 0.003)]
     assert "warning" not in done.stderr
 
 
@@ -183,3 +183,16 @@ def test_a_config_that_extends_another_names_it_from_its_own_folder(tmp_path):
     path = tmp_path / "tuned" / "c.yaml"
     write_config(str(path), {"nms": {"iou_threshold": "0.7"}, "extends": str(tmp_path / "base.yaml")})
     assert path.read_text() == "extends: ../base.yaml\nnms:\n  iou_threshold: 0.7\n"
+
+
+def test_a_dump_that_fits_only_in_shape_gets_warnings(tmp_path):
+    def warnings(name, array):
+        np.save(tmp_path / f"{name}.npy", array)
+        options = ["--tensors", f"{name}.npy", "--output", f"{name}.yaml", "--json"]
+        return " ".join(json.loads(run("init", "--preset", "yolov8", *options, cwd=tmp_path).stdout)["warnings"])
+
+    fractions = np.random.default_rng(0).random((1, 84, 336), np.float32)
+    pixels = fractions * np.float32([640] * 4 + [1] * 80)[:, None]
+    assert warnings("usual", pixels) == ""
+    assert "decode.unit=normalized" in warnings("fractions", fractions)
+    assert "do not fit the model's 3 classes" in warnings("own-classes", pixels[:, :7])
