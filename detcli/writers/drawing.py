@@ -69,8 +69,8 @@ class Annotator:
         hidden = len(detections) - len(shown)
         canvas = Canvas(photo, self.lettering)
         canvas.draw(self.marks(shown, unit, photo.size))
-        # A bare photo would pass for a frame without detections, to a user who has not chosen the threshold.
-        if hidden and not len(shown) and self._output.display_threshold is None:
+        # A bare photo would pass for a frame without detections.
+        if hidden and not len(shown):
             canvas.caption(f"{hidden} under {self.threshold:g} not drawn")
         return hidden
 

@@ -118,10 +118,10 @@ def test_the_display_threshold_hides_and_counts():
         assert [coloured(np.asarray(photo), i).any() for i in range(3)] == [i < shown for i in range(3)]
 
 
-def test_a_picture_says_so_when_the_default_threshold_hides_everything():
+def test_a_picture_says_so_when_the_threshold_hides_everything():
     weak = detections(((100, 75, 300, 150), 0.1, 0))
     assert extent((drawn(weak) != GREY).any(axis=-1))[1] > 270
-    assert (drawn(weak, display_threshold=0.3) == GREY).all()
+    assert extent((drawn(weak, display_threshold=0.5) != GREY).any(axis=-1))[1] > 270  # as a preset sets it
     assert (drawn(detections()) == GREY).all()
 
 
