@@ -27,9 +27,11 @@ def command(
         Comparison, typer.Option("--type", case_sensitive=False, help="Average a * b, or abs(a - b).")
     ] = "multiply",
     absolute: Annotated[bool, typer.Option("--abs", help="Write each mean's magnitude (Caffe's do_abs).")] = False,
-    dimensions: Annotated[int, typer.Option(metavar="1|2", help="1 shifts and pads sideways only, for stereo.")] = 2,
+    dimensions: Annotated[
+        int | None, typer.Option(metavar="1|2", help="1 shifts and pads sideways only, for stereo. Default: 2.")
+    ] = None,
     single_direction: Annotated[
-        int, typer.Option(metavar="-1|0|1", help="With --dimensions 1: shift only left (-1) or only right (1).")
+        int, typer.Option(metavar="-1|0|1", help="Shift only left (-1) or right (1); implies --dimensions 1.")
     ] = 0,
     shape_only: Annotated[
         bool, typer.Option("--shape-only", help="Print the output's shape, and compute nothing.")
@@ -56,7 +58,7 @@ def command(
     else:
         check_output(target, overwrite, [first, second])
     if single_direction and dimensions == 2:
-        terminal.warn("as in Caffe, --single-direction has no effect without --dimensions 1.")
+        terminal.warn("as in Caffe, --single-direction has no effect with --dimensions 2.")
 
     one, other = read_array(first), read_array(second)
     try:

@@ -29,10 +29,12 @@ class Search(msgspec.Struct, frozen=True, kw_only=True):
     kernel_size: int = 1
     stride_1: int = 1
     stride_2: int = 1
-    dimensions: int = 2
+    dimensions: int | None = None  # default: 1 with a single_direction, else 2
     single_direction: int = 0
 
     def __post_init__(self) -> None:
+        if self.dimensions is None:
+            msgspec.structs.force_setattr(self, "dimensions", 1 if self.single_direction else 2)
         ranges = dict.fromkeys(("max_displacement", "pad"), (0, LARGEST_SETTING))
         ranges |= dict.fromkeys(("kernel_size", "stride_1", "stride_2"), (1, LARGEST_SETTING))
         for name, (least, most) in (ranges | {"dimensions": (1, 2), "single_direction": (-1, 1)}).items():
@@ -102,7 +104,7 @@ def correlate(
     stride_2: int = 1,
     type: Comparison = "multiply",
     absolute: bool = False,
-    dimensions: int = 2,
+    dimensions: int | None = None,
     single_direction: int = 0,
     engine: native.Engine | None = None,
     jobs: int | None = None,
@@ -114,8 +116,8 @@ def correlate(
     Windows lie `stride_1` apart, on maps with `pad` zeros around them. `absolute` takes the magnitude of the mean.
 
     With `dimensions=1`, shifts and padding are horizontal only, and `single_direction` keeps the shifts to the left
-    (-1) or to the right (1). As in Caffe, it has no effect in two dimensions. `jobs` threads, by default one a core,
-    share the native engine's work.
+    (-1) or to the right (1). It makes 1 the default; with `dimensions=2` it has no effect, as in Caffe. `jobs` threads,
+    by default one a core, share the native engine's work.
     """
     search = Search(
         max_displacement=max_displacement,

@@ -54,7 +54,7 @@ def test_the_command_equals_mxnet(case, tmp_path):
 )
 def test_shapes_follow_caffe_and_openvino(size, values, in_2d, in_1d, in_openvino):
     shape, settings = (2, 3, *size), dict(zip(NAMES, values, strict=True))
-    assert Search(**settings).output_shape(shape, shape) == (2, *in_2d)
+    assert Search(**settings, dimensions=2).output_shape(shape, shape) == (2, *in_2d)
     assert Search(**settings, dimensions=1).output_shape(shape, shape) == (2, *in_1d)
     assert Search(**settings).openvino_shape(shape) == (2, *in_openvino)
 
@@ -175,8 +175,15 @@ def test_shape_only_computes_nothing_and_names_openvino_where_it_differs(tmp_pat
     lines = run(*command, 4, "out.npy", "--shape-only", cwd=tmp_path).stdout.splitlines()
     assert lines == ["[1, 81, 12, 12]", "OpenVINO's shape rule gives [1, 81, 20, 12]"]
     assert run(*command, 5000, "--pad", 5000, "--shape-only", cwd=tmp_path).stdout == "[1, 100020001, 20, 20]\n"
-    done = run(*command, 4, "--shape-only", "--json", "--single-direction", 1, cwd=tmp_path)
+    done = run(*command, 4, "--shape-only", "--json", "--single-direction", 1, "--dimensions", 2, cwd=tmp_path)
     assert json.loads(done.stdout) == {"shape": [1, 81, 12, 12], "openvino_shape": [1, 25, 20, 12]}
-    assert "--dimensions 1" in done.stderr
+    assert "no effect with --dimensions 2" in done.stderr
     assert "OUT is missing" in run(*command, 4, cwd=tmp_path, status=2).stderr
     assert [path.name for path in tmp_path.iterdir()] == ["a.npy"]
+
+
+def test_a_direction_means_one_dimension_unless_two_are_asked_for():
+    maps = np.ones((1, 1, 5, 7), np.float32)
+    settings = {"max_displacement": 2, "pad": 2, "single_direction": 1}
+    assert correlate(maps, maps, **settings).shape == (1, 3, 5, 7)
+    assert correlate(maps, maps, **settings, dimensions=2).shape == (1, 25, 5, 7)
