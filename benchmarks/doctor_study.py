@@ -15,7 +15,8 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from doctor_faults import FAULTS, FORMS, Detector, outcome, same_results
+from doctor_faults import FAULTS, outcome, same_results
+from doctor_forms import FORMS, Detector
 
 from detcli import Size
 from detcli.analysis.doctor import diagnose

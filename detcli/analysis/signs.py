@@ -200,14 +200,15 @@ def collapsed(step: float, scores: Array) -> Finding | None:
     if not step or not (probabilities or scores.min() < -1):
         return None
     levels = int((1 if probabilities else 5.9) / step) + 1  # from 5% to 95%, a logit rises by 5.9
-    if levels > (17 if probabilities else 6):
+    ruinous = 17 if probabilities else 6
+    if levels > (48 if probabilities else 12):
         return None
+    count = f"{levels} level{'s' * (levels > 1)} {'from 0 to 1' if probabilities else 'between 5% and 95%'}"
     message = (
-        f"quantisation has collapsed the scores: their step is {step:.3g}, which leaves {levels} "
-        f"level{'s' * (levels > 1)} {'from 0 to 1' if probabilities else 'between 5% and 95%'}. Only a new export can "
-        "mend that: give the scores a tensor of their own, or more bits."
+        f"quantisation has {'collapsed' if levels <= ruinous else 'coarsened'} the scores: their step is {step:.3g}, "
+        f"which leaves {count}. Only a new export can mend that: give the scores a tensor of their own, or more bits."
     )
-    return Finding("error", message)
+    return Finding("error" if levels <= ruinous else "warning", message)
 
 
 def unreachable_threshold(rows: Rows) -> Finding | None:

@@ -22,8 +22,7 @@ Kind = Literal[
     "constant",
     "unknown",
 ]
-SCORE_KINDS: tuple[Kind, ...] = ("logits", "probabilities", "softmax")
-BOX_KINDS: tuple[Kind, ...] = ("offsets", "distances", "corners", "centres")
+_SCORES: tuple[Kind, ...] = ("logits", "probabilities", "softmax")
 
 _WORDS: dict[Kind, str] = {
     "logits": "logits, which need a sigmoid or a softmax",
@@ -183,11 +182,6 @@ def roughness(values: Array, axis: int) -> float:
     return float(steps.mean(dtype=np.float64)) if steps.size else 0.0
 
 
-def score_kind(table: Array, step: float = 0.0) -> Kind:
-    """Return softmax, probabilities or logits, for [rows, columns] that are known to be scores."""
-    return "softmax" if is_softmax(table, step) else "probabilities" if in_unit_range(table) else "logits"
-
-
 def box_kind(table: Array) -> Kind:
     """Return what [rows, 4] would be as boxes: corners, centres, distances or offsets; or unknown."""
     table = table[np.isfinite(table).all(axis=1)].astype(np.float64)
@@ -243,7 +237,7 @@ def find_parts(table: Array) -> tuple[Part, ...]:
         if kind in ("corners", "centres"):
             unit: Literal["pixels", "normalized"] = "pixels" if np.quantile(block, 0.9) > 3 else "normalized"
             return (*_runs(kinds, 0, start), Part(start, start + 4, kind, unit), *_runs(kinds, start + 4, columns))
-        if kind != "unknown" and kinds[start] not in SCORE_KINDS:
+        if kind != "unknown" and kinds[start] not in _SCORES:
             kinds[start : start + 4] = [kind] * 4
             break
     return _runs(kinds, 0, columns)

@@ -13,7 +13,7 @@ from detcli.readers.frames import find_sources
 from detcli.readers.sizes import ImageSizes
 
 from support import ROOT, run
-from support.detectors import KINDS, faults, made_up
+from support.detectors import KINDS, faults, forms, made_up
 
 FAULTS = {fault.name: fault for fault in faults.FAULTS}
 # These need a preset, or the model's own numbers.
@@ -25,7 +25,7 @@ def sample(name, folder):
     config = load_config(ROOT / "configs" / f"{name}.yaml")
     frames = {source.id: dict(source.load()) for source in find_sources(config.input, config.tensors.all())}
     sizes = {frame: ImageSizes(config.input).lookup(frame) for frame in frames}
-    return faults.Detector(override(config, {"input.images": None}), frames, sizes, folder)
+    return forms.Detector(override(config, {"input.images": None}), frames, sizes, folder)
 
 
 def examine(detector, reference=None):
@@ -135,7 +135,7 @@ def test_signed_bytes_keep_the_scale_of_unsigned_ones(tmp_path):
 
 
 def test_bare_bytes_in_the_other_order_get_a_shape_and_a_layout(tmp_path):
-    detector = faults.heads(sample("prior_box", tmp_path), "CHW")
+    detector = forms.heads(sample("prior_box", tmp_path), "CHW")
     overrides = {"input.path": str(tmp_path)}
     for frame, own in detector.frames.items():
         for name, array in own.items():
@@ -181,10 +181,10 @@ def test_no_error_for_a_correct_config_on_one_frame(kind, scene, tmp_path):
     check_sound(made_up(kind, tmp_path, frames=1, **scene))
 
 
-@pytest.mark.parametrize("form", faults.FORMS)
+@pytest.mark.parametrize("form", forms.FORMS)
 @pytest.mark.parametrize("config", ["prior_box", "blazeface"])
 def test_no_error_for_any_form_of_a_real_model(config, form, tmp_path):
-    check_sound(faults.FORMS[form](sample(config, tmp_path)))
+    check_sound(forms.FORMS[form](sample(config, tmp_path)))
 
 
 @pytest.mark.parametrize("config", ["ssd_fast", "prior_box", "yolox", "blazeface"])

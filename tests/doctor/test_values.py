@@ -4,7 +4,7 @@ import pytest
 from detcli.analysis.values import describe
 
 from support import ROOT
-from support.detectors import faults, made_up
+from support.detectors import forms, made_up
 
 
 def first(detector, name):
@@ -29,13 +29,13 @@ def first(detector, name):
     ],
 )
 def test_kinds(kind, form, name, expected, tmp_path):
-    found = first(faults.FORMS[form](made_up(kind, tmp_path, frames=1)), name)
+    found = first(forms.FORMS[form](made_up(kind, tmp_path, frames=1)), name)
     assert (found.layout, found.columns, found.kind) == expected
 
 
 def test_a_fused_tensor_is_told_column_by_column(tmp_path):
-    detector = faults.decoded(faults.probabilities(made_up("distances", tmp_path, frames=1)), "cxcywh", "pixels")
-    found = first(faults.channels_first(faults.fused(detector)), "output")
+    detector = forms.decoded(forms.probabilities(made_up("distances", tmp_path, frames=1)), "cxcywh", "pixels")
+    found = first(forms.channels_first(forms.fused(detector)), "output")
     assert found.layout == "CN"
     assert [(part.start, part.stop, part.kind, part.unit) for part in found.parts] == [
         (0, 4, "centres", "pixels"),
@@ -44,7 +44,7 @@ def test_a_fused_tensor_is_told_column_by_column(tmp_path):
 
 
 def test_a_flat_softmax_shows_its_width(tmp_path):
-    scores = faults.probabilities(made_up("priors", tmp_path, frames=1)).frames["frame0"]["scores"]
+    scores = forms.probabilities(made_up("priors", tmp_path, frames=1)).frames["frame0"]["scores"]
     found = describe(scores.reshape(1, -1))
     assert (found.layout, found.rows, found.columns, found.kind) == ("flat", 2310, 6, "softmax")
 

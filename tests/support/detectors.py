@@ -5,13 +5,15 @@ import sys
 import numpy as np
 
 from detcli.config.loading import build_config
+from detcli.core.boxes import to_cxcywh
 from detcli.readers.anchors import load_anchors
 
 from support import ROOT
 
 sys.path.insert(0, str(ROOT / "benchmarks"))
 
-import doctor_faults as faults
+import doctor_faults as faults  # noqa: F401 (for the tests)
+import doctor_forms as forms
 
 WIDTH, HEIGHT = 352, 224
 LAYERS = [
@@ -88,7 +90,7 @@ def made_up(kind, folder, frames=4, objects=3, classes=5, noise=0.015, seed=0):
         }
     )
     table = load_anchors(config)
-    centres = faults.to_cxcywh(table.normalized_xyxy(config.model.input_size)) * [WIDTH, HEIGHT, WIDTH, HEIGHT]
+    centres = to_cxcywh(table.normalized_xyxy(config.model.input_size)) * [WIDTH, HEIGHT, WIDTH, HEIGHT]
     strides = np.repeat([level.stride[0] for level in table.levels], [level.count for level in table.levels])[:, None]
     rng, made = np.random.default_rng(seed), {}
     for frame in range(frames):
@@ -103,4 +105,4 @@ def made_up(kind, folder, frames=4, objects=3, classes=5, noise=0.015, seed=0):
             best = chances.max(axis=1, keepdims=True)
             tensors |= {"objectness": _logit(best), "scores": _logit(0.95 * (chances / best) ** 3)}
         made[f"frame{frame}"] = {name: array[None].astype("f4") for name, array in tensors.items()}
-    return faults.Detector(config, made, {}, folder)
+    return forms.Detector(config, made, {}, folder)

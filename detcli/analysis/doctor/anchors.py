@@ -113,14 +113,15 @@ def _best(choices: list[_Choice]) -> _Choice:
     """The choices come likeliest first, so a later one has to do clearly better."""
     best = choices[0]
     for choice in choices[1:]:
-        if choice.evidence.sound and choice.evidence.cohesion > 1.1 * best.evidence.cohesion:
+        margin = 1.25 if best.evidence.sound else 1.1
+        if choice.evidence.sound and choice.evidence.cohesion > margin * best.evidence.cohesion:
             best = choice
     return best
 
 
 def _verdict(best: _Choice, choices: list[_Choice]) -> str:
     floor = 0.9 * best.evidence.cohesion if best.evidence.sound else 0
-    close = (choice for choice in choices if choice.evidence.cohesion >= floor)
+    close = (choice for choice in choices if choice.evidence.cohesion >= floor and (choice.evidence.sound or not floor))
     others = "; ".join(islice((choice.words for choice in close if choice is not best), 3))
     verdict = ", but these frames are too few, or too empty, to confirm it."
     if best.evidence.frames >= 3:

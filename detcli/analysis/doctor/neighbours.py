@@ -96,11 +96,12 @@ def boxes_of(pairs: Pairs, coder: Coder, input_size: Size) -> Array:
 
 
 def overlaps(pairs: Pairs, boxes: Array) -> Array:
-    """Return each pair's IoU, less where a box is flipped or lies largely outside the input."""
+    """Return each pair's IoU, less where a box is flipped, larger than the input, or largely outside it."""
     with np.errstate(all="ignore"):
         sides = boxes[:, 2:] - boxes[:, :2]
         within = np.clip(boxes[:, 2:], 0, 1) - np.clip(boxes[:, :2], 0, 1)
         inside = np.nan_to_num(np.where((sides > 0).all(axis=1), (within / sides).prod(axis=1), 0))
+    inside[(sides > 1.15).all(axis=1)] /= 3
     soundness = np.minimum(np.minimum(inside[pairs.first], inside[pairs.second]) / 0.7, 1)
     result: Array = iou(boxes[pairs.first], boxes[pairs.second]) * soundness
     return result
