@@ -18,7 +18,7 @@ find_package(Threads REQUIRED)
 add_library(kernels STATIC
   candidates.cpp correlation.cpp decode.cpp dispatch.cpp engine.cpp kept.cpp lines.cpp rescore.cpp sort.cpp vector.cpp)
 # A fused multiply-add rounds once where the frameworks round twice, and Arm compilers fuse unless told not to.
-target_compile_options(kernels PUBLIC -ffp-contract=off -fno-math-errno PRIVATE -Wall -Wextra)
+target_compile_options(kernels PUBLIC -ffp-contract=off -fno-math-errno -fno-trapping-math PRIVATE -Wall -Wextra)
 target_include_directories(kernels PUBLIC .)
 target_link_libraries(kernels PUBLIC Threads::Threads)
 

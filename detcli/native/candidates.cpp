@@ -18,6 +18,18 @@ float logit_reaching(float score) {
     return score > tiny ? float(std::log(loose / (1 - loose)) - 10 * slack) : -infinity;
 }
 
+// Returns a bound on the largest value of a softmax, some 6% above it, without calling exp. A float's bits rise about
+// as its logarithm does, so a line through them gives exp to within that; the sum is in integers so that it vectorises.
+float largest_share_bound(const float* logits, size_t count, float largest) {
+    constexpr float per_unit = 0x1p23f * 1.442695f, at_zero = 0x1p23f * (127 + 14 - 0.087f);  // exp(0) is under 2^14
+    uint32_t total = 0;
+    for (size_t i = 0; i < count; i++) {
+        const float below = logits[i] - largest;
+        total += uint32_t(int32_t(bits_as<float>(int32_t((below < -20 ? -20 : below) * per_unit + at_zero))));
+    }
+    return 0x1p14f / float(total);
+}
+
 const StoredKernels& float_kernels() { return vector_kernels().stored[int(Stored::float32)]; }
 
 template <class T>
@@ -96,13 +108,17 @@ void Candidates::check_class_ids() {
 void Candidates::bound_rows() {
     const Plan& plan = *plan_;
     const Scoring& scoring = plan.scoring;
-    if (scoring.activation == Scoring::softmax) {
-        // A class's share is at most what it would be against the background alone.
-        for (size_t row = 0; row < plan.rows; row++) {
-            bounds_[row] = scoring.background < 0 ? infinity : bounds_[row] - plan.scores.read(arrays_, row, scoring.background);
-        }
-    }
     logit_bounds_ = scoring.activation != Scoring::none;
+    if (scoring.activation == Scoring::softmax && scoring.background >= 0) {
+        // A class's share is at most what it would be against the background alone.
+        for (size_t row = 0; row < plan.rows; row++) bounds_[row] -= plan.scores.read(arrays_, row, scoring.background);
+    } else if (scoring.activation == Scoring::softmax) {
+        for (size_t row = 0; row < plan.rows; row++) {
+            plan.scores.read(arrays_, row, 0, plan.score_columns, values_.data());
+            bounds_[row] = largest_share_bound(values_.data(), plan.score_columns, bounds_[row]);
+        }
+        logit_bounds_ = false;
+    }
     if (!plan.objectness) return;
     // Where both factors are at most 1, each must reach the floor, and most rows need no sigmoid at all.
     const float floor = plan.selection.lowest_floor;

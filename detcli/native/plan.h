@@ -57,10 +57,11 @@ struct Role {
         const Head* head = heads.data();
         while (row >= head->first_row + head->rows()) head++;
         const char* data = head->row(arrays, row);
+        const size_t stride = head->channel_stride;
+        const Quantization quantization = head->quantization;
         with_type(head->type, [&](auto item) {
             for (size_t i = 0; i < count; i++) {
-                const auto stored = load<decltype(item)>(data, (column + i) * head->channel_stride);
-                out[i] = dequantize(widen(stored), head->quantization);
+                out[i] = dequantize(widen(load<decltype(item)>(data, (column + i) * stride)), quantization);
             }
         });
     }
