@@ -22,6 +22,11 @@ _SETS = {80: "coco80", 90: "coco90"}  # by their number of classes; other counts
 def assemble(reading: Reading, recipe: Recipe, presets: Mapping[str, Config]) -> Config:
     """Return a whole config, with the customs of the recipe's preset or else of its kind."""
     scores, preset = reading.meaning.scores, presets.get(recipe.preset or "")
+    scaled = (
+        isinstance(recipe.decode, decoders.CenterSize) and recipe.decode.format == "cycxhw" and recipe.decode.scales
+    )
+    if "scores.background" in reading.meaning.unknown and not (scaled or reading.columns == 91):
+        scores = replace(scores, background=())  # outside TensorFlow's SSDs, a silent column is a class not in view
     model = Model(input_size=recipe.input_size, resize=_usual_resize(reading, recipe))
     if (
         isinstance(recipe.decode, decoders.CenterSize)

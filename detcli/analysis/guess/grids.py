@@ -18,7 +18,7 @@ _RARE = (5, 8, 10, 12)
 _STRIDES = (8, 16, 32, 4)  # of the finest level
 _MOST_LEVELS = 8
 _BEAM = 30
-_KEPT = 12
+_KEPT = 8
 _FRAMES = 8
 _ODDITY = 4.0  # what an irregular level costs, in rows that are quite alike
 
@@ -43,7 +43,8 @@ class Likeness:
             columns += [readout.best, np.sqrt(readout.best.clip(0)), np.log(readout.best.clip(1e-6)), *codes]
         features = np.stack(columns, axis=1)
         features -= features.mean(axis=0)
-        return Likeness(features / (features.std(axis=0) * math.sqrt(len(columns)) + 1e-12))
+        features = (features / (features.std(axis=0) + 1e-12)).clip(-5, 5)
+        return Likeness(features / math.sqrt(len(columns)))
 
     def backwards(self) -> "Likeness":
         return Likeness(None if self.features is None else np.ascontiguousarray(self.features[::-1]))
@@ -87,18 +88,24 @@ class _Path(msgspec.Struct, frozen=True):
 
 def find_pyramids(counts: Sequence[int], size: Size | None, likeness: Likeness, by_anchor: bool) -> list[Pyramid]:
     """Return the likeliest pyramids for heads with these rows. `by_anchor`: rows may go by anchor, then cell."""
+    by_anchor = by_anchor and len(counts) == 1
+    found = _search(counts, size, likeness, by_anchor)
+    # Where few objects leave the rows little to show, the most regular sums are as good a guess.
+    regular = _search(counts, size, Likeness(None), False) if likeness.features is not None else []
+    akin = [pyramid for pyramid in regular if found and pyramid.levels[0] == found[0].levels[0]]
+    return list(dict.fromkeys([*found[:1], *akin[:1], *regular[:1], *found[1:3], *regular[1:4], *found[3:]]))
+
+
+def _search(counts: Sequence[int], size: Size | None, likeness: Likeness, by_anchor: bool) -> list[Pyramid]:
     found = []
     for backwards in (False, True)[: 1 + (len(counts) == 1)]:
-        alike = likeness.backwards() if backwards else likeness
-        starts = list(dict.fromkeys(_starts(counts, size, alike, by_anchor and len(counts) == 1)))
+        alike, order = (likeness.backwards(), -1) if backwards else (likeness, 1)
+        starts = list(dict.fromkeys(_starts(counts, size, alike, by_anchor)))
         regular = () if size or backwards else _regular_starts(counts)
         for grid, step, major in dict.fromkeys([*_promising(starts, alike), *regular]):
+            odd = backwards + (size is None and grid[0] != grid[1])
             for path in _paths(counts, grid, step, major, alike, uniform=major or backwards):
-                if backwards and len(path.grids) == 1:
-                    continue
-                order = slice(None, None, -1 if backwards else 1)
-                odd = backwards + (size is None and grid[0] != grid[1])
-                found.append((path.merit - 2 * _ODDITY * odd, path.grids[order], path.per_cell[order], major))
+                found.append((path.merit - 2 * _ODDITY * odd, path.grids[::order], path.per_cell[::order], major))
     found.sort(key=lambda entry: -entry[0])
     best = (pyramid_of([Size(*grid) for grid in grids], each, size, major) for _, grids, each, major in found[:_KEPT])
     return list(dict.fromkeys(best))
@@ -143,18 +150,22 @@ def _regular_starts(counts: Sequence[int]) -> Iterator[Start]:
 
 def _is_usual(cells: int) -> bool:
     """Whether a square input that is a multiple of 32, or 300, has this many cells."""
-    return cells % 4 == 0 or cells in (10, 13, 14, 18, 19, 26, 38)
+    return cells % 4 == 0 or cells in (10, 13, 14, 19, 26, 38)
 
 
 def _paths(
     counts: Sequence[int], grid: Grid, step: int, major: bool, likeness: Likeness, uniform: bool
 ) -> Iterator[_Path]:
     """Yield the ways to go on from a first level that use up the rows exactly: a beam search over coarser levels."""
-    total = sum(counts)
+    total, first = sum(counts), grid[0] * grid[1] * step
+    usual = max(likeness.of_level(0, grid, 1 if major else step, first), 0) / first / 2  # for a row not yet judged
 
     def extended(path: _Path, grid: Grid, count: int, oddities: float) -> _Path:
         rows = grid[0] * grid[1] * count
-        gain = likeness.of_level(path.rows, grid, 1 if major else count, rows) - _ODDITY * oddities
+        # One large object makes all the rows of a tiny grid alike, in whatever order they are.
+        trust = min(grid[0] * grid[1] / 50, 1)
+        gain = trust * likeness.of_level(path.rows, grid, 1 if major else count, rows) + (1 - trust) * usual * rows
+        gain -= _ODDITY * oddities
         return _Path(path.merit + gain, path.rows + rows, (*path.grids, grid), (*path.per_cell, count))
 
     paths = [extended(_Path(0, 0, (), ()), grid, step, 0.7 * (step in _RARE))]
@@ -170,11 +181,7 @@ def _paths(
                     fits = cells * count == counts[depth] if len(counts) > 1 else 0 <= left <= most
                     if fits and last / 4 <= count <= 4 * last:
                         following.append(extended(path, coarser, count, odd + _change(last, count) + 0.1))
-        # Longer stretches have gathered more, so the rows that are left are credited at the same rate.
-        rate = paths[0].merit / paths[0].rows if paths else 0
-        following.sort(
-            key=lambda path: -path.merit - max(rate, 0) * (total - path.rows) / 2 - 1e9 * (path.rows == total)
-        )
+        following.sort(key=lambda path: (path.rows < total, -path.merit - usual * (total - path.rows)))
         paths = following[:_BEAM]
 
 

@@ -19,7 +19,7 @@ from detcli.config import decode as decoders
 from detcli.config.schema import Config
 from detcli.core.arrays import Array
 
-_PYRAMIDS = 4  # that are weighed
+_PYRAMIDS = 5  # that are weighed
 _ESTIMATE = 0.04  # the rarity of sizes that were fitted to the very rows that weigh them
 _PULL = 0.985  # that the best rows of trained face detectors have on their true anchors
 _UNWITNESSED = 0.6  # stands in for the agreement of rows that are not meant to repeat each other
@@ -63,7 +63,7 @@ def rank(reading: Reading, facts: Facts, presets: Mapping[str, Config]) -> Ranki
         # Several anchors a cell, each with its objectness, are YOLO's, whose sizes no generator gives.
         unlike = reading.tensors.has("objectness") and max(pyramid.per_cell) > 1
         weigher.add(_on_pyramid(pyramid, reading, facts), 0.003 * order + 0.15 * unlike)
-    for order, pyramid in enumerate(pyramids[:2]):
+    for order, pyramid in enumerate(pyramids[:3]):
         if not any(found.merit > 0.85 and not found.recipe.source for found in weigher.found):
             weigher.add([weigher.against_named(recipe) for recipe in _estimated(pyramid, reading)], 0.01 * order)
     size = facts.size or (pyramids[0].input_size if pyramids else None)

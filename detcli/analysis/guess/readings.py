@@ -181,7 +181,7 @@ class _Reader:
                 if quantization is None:
                     key = f"tensors.{role}" + f".{at}" * (len(tensors) > 1)
                     raise Unscaled(
-                        f"{tensor.title} is {stored.dtype.name}, and tensors cannot show their own scale and zero point.",
+                        f"{tensor.title} is {stored.dtype.name}, and tensors cannot show their scale and zero point.",
                         f"if it is a detector's, add --from MODEL, or --set '{key}.quantization={{scale: S, "
                         "zero_point: Z}' for each tensor (heads count from the finest).",
                     )

@@ -40,6 +40,8 @@ def note_reading(draft: Draft, reading: Reading, recipe: Recipe, size_given: boo
         draft.comments[f"tensors.{role}"] = f"{rows} rows of {width} column{'s' * (width > 1)}"
     draft.comments |= reading.meaning.notes
     draft.unknown |= reading.meaning.unknown
+    if lookup(draft.tree, "scores.background") is None:
+        draft.unknown.pop("scores.background", None)
     if recipe.pyramid:
         draft.comments["anchors"] = f"{reading.rows:,} rows = {recipe.pyramid} (across x down x anchors a cell)"
     if not size_given and getattr(recipe.decode, "unit", None) == "pixels":

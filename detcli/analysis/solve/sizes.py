@@ -65,12 +65,14 @@ def estimate_sizes(seen: Sightings, pyramid: Pyramid, decode: CenterSize | Yolo,
     # A large object has hundreds of pairs, which say little more than a few of them.
     crowd = (near & seen.rivals).sum(axis=2)
     sureness = np.sqrt(seen.weights[one] * seen.weights[other] / (crowd[one] * crowd[other]) ** 0.5)
-    weights = sureness = sureness / max(seen.weights.max(), 1e-3)
+    sureness = sureness / max(seen.weights.max(), 1e-3)
+    # Rows of two levels may see a small object within a large one, so they count only once their boxes overlap.
+    weights = sureness * (places.levels[one] == places.levels[other])
     known = np.full((sum(pyramid.per_cell), 2), np.nan) if known is None else known
-    for _ in range(3):
+    for _ in range(4):
         sizes = np.stack([_solve(codes, one, other, weights, pyramid, known[:, axis], axis) for axis in (0, 1)], 1)
         boxes = codes.boxes(sizes)
-        weights = sureness * np.clip((iou(boxes[one], boxes[other]) - 0.25) / 0.4, 0.01, 1)
+        weights = sureness * np.clip((iou(boxes[one], boxes[other]) - 0.25) / 0.4, 1e-4, 1)
     return sizes
 
 
