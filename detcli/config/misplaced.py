@@ -35,7 +35,7 @@ def advise(parent: Sequence[str], name: str, own: Sequence[str]) -> str:
         return "leave it out: the class count comes from the tensors' shapes."
     for ours, others in _OTHER_NAMES.items():
         if name in others.split():
-            return f"here that is set by {ours}."
+            return f"in detcli that is set by {ours}."
     types: dict[str, list[str]] = {}
     for dotted, tag in _keys(Config, "", None):
         if dotted.rpartition(".")[2] == name:
@@ -44,7 +44,10 @@ def advise(parent: Sequence[str], name: str, own: Sequence[str]) -> str:
         types = {here: types[here]}
     if not 0 < len(types) <= 2 or name.rstrip("s") in (key.rstrip("s") for key in own):
         return suggest(name, own)
-    places = (f"{dotted} (with the type {' or '.join(tags)})" if tags else dotted for dotted, tags in types.items())
+    places = (
+        f"{dotted} (with the type {' or '.join(tags)})" if 0 < len(tags) <= 3 else dotted
+        for dotted, tags in types.items()
+    )
     return f"did you mean {' or '.join(places)}? {suggest('', own).replace('the', 'Here, the', 1)}".strip()
 
 
