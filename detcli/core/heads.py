@@ -147,10 +147,13 @@ class _Locator:
             if array.ndim == len(layout) - 1:
                 array = np.expand_dims(array, layout.index("C"))
         if array.ndim != len(layout):
+            per_class = role == "boxes" and array.ndim == 3 and array.shape[0] == self._known_rows(role)
             raise DetcliError(
                 f"{self._name(index)} does not fit the layout {tensor.layout}, which has {len(layout)} "
                 f"{'axes' if len(layout) > 1 else 'axis'} for one frame.",
-                "set the tensor's layout (NC, CN, CHW, HWC, flat, ...); `detcli inspect` shows what a dump holds.",
+                "if each class has a box of its own, set decode.per_class to true."
+                if per_class
+                else "set the tensor's layout (NC, CN, CHW, HWC, flat, ...); `detcli inspect` shows what a dump holds.",
             )
         if layout == "N":
             view = self._unflatten(index, role, array)
@@ -192,7 +195,8 @@ class _Locator:
             per_cell = self._per_cell(role, height * width, channels)
             if not per_cell or channels % per_cell:
                 raise DetcliError(
-                    f"{self._name(index)} has {channels} channels, but a cell has {per_cell} anchors.",
+                    f"{self._name(index)} read as {layout} has a grid of {width}x{height} and {channels} channels, "
+                    "which the anchors do not fit.",
                     "check the tensor's layout and the anchors.",
                 )
             at = layout.index("C")
