@@ -88,6 +88,8 @@ def _fits(ranking: Ranking, presets: Mapping[str, Config], reference: Reference)
     reading, recipes = ranking.reading, [candidate.recipe for candidate in ranking.candidates]
     recipes = [recipe for recipe in recipes if not recipe.estimated] or recipes[:1]
     config = assemble(reading, recipes[0], presets)
+    if recipes[0].preset is None:  # where caps hide the reference's threshold, a low one loses nothing
+        config = replace(config, nms=replace(config.nms, score_threshold=0.01))
     pyramids = [each for each in dict.fromkeys([ranking.candidates[0].recipe.pyramid, *ranking.pyramids]) if each]
     labelled = with_labels(config, reading, None)
     if reference.by_category and labelled.model.labels and (results := reference.numbered_as(labelled.model)):

@@ -110,7 +110,7 @@ def _with_nms(
     proposals = solver.proposals()
     leader = proposals[0]
     trials: list[tuple[Nms, Proposal]] = []
-    for proposal in proposals[:1] + [other for other in proposals if other.nms.by_box and not other.faults][:1]:
+    for proposal in proposals[:1] + [other for other in proposals if other.nms.by_box and other.faults < 1][:1]:
         trials += [(nms, proposal) for nms in relatives(proposal, sparse=len(readouts[0].best) <= 1000)]
     if leader.decayed:
         trials += [(nms, Proposal(nms, {})) for nms in decays(leader.nms, solver.lowest)]

@@ -46,7 +46,7 @@ class Proposal(msgspec.Struct, frozen=True):
 
     nms: Nms
     ranges: dict[str, tuple[float, float]]
-    faults: float = 0  # candidates that the reference treats otherwise; half a one for an odd threshold
+    faults: float = 0  # candidates that the reference treats otherwise; a little more for each oddity
     decayed: bool = False  # the reference has scores that no row has
 
 
@@ -125,6 +125,7 @@ class NmsSolver:
         spared = [~frame.kept & (overlap <= limit) for frame, overlap in zip(frames, overlaps, strict=True)]
         cuts = self._cuts(frames, spared, replace(nms, iou_threshold=limit))
         faults += wrong + cuts.faults + (round(limit * 20, 6) % 1 > 0 and limit != self._own_limit) / 2
+        faults += 0.2 * sum(cap in cuts.ranges and not getattr(nms, cap) for cap in _CAPS[1:])
         unfound = sum(frame.count - int(frame.kept.sum()) for frame in self.frames)
         decayed = unfound > 0.02 * sum(frame.count for frame in self.frames)
         return Proposal(cuts.nms, cuts.ranges | {"iou_threshold": (low, high)}, faults, decayed)
