@@ -13,6 +13,8 @@ from detcli.errors import DetcliError
 FRAMES = 2
 _VALUES = 4096
 _CHECKS = (
+    signs.transposed,
+    signs.class_id_field,
     signs.coarse_scores,
     signs.activation,
     signs.objectness_activation,

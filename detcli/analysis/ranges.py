@@ -12,6 +12,16 @@ def middle(values: Array) -> float:
     return float(np.partition(values, values.size // 2, axis=None)[values.size // 2])
 
 
+def correlation(a: Array, b: Array) -> float:
+    spread = float(a.std() * b.std()) if len(a) > 1 else 0.0
+    return float(((a - a.mean()) * (b - b.mean())).mean()) / spread if spread else 0.0
+
+
+def corners_together(codes: Array) -> float:
+    """Return how closely the last two of four numbers follow the first two: corners do, and sizes do not."""
+    return min(correlation(codes[:, axis], codes[:, axis + 2]) for axis in (0, 1))
+
+
 def in_unit_range(values: Array, step: float = 0.0) -> bool:
     slack = SLACK + min(step, 0.02)
     return bool(values.size and values.min() >= -slack and values.max() <= 1 + slack)

@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from detcli.analysis.findings import Finding, Fix
-from detcli.analysis.ranges import in_unit_range, is_softmax, middle
+from detcli.analysis.ranges import corners_together, in_unit_range, is_softmax, middle
 from detcli.config.decode import Decoded, Yolo
 from detcli.config.values import BoxFormat
 from detcli.core.arrays import Array, Floats, Indices, dequantize, sigmoid, softmax
@@ -64,6 +64,40 @@ def take_rows(heads: Sequence[Head], arrays: Sequence[Array], numbers: Indices) 
 
 def span(values: Array) -> str:
     return f"from {values.min():.3g} to {values.max():.3g}"
+
+
+def lies_sideways(scores: Array, rows: int) -> bool:
+    """Whether there are far more classes than rows, and among the scores are numbers that only pixels reach."""
+    return bool(scores.shape[1] > 3 * rows and scores.size and scores.max() > 50)
+
+
+def transposed(rows: Rows) -> Finding | None:
+    """Without anchors, nothing else says which axis of a fused tensor holds the rows."""
+    config, heads = rows.plan.config, rows.plan.heads
+    if config.anchors or len(config.tensors.fused) != 1 or not lies_sideways(rows.scores, heads.rows):
+        return None
+    layout = config.tensors.fused[0].layout
+    message = (
+        f"the tensor is transposed: read as {layout}, it has {heads.rows} rows of {heads.score_columns} classes, whose "
+        f"scores run {span(rows.scores)}."
+    )
+    return Finding("error", message, {"tensors.fused.layout": "NC" if layout == "CN" else "CN"})
+
+
+def class_id_field(rows: Rows) -> Finding | None:
+    """A model that picks its own classes gives a score and a whole number."""
+    fields, scores = rows.plan.config.tensors.fields, rows.scores
+    if rows.objectness is not None:
+        scores = np.hstack([rows.objectness, scores])
+    if fields[:1] != ("boxes",) or not {"boxes", "objectness", "scores"}.issuperset(fields) or scores.shape[1] != 2:
+        return None
+    for at, (ids, other) in enumerate((scores.T, scores.T[::-1])):
+        whole = ids.min() >= 0 and ids.max() > 1 and (ids == np.floor(ids)).all()
+        if whole and in_unit_range(other):
+            message = f"class ids are taken for scores: column {4 + at} holds whole numbers, {span(ids)}."
+            order = ["scores", "class_ids"] if at else ["class_ids", "scores"]
+            return Finding("error", message, {"tensors.fields": ["boxes", *order], "scores.activation": "none"})
+    return None
 
 
 def activation(rows: Rows) -> Finding | None:
@@ -268,7 +302,7 @@ def decoded_format(rows: Rows) -> Finding | None:
     ordered = (codes[:, 2:] >= codes[:, :2]).all(axis=1).mean()
     y_first = is_y_first(decode.format)
     fix: Fix
-    if is_centred(decode.format) and ordered > 0.95:
+    if is_centred(decode.format) and (ordered > 0.95 or (ordered > 0.6 and corners_together(codes) > 0.8)):
         fix = {"decode.format": "yxyx" if y_first else "xyxy"}
         evidence = f"in {ordered:.0%} of the rows the last two numbers exceed the first two"
         return Finding("error", f"corners are read as centres: {evidence}, as a far corner does.", fix)

@@ -6,7 +6,7 @@ from typing import Literal
 import msgspec
 import numpy as np
 
-from detcli.analysis.ranges import SLACK, in_unit_range, is_softmax, middle
+from detcli.analysis.ranges import SLACK, corners_together, correlation, in_unit_range, is_softmax, middle
 from detcli.core.arrays import Array
 
 Kind = Literal[
@@ -37,6 +37,7 @@ _WORDS: dict[Kind, str] = {
     "constant": "one value throughout",
     "unknown": "nothing that a detector is known to give",
 }
+_BANDS = 24
 
 
 class Part(msgspec.Struct, frozen=True):
@@ -191,10 +192,10 @@ def box_kind(table: Array) -> Kind:
     near, far = table[:, :2], table[:, 2:]
     reach = np.abs(np.quantile(table, 0.95, axis=0))
     spread_out = (np.median(near, axis=0) > 0.12 * reach[:2]).all() and (reach > 0.02).all()
-    if (far > near).all(axis=1).mean() > 0.97 and (np.median(near, axis=0) > 0.1 * reach[2:]).all():
-        together = min(_correlation(near[:, axis], far[:, axis]) for axis in (0, 1))
-        if len(table) < 20 or together > 0.4:
-            return "corners"
+    ordered, together = (far > near).all(axis=1).mean(), corners_together(table)
+    cornered = (ordered > 0.97 and (len(table) < 20 or together > 0.4)) or (ordered > 0.6 and together > 0.75)
+    if cornered and (np.median(near, axis=0) > 0.1 * reach[2:]).all():
+        return "corners"
     # A decoded centre climbs steadily with the row, unless the rows are a transformer's queries.
     queries = (in_unit_range(table) and np.median(near) > 0.25) or (len(table) <= 300 and reach[0] > 50)
     within = (far >= 0).mean() > 0.98 and (near >= -0.05 * reach[:2]).mean() > 0.97
@@ -207,12 +208,17 @@ def box_kind(table: Array) -> Kind:
 
 
 def _climbs(table: Array) -> bool:
-    return max(_correlation(table[1:, axis], table[:-1, axis]) for axis in (0, 1)) > 0.97
+    steady = max(correlation(table[1:, axis], table[:-1, axis]) for axis in (0, 1)) > 0.97
+    return steady or climbs_across(table[:, :2]) or climbs_across(table[:, 1::-1])
 
 
-def _correlation(a: Array, b: Array) -> float:
-    spread = float(a.std() * b.std()) if len(a) > 1 else 0.0
-    return float(((a - a.mean()) * (b - b.mean())).mean()) / spread if spread else 0.0
+def climbs_across(centres: Array) -> bool:
+    """Whether x, not y, climbs with the row. A feature map is laid out line by line, so it is y that should."""
+    if len(centres) < 8 * _BANDS:
+        return False
+    bands = centres[: len(centres) // _BANDS * _BANDS].reshape(_BANDS, -1, 2)
+    across, down = bands.mean(axis=1).var(axis=0) / np.maximum(centres.var(axis=0), 1e-30)
+    return bool(across > 0.5 and down < 0.2)
 
 
 def find_parts(table: Array) -> tuple[Part, ...]:

@@ -220,3 +220,27 @@ def test_the_quick_checks_warn_in_one_line(name, tmp_path):
     line = quick_warning(pipeline, [pipeline.pick(faulty.frames["frame0"])])
     assert FAULTS[name].word in line
     assert "\n" not in line
+
+
+def test_a_model_that_picks_its_own_classes(tmp_path):
+    """The config is for [84, N]; the dump is [300, 6]: corners, a score and a class id."""
+    rng = np.random.default_rng(1)
+    near = rng.uniform(0, 500, (300, 2))
+    rows = np.column_stack([near, near + rng.uniform(10, 120, (300, 2)), rng.random(300), rng.integers(0, 80, 300)])
+    faulty = forms.Detector(load_config("yolov8"), {"frame": {"output0": rows[None].astype("f4")}}, {}, tmp_path)
+    fix = {key: value for finding in errors(examine(faulty)) for key, value in finding.fix.items()}
+    expected = {
+        "tensors.fused.layout": "NC",
+        "tensors.fields": ["boxes", "scores", "class_ids"],
+        "decode.format": "xyxy",
+    }
+    assert fix.items() >= expected.items()
+    assert "transposed" in quick_warning(Pipeline(faulty.config), [[faulty.frames["frame"]["output0"]]])
+
+
+def test_decoded_pixels_show_the_input_size(tmp_path):
+    sound = forms.decoded(made_up("distances", tmp_path, frames=1), "cxcywh", "pixels").set({"anchors": None})
+    check_sound(sound)
+    for size in ("352x352", "224x352"):
+        [finding] = errors(examine(sound.set({"model.input_size": size})))
+        assert finding.fix == {"model.input_size": {"width": 352, "height": 224}}

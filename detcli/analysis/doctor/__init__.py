@@ -70,6 +70,7 @@ _MEANING: tuple[Check, ...] = (
     quantization.missing_scales,
     quantization.exchanged_scales,
     quantization.probability_scale,
+    _sign(signs.class_id_field),
     scores.few_levels,
     _sign(signs.activation),
     _sign(signs.objectness_activation),
@@ -83,6 +84,7 @@ _MEANING: tuple[Check, ...] = (
     anchors.missing_anchors,
     _sign(signs.decoded_format),
     boxes.decoded_axes,
+    boxes.decoded_extent,
     anchor_file.axes,
     anchors.anchor_grid,
 )

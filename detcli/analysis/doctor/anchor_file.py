@@ -5,10 +5,10 @@ from typing import get_args
 
 import numpy as np
 
-from detcli.analysis.doctor.boxes import climbs_across
 from detcli.analysis.doctor.decoding import SWAPPED, Bench
 from detcli.analysis.doctor.subject import Subject
 from detcli.analysis.findings import Finding, Fix
+from detcli.analysis.values import climbs_across
 from detcli.config.anchors import FileAnchors
 from detcli.config.decode import Decoded
 from detcli.config.loading import override

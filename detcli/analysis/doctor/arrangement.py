@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from detcli.analysis.doctor.subject import Subject
 from detcli.analysis.findings import Finding, Fix, tensor_key
+from detcli.analysis.signs import lies_sideways
 from detcli.analysis.values import as_table, box_kind, roughness
 from detcli.config.schema import Config
 from detcli.config.tensors import Layout, Tensor
@@ -125,7 +126,8 @@ def _merit(config: Config, anchors: Anchors | None, arrays: list[Array], given: 
     # Rows outnumber columns, except where the anchors say otherwise or the longer axis is the rougher.
     scores = heads.scores[0].read(arrays)
     upright = bool(on_anchors and anchors) or heads.score_columns <= 3 * heads.rows
-    upright = upright or (given and (heads.rows < 5 or roughness(scores, 0) < 2 * roughness(scores, 1)))
+    if given and not lies_sideways(scores, heads.rows):
+        upright = upright or heads.rows < 5 or roughness(scores, 0) < 2 * roughness(scores, 1)
     used = sum(head.rows * head.shape[2] for role in Heads.__struct_fields__ for head in getattr(heads, role))
     unread = 1 - used / max(sum(array.size for array in arrays), 1)
     codes = heads.boxes[0].read(arrays)

@@ -10,20 +10,12 @@ from detcli.analysis.doctor.neighbours import CONFIDENT
 from detcli.analysis.doctor.subject import Subject
 from detcli.analysis.evidence import weigh
 from detcli.analysis.findings import Finding
+from detcli.analysis.values import climbs_across
 from detcli.config.decode import CenterSize, Corner, CornerSize, Decoded, DecodeSpec, Distance, Linear
-from detcli.core.arrays import Array
 from detcli.core.boxes import is_centred, is_y_first, to_cxcywh, to_xyxy
 
-_BANDS = 24
-
-
-def climbs_across(centres: Array) -> bool:
-    """Whether x, not y, climbs with the row. A feature map is laid out line by line, so it is y that should."""
-    if len(centres) < 8 * _BANDS:
-        return False
-    bands = centres[: len(centres) // _BANDS * _BANDS].reshape(_BANDS, -1, 2)
-    across, down = bands.mean(axis=1).var(axis=0) / np.maximum(centres.var(axis=0), 1e-30)
-    return bool(across > 0.5 and down < 0.2)
+_SIDES = np.arange(32, 4097, 32)
+_USUAL_STRIDES = ((8, 16, 32), (8, 16, 32, 64), (4, 8, 16, 32), (16, 32))
 
 
 def bin_count(subject: Subject) -> Iterator[Finding]:
@@ -48,6 +40,34 @@ def decoded_axes(subject: Subject) -> Iterator[Finding]:
             "feature map."
         )
         yield Finding("error", message, {"decode.format": SWAPPED[decode.format]})
+
+
+def decoded_extent(subject: Subject) -> Iterator[Finding]:
+    """Boxes in pixels from every cell of some grids reach just across the input, and their count is the grids'."""
+    decode, given, count = subject.config.decode, subject.config.model.input_size, subject.plan.heads.rows
+    if not isinstance(decode, Decoded) or decode.unit != "pixels" or decode.per_class or count < 500:
+        return
+    centres = to_cxcywh(to_xyxy(subject.rows.codes, decode.format))[:, :2]
+    reach = np.maximum(np.quantile(centres, 0.99, axis=0), 1)
+    if np.abs(np.log(reach / (given.width, given.height))).max() < 0.15:
+        return
+    fitting = []
+    for strides in _USUAL_STRIDES:
+        cells = -(-_SIDES[:, None] // np.array(strides))
+        totals = cells @ cells.T
+        fitting += _SIDES[np.argwhere((count % totals == 0) & (count // totals <= 3))].tolist()
+    if [given.width, given.height] in fitting:
+        fitting = [[given.height, given.width]]
+    misses = np.abs(np.log(np.reshape(fitting, (-1, 2)) / reach)).max(axis=1)
+    if not fitting or misses.min() > 0.1:
+        return
+    width, height = fitting[misses.argmin()]
+    message = (
+        f"the input size is {given}, but the boxes' centres reach {reach[0]:.0f} across and {reach[1]:.0f} down, and "
+        f"{count} rows are what the usual grids give at {width}x{height}."
+    )
+    if (width, height) != (given.width, given.height):
+        yield Finding("error", message, {"model.input_size": {"width": width, "height": height}})
 
 
 def box_coding(subject: Subject) -> Iterator[Finding]:
