@@ -1,5 +1,6 @@
 """The entry point: picks a command, and turns errors into messages and exit statuses."""
 
+import gc
 import os
 import sys
 from importlib import import_module
@@ -60,8 +61,13 @@ def _build_app(arguments: list[str]) -> typer.Typer:
 def main() -> None:
     # Nothing here multiplies large matrices, and OpenBLAS's idle threads spin on the cores that the frames need.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Importing makes many objects and no garbage; collecting among them, now and at exit, is a tenth of a short run.
+    gc.disable()
     try:
-        _build_app(sys.argv[1:])(prog_name="detcli")
+        app = _build_app(sys.argv[1:])
+        gc.freeze()
+        gc.enable()
+        app(prog_name="detcli")
     except DetcliError as error:
         terminal.error(error)
         sys.exit(2)
