@@ -2,10 +2,7 @@
 
 import codecs
 
-from detcli import limits
 from detcli.errors import DetcliError
-
-JSON_BYTES = limits.JSON_BYTES
 
 
 def read_bytes(path: str, limit: int) -> bytes:
