@@ -92,9 +92,10 @@ def label_warnings(labels: Labels, classes: Sequence[int], counts: Mapping[int, 
     fits = bool(classes) and _fits(labels, classes, labels.offset)
     advice = _advice(labels, classes, offset, fits)
     if classes and not fits:
+        span = f"{len(classes)} classes ({classes[0]} to {classes[-1]})" if classes[1:] else f"one class ({classes[0]})"
         warnings.append(
             f"there are {len(labels.names)} labels, which at label_offset {labels.offset} do not fit the model's "
-            f"{len(classes)} classes ({classes[0]} to {classes[-1]}). {advice}"
+            f"{span}. {advice}"
         )
     if labels.blank_lines and not fits:
         warnings.append(
