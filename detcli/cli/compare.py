@@ -10,6 +10,7 @@ from detcli.analysis.compare.report import Comparison, Spread, compare
 from detcli.analysis.matching import MIN_IOU, Match
 from detcli.cli import terminal
 from detcli.cli.options import ImagesOption, JsonOption, SizesOption
+from detcli.cli.pipes import while_read
 from detcli.config.schema import Input
 from detcli.errors import DetcliError
 from detcli.readers.results import open_results
@@ -50,10 +51,11 @@ def command(
         terminal.warn(warning)
     if draw:
         _draw(aligned, worst, photos, draw)
-    if as_json:
-        terminal.print_json(comparison)
-    else:
-        _print(comparison)
+    with while_read():
+        if as_json:
+            terminal.print_json(comparison)
+        else:
+            _print(comparison)
     raise typer.Exit(0 if comparison.agree else 1)
 
 
@@ -83,7 +85,9 @@ def _spread(errors: Spread) -> str:
 
 def _print(found: Comparison) -> None:
     verdict = "differ" if not found.agree else "agree, but for a pattern" if found.patterns else "agree"
-    print(f"A and B {verdict}: {_share(found.match_rate)} of the boxes match, and {found.min_match * 100:g}% must.\n")
+    rate = f"{_share(found.match_rate)} of the boxes match, and {found.min_match * 100:g}% must"
+    has_boxes = found.matched or found.lost or found.new or found.borderline
+    print(f"A and B {verdict}: {rate}.\n" if has_boxes else "Neither A nor B has a box, so they show no agreement.\n")
     print(f"frames       {found.frames:,} in both")
     for side, ids in (("A", found.only_in_a), ("B", found.only_in_b)):
         if ids:

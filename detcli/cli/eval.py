@@ -9,6 +9,7 @@ from detcli.analysis.evaluate.report import Evaluation, evaluate
 from detcli.analysis.evaluate.truth import GroundTruth
 from detcli.cli import terminal
 from detcli.cli.options import JsonOption
+from detcli.cli.pipes import while_read
 from detcli.errors import import_extra
 from detcli.readers.results import open_results
 from detcli.writers.files import check_target
@@ -41,11 +42,12 @@ def command(
 
         save_picture(draw_curves(evaluation, precision), plot)
         terminal.note(f"wrote {plot}")
-    if as_json:
-        report = msgspec.structs.asdict(evaluation)
-        terminal.print_json(report.pop("metrics") | report)
-    else:
-        _print(evaluation)
+    with while_read():
+        if as_json:
+            report = msgspec.structs.asdict(evaluation)
+            terminal.print_json(report.pop("metrics") | report)
+        else:
+            _print(evaluation)
 
 
 def _print(found: Evaluation) -> None:

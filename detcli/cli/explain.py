@@ -1,6 +1,7 @@
 """detcli explain"""
 
 import math
+import os
 import re
 from itertools import islice
 from typing import Annotated
@@ -23,6 +24,7 @@ from detcli.cli.options import (
     SizesOption,
     config_from,
 )
+from detcli.cli.pipes import while_read
 from detcli.errors import DetcliError, suggest
 from detcli.readers.frames import find_sources
 from detcli.readers.labels import model_classes
@@ -66,8 +68,10 @@ def command(
     frame = _find_frame(pipeline, frame_id)
     if draw and not frame.photo:
         raise DetcliError(f'--draw needs the photo of frame "{frame.id}".', "name its folder with --images.")
-    if draw:
-        check_target(draw, True, [frame.photo])
+    if draw and frame.photo:
+        # A picture may be drawn again, but no photo is written over.
+        neighbour = os.path.join(os.path.dirname(frame.photo), os.path.basename(draw))
+        check_target(draw, True, [frame.photo, neighbour])
     query = Query(point, corners, _class_ids(classes, pipeline, frame) if classes else None)
     _check_place(query, pipeline, frame)
     try:
@@ -80,10 +84,11 @@ def command(
 
         save_picture(draw_explanation(explanation, frame.photo, Annotator(config.output, pipeline.labels)), draw)
         terminal.note(f"wrote {draw}")
-    if as_json:
-        terminal.print_json(explanation)
-    else:
-        _print(explanation)
+    with while_read():
+        if as_json:
+            terminal.print_json(explanation)
+        else:
+            _print(explanation)
 
 
 def _numbers(flag: str, text: str | None, form: str) -> tuple[float, ...] | None:

@@ -221,3 +221,8 @@ def test_nothing_compared_never_passes(tmp_path):
     empty, other = (write_lines(tmp_path / f"{frame}.jsonl", {frame: found()}) for frame in ("camera", "rocket"))
     assert "nothing was compared" in run("compare", empty, empty, "--min-match", 0, status=1).stderr
     assert "no frame in common" in run("compare", empty, other, status=2).stderr
+
+
+def test_sets_without_boxes_are_not_said_to_differ(tmp_path):
+    empty = write_lines(tmp_path / "empty.jsonl", {"coffee": found()})
+    assert run("compare", empty, empty, status=1).stdout.startswith("Neither A nor B has a box")

@@ -272,6 +272,8 @@ def test_the_picture_and_the_photo_that_it_must_not_replace(tmp_path):
     drawn, photo = (np.asarray(Image.open(tmp_path / name).convert("RGB")) for name in ("why.png", "coffee.png"))
     assert 0.005 < (drawn != photo).any(axis=2).mean() < 0.2
     assert "own inputs" in run(*question, "--draw", tmp_path / "coffee.png", status=2).stderr
+    shutil.copy(tmp_path / "coffee.png", tmp_path / "other.png")
+    assert "own inputs" in run(*question, "--draw", tmp_path / "other.png", status=2).stderr
 
 
 def test_a_frame_of_a_stack_without_sizes(tmp_path):
