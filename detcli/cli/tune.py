@@ -25,6 +25,7 @@ from detcli.cli.options import (
     SizesOption,
     config_from,
 )
+from detcli.cli.pipes import while_read
 from detcli.errors import DetcliError, suggest
 from detcli.writers.files import check_target
 
@@ -60,17 +61,21 @@ def command(
         check_target(output, overwrite, [*config_files(source), annotations, config.input.sizes, *config.input.path])
     with _progress() as progress:
         tuning = tune(config, GroundTruth(annotations), chosen or [*METHODS, config.nms.method], progress)
+    for frame in tuning.failed:
+        terminal.error(DetcliError(f'frame "{frame.id}" is skipped: {frame.error}'))
     for warning in tuning.warnings:
         terminal.warn(warning)
-    if as_json:
-        terminal.print_json(tuning)
-    else:
-        _print(tuning, show_all)
+    with while_read():
+        if as_json:
+            terminal.print_json(tuning)
+        else:
+            _print(tuning, show_all)
     if output is None:
         terminal.note("pass --output FILE to write the winning config")
     else:
         save_winner(output, source, config, tuning)
         terminal.note(f"wrote {output}")
+    raise typer.Exit(1 if tuning.failed else 0)
 
 
 @contextmanager

@@ -106,3 +106,18 @@ def test_the_real_case(tmp_path):
     assert report["held_out"]["gain"] >= 0.02
     run("postprocess", "--config", tmp_path / "best.yaml", "--output", tmp_path / "out")
     assert json.loads(run("eval", tmp_path / "out", "--annotations", annotations, "--json").stdout)["AP"] >= 0.205
+
+
+def test_bad_frames_are_named_and_left_out(tmp_path):
+    dump = shutil.copytree(SAMPLES / "ssd", tmp_path / "dump")
+    (dump / "astronaut.scores.npy").write_bytes(b"cut short")
+    np.save(dump / "coffee.scores.npy", np.full((1, 1917, 91), np.nan, np.float32))
+    options = ["--config", FAST, "--annotations", ANNOTATIONS, "--method", "fast", "--json"]
+    done = run("tune", dump, *options, "--output", tmp_path / "tuned.yaml", status=1)
+    report = json.loads(done.stdout)
+    assert [frame["id"] for frame in report["failed"]] == ["astronaut", "coffee"]
+    assert 'frame "coffee" is skipped' in done.stderr
+    assert (tmp_path / "tuned.yaml").exists()
+    good = json.loads(run("tune", dump / "c[ah]*", dump / "rocket*", *options).stdout)
+    assert (report["frames"], report["best"]["AP"]) == (3, good["best"]["AP"])
+    assert "NaN" in run("tune", dump / "coffee*", *options, status=2).stderr

@@ -15,6 +15,7 @@ from detcli.analysis.tune.grid import make_grid, overrides_for
 from detcli.analysis.tune.sweep import Progress, Sweep
 from detcli.config.schema import Config, Method, Nms
 from detcli.errors import import_extra
+from detcli.readers.runs import FailedFrame
 
 _FOLDS = 5
 _FEW_FRAMES = 30
@@ -52,6 +53,7 @@ class Tuning(msgspec.Struct, frozen=True, kw_only=True):
     baseline: Trial
     best: Trial
     held_out: HeldOut | None
+    failed: list[FailedFrame]
     warnings: list[str]
     settings: list[Trial]  # by falling AP
 
@@ -88,6 +90,7 @@ def tune(config: Config, truth: GroundTruth, methods: Collection[str], progress:
         baseline=trials[0],
         best=trials[best],
         held_out=held_out,
+        failed=sweep.failed,
         warnings=warnings + _cautions(sweep, held_out, changed=best != 0),
         settings=sorted(trials, key=lambda trial: (trial is not trials[best], -trial.AP)),
     )

@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 import msgspec
 import numpy as np
@@ -11,10 +12,12 @@ from detcli.analysis.evaluate.metrics import ROW, rows_of
 from detcli.analysis.evaluate.truth import GroundTruth
 from detcli.api import Pipeline
 from detcli.batch.frames import Frame, open_stack
+from detcli.batch.worker import printable
 from detcli.config.schema import Config, Nms
 from detcli.core.arrays import Array
 from detcli.errors import DetcliError
 from detcli.readers.frames import find_sources
+from detcli.readers.runs import FailedFrame
 from detcli.readers.sizes import ImageSizes
 
 Progress = Callable[[str], None]
@@ -36,6 +39,7 @@ class Sweep:
         self.pipeline = self._pipeline(0)
         self.images: dict[int, str] = {}  # the ground truth's images that were run, and their frames
         self.skipped: list[str] = []  # frames without annotations
+        self.failed: list[FailedFrame] = []
         self.class_ids: set[int] = set()
         self.seconds: list[float] = []  # a frame, for each setting
         self._rows_per_box: dict[int, int] = {}
@@ -53,6 +57,8 @@ class Sweep:
                 frames = [frame for _, frame in block[:_TIMED_FRAMES]]
                 self.seconds = [_time(self._pipeline(index), frames) for index in range(len(self._grid))]
             progress(f"{len(self.images):,} frames run")
+        if not self.images and self.failed:
+            raise DetcliError(self.failed[0].error, self.failed[0].hint)
         if not self.images:
             raise self._truth.no_frames(self.skipped[0] if self.skipped else None)
 
@@ -81,18 +87,33 @@ class Sweep:
     def _annotated(self) -> Iterator[tuple[int, Frame]]:
         """Only annotated frames need a size; it is the annotations', unless the config has a source of sizes."""
         sizes = ImageSizes(self._config.input)
-        for source in find_sources(self._config.input, self._config.tensors.all()):
-            for frame_id, arrays in open_stack(self.pipeline, source).frames():
-                image = self._truth.image_of(frame_id)
-                if image is None:
-                    self.skipped.append(frame_id)
-                    continue
-                if self.images.setdefault(image, frame_id) != frame_id:
-                    raise self._truth.same_image(self.images[image], frame_id)
+        for frame_id, arrays in self._frames():
+            image = self._truth.image_of(frame_id)
+            if image is None:
+                self.skipped.append(frame_id)
+                continue
+            if image in self.images:
+                raise self._truth.same_image(self.images[image], frame_id)
+            with self._recording(frame_id):
                 size = sizes.lookup(frame_id) or self._truth.size(image)
                 if size is None:
                     raise DetcliError(f'{self._truth.path} has no size for "{frame_id}".', "give --images or --sizes.")
-                yield image, Frame(frame_id, arrays, size, None)
+                frame = Frame(frame_id, arrays, size, None)
+                _detect(self.pipeline, image, frame)  # bad values show only in a run
+                self.images[image] = frame_id
+                yield image, frame
+
+    def _frames(self) -> Iterator[tuple[str, list[Array]]]:
+        for source in find_sources(self._config.input, self._config.tensors.all()):
+            with self._recording(source.id):
+                yield from open_stack(self.pipeline, source).frames()
+
+    @contextmanager
+    def _recording(self, frame_id: str) -> Iterator[None]:
+        try:
+            yield
+        except DetcliError as error:
+            self.failed.append(FailedFrame(printable(frame_id), printable(error.message), error.hint))
 
 
 def _widest_like(nms: Nms, grid: Sequence[Nms]) -> int:
