@@ -11,9 +11,9 @@ from detcli.readers.results import FrameResult, ResultSet
 def input_model(results: ResultSet, peer: ResultSet | None = None) -> Model | None:
     """Return the model to whose input the boxes belong, or None if they are the photo's, as far as is known.
 
-    That is so for a run without sizes, and for an operator's tensors, whose model is taken to be the peer's.
+    That is so for a run without sizes, and for an operator's tensors, whose model, if unknown, is the peer's.
     """
-    record = peer.record if peer and results.kind == "tensors" else results.record
+    record = results.record or (peer.record if peer and results.kind == "tensors" else None)
     if record and "model" in record.config and (record.lacks_sizes or results.kind == "tensors"):
         return convert(record.config["model"], Model)
     return None

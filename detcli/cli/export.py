@@ -7,9 +7,10 @@ from typing import Annotated
 
 import typer
 
+from detcli.analysis.result_sets import input_model
 from detcli.cli import terminal
 from detcli.cli.options import SetOption, SizesOption, overrides_from
-from detcli.config.convert import convert
+from detcli.cli.pipes import while_read
 from detcli.config.loading import load_config
 from detcli.config.schema import Model
 from detcli.errors import DetcliError, suggest
@@ -47,8 +48,8 @@ def command(
     _check_target(output, format, found, [sizes, config], overwrite)
     frames = _Frames(found, model)
     if output == "-":
-        sys.stdout.buffer.writelines(CHUNKS[format](frames))
-        sys.stdout.flush()
+        with while_read():
+            sys.stdout.buffer.writelines(CHUNKS[format](frames))
     else:
         write_format(format, frames, output, yolo_scores=scores)
     _report(frames, format, output)
@@ -83,9 +84,7 @@ class _Frames:
 
     def __init__(self, found: ResultSet, model: Model | None) -> None:
         self.found = found
-        self.model = model  # of a run that may have known no sizes
-        if record := found.record:
-            self.model = convert(record.config["model"], Model) if record.lacks_sizes else None
+        self.model = input_model(found) if found.record else model  # to whose input the boxes may belong
         self.frames = self.detections = 0
         self.has_categories = False
 
@@ -110,8 +109,11 @@ def _report(frames: _Frames, format: str, output: str) -> None:
     if failed := found.failed:
         names = ", ".join(frame.id for frame in failed[:5]) + ", ..." * (len(failed) > 5)
         terminal.warn(f"{_counted(len(failed), 'frame')} failed in the run, and cannot be exported: {names}")
-    if found.record and frames.model and not found.sizes.given and format in ("coco", "yolo"):
-        terminal.warn("the run knew no photo's size, so the boxes are the network input's; --sizes mends that.")
+    if frames.model and not found.sizes.given:
+        if found.kind == "tensors" and frames.model.resize != "stretch":
+            terminal.warn("the boxes are fractions of the network's input, letterbox included; --sizes mends that.")
+        elif found.kind == "jsonl" and found.record and format in ("coco", "yolo"):
+            terminal.warn("the run knew no photo's size, so the boxes are the network input's; --sizes mends that.")
     if format == "coco" and found.kind != "coco" and not (found.record or found.labels):
         rule = "follows from its label" if frames.has_categories else "is its class_id"
         terminal.note(f"with no {RUN_FILE}, a detection's category_id {rule}; --config gives the run's own.", "note")

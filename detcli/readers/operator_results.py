@@ -1,6 +1,7 @@
 """A framework's own output tensors as results: TFLite's four, and DetectionOutput's rows."""
 
 from collections.abc import Iterator, Mapping
+from urllib.parse import unquote
 
 import numpy as np
 
@@ -24,8 +25,11 @@ _BATCH_LIMIT = 1_000_000
 _FRACTION_LIMIT = 4  # rows do not give their unit; a box that is normalised seldom reaches this far
 
 
-def read_operator_results(path: str, sizes: ImageSizes, labels: Labels) -> Iterator[FrameResult]:
-    """Yield the frames in tensor files that are grouped as any dump is. Normalised boxes are taken as the photo's."""
+def read_operator_results(path: str, sizes: ImageSizes, labels: Labels, escaped: bool) -> Iterator[FrameResult]:
+    """Yield the frames in tensor files that are grouped as any dump is. Normalised boxes are taken as the photo's.
+
+    Files that detcli wrote are `escaped`: their names spell unsafe characters as a URL does.
+    """
     for source in _sources(Input(path=(path,))):
         try:
             arrays = source.load()
@@ -36,8 +40,9 @@ def read_operator_results(path: str, sizes: ImageSizes, labels: Labels) -> Itera
         except DetcliError as error:
             raise error.within(source.place) from None
         unit = _unit(batch) if len(arrays) < 4 else "normalized"
+        stem = unquote(source.id) if escaped else source.id
         for index, detections in enumerate(batch):
-            frame_id = f"{source.id}-{index}" if len(batch) > 1 else source.id
+            frame_id = f"{stem}-{index}" if len(batch) > 1 else stem
             size = sizes.lookup(frame_id)
             width, height = (size.width, size.height) if size else (None, None)
             yield FrameResult(frame_id, width, height, unit, detections, labels)

@@ -3,6 +3,7 @@
 import codecs
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Literal
 
 import msgspec
@@ -28,15 +29,17 @@ class ResultSet(msgspec.Struct, frozen=True):
     parts: list[Part]  # of JSON Lines
     sizes: ImageSizes
     labels: Labels | None
+    origin: RunRecord | None = None  # of an operator's tensors that lie where a run wrote them
 
     @property
     def record(self) -> RunRecord | None:
         """The run's record; of shards, the first one's."""
-        return self.parts[0].record if self.parts else None
+        return self.parts[0].record if self.parts else self.origin
 
     @property
     def failed(self) -> list[FailedFrame]:
-        return [frame for part in self.parts if part.record for frame in part.record.failed]
+        records = [self.origin, *(part.record for part in self.parts)]
+        return [frame for record in records if record for frame in record.failed]
 
     def __iter__(self) -> Iterator[FrameResult]:
         if self.kind == "coco":
@@ -46,7 +49,9 @@ class ResultSet(msgspec.Struct, frozen=True):
         elif self.kind == "tensors":
             from detcli.readers.operator_results import read_operator_results
 
-            yield from self._identified(read_operator_results(self.path, self.sizes, self.labels or Labels()), None)
+            labels = self.labels or (self.origin.labels if self.origin else Labels())
+            frames = read_operator_results(self.path, self.sizes, labels, escaped=self.origin is not None)
+            yield from self._identified(frames, self.origin)
         for part in self.parts:
             labels = self.labels or (part.record.labels if part.record else self._bare_labels())
             yield from self._identified(self._read(part, labels), part.record)
@@ -96,12 +101,14 @@ def open_results(
     sizes = sizes if isinstance(sizes, ImageSizes) else ImageSizes(Input(sizes=sizes))
     if os.path.isdir(path):
         parts = find_parts(path)
-        return ResultSet(path, "jsonl" if parts else "tensors", parts, sizes, labels)
+        if parts:
+            return ResultSet(path, "jsonl", parts, sizes, labels)
+        return ResultSet(path, "tensors", [], sizes, labels, _origin(path))
     if not os.path.exists(path) and not any(sign in path for sign in "*?["):
         raise DetcliError(f"{path}: there is no such file or folder.", "name the --output of a postprocess run.")
     kind = _kind(path)
     if kind != "jsonl":
-        return ResultSet(path, kind, [], sizes, labels)
+        return ResultSet(path, kind, [], sizes, labels, _origin(os.path.dirname(path)) if kind == "tensors" else None)
     folder, name = os.path.split(path)
     if name == RUN_FILE:
         raise DetcliError(f"{path} is the record of a run, not its results.", "name the folder that holds it.")
@@ -115,6 +122,16 @@ def read_results(
 ) -> Iterator[FrameResult]:
     """Yield the frames of a result folder, a folder of shards, JSON Lines, COCO results or an operator's tensors."""
     return iter(open_results(path, sizes, labels))
+
+
+def _origin(folder: str) -> RunRecord | None:
+    """Return the record of the run that wrote a folder of an operator's tensors, if detcli did."""
+    parent, name = os.path.split(os.path.abspath(folder))
+    if name in ("tflite", "detection-output"):
+        with suppress(DetcliError):  # a device's folder may have such a name, and another program's run.json
+            if (record := read_run(parent)) and name in record.config.get("output", {}).get("formats", ()):
+                return record
+    return None
 
 
 def _kind(path: str) -> Kind:

@@ -1,0 +1,45 @@
+"""A reader that leaves early changes neither a command's exit status nor the files that it writes."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from support.questions import ANNOTATIONS, FAST, REGULAR, ssd_results, write_lines
+
+
+def unread(*arguments, cwd):
+    reader, writer = os.pipe()
+    os.close(reader)
+    buffered = {name: value for name, value in os.environ.items() if name != "PYTHONUNBUFFERED"}
+    with open(writer, "wb") as pipe:
+        command = [sys.executable, "-m", "detcli", *map(str, arguments)]
+        done = subprocess.run(command, stdout=pipe, stderr=subprocess.PIPE, text=True, env=buffered, cwd=cwd)
+    assert "pipe" not in done.stderr.lower()
+    return done.returncode
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status"),
+    [
+        (["export", "a.jsonl", "--format", "csv", "--output", "-"], 0),
+        (["explain", "--config", FAST, "--frame", "coffee", "--at", "300,200"], 0),
+        (["compare", "a.jsonl", "a.jsonl", "--json"], 0),
+        (["compare", "a.jsonl", "b.jsonl"], 1),
+        (["eval", "a.jsonl", "--annotations", ANNOTATIONS], 0),
+    ],
+)
+def test_a_closed_pipe_leaves_the_exit_status(arguments, status, tmp_path):
+    if arguments[0] == "eval":
+        pytest.importorskip("hotcoco")
+    write_lines(tmp_path / "a.jsonl", ssd_results(FAST))
+    write_lines(tmp_path / "b.jsonl", ssd_results(REGULAR))
+    assert unread(*arguments, cwd=tmp_path) == status
+
+
+def test_tune_still_writes_its_config(tmp_path):
+    pytest.importorskip("hotcoco")
+    options = ["--annotations", ANNOTATIONS, "--method", "fast", "--output", "tuned.yaml"]
+    assert unread("tune", "--config", FAST, *options, cwd=tmp_path) == 0
+    assert "extends" in (tmp_path / "tuned.yaml").read_text()
