@@ -4,7 +4,7 @@ BIN := .venv/bin
 BUILD_INPUTS := pyproject.toml $(wildcard detcli/native/*.cpp detcli/native/*.h detcli/native/CMakeLists.txt)
 SANITIZE := -O1 -g -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
 
-.PHONY: demo test lint test-install test-baseline test-sanitize test-arm bench clean
+.PHONY: demo test lint test-install test-baseline test-sanitize test-arm bench studies clean
 
 demo: .venv/product
 	$(BIN)/detcli postprocess --config configs/ssd_fast.yaml --output out/demo --overwrite
@@ -45,6 +45,12 @@ test-arm:
 bench: .venv-bench/peers
 	.venv-bench/bin/pip install --quiet .
 	.venv-bench/bin/python benchmarks/speed.py $(ROWS)
+
+# Memory and growth at 100,000 frames, and the tables of docs/doctor.md and docs/unknown-dumps.md (these need ../shared).
+studies: .venv/dev
+	$(BIN)/python benchmarks/scale.py
+	$(BIN)/python benchmarks/doctor_study.py
+	$(BIN)/python benchmarks/guess_study.py
 
 clean:
 	rm -rf .venv .venv-bench build out/demo

@@ -14,6 +14,12 @@ namespace {
 using Floats = Vector<float>;
 constexpr size_t float_lanes = register_bytes / sizeof(float);
 
+// Hardware prefetchers stop at the end of each page. The address may lie past the array, so it is no pointer.
+constexpr size_t cache_line = 64, read_ahead = 4096;
+inline void prefetch(const void* data, size_t bytes) {
+    __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(data) + bytes));
+}
+
 // A vector maximum can hide a NaN, so every value also passes through here: x - x is +0 only if x is finite.
 template <class L, size_t Bytes>
 struct FiniteCheck {
@@ -51,6 +57,9 @@ bool max_of_rows(const void* data, size_t rows, ptrdiff_t row_stride, size_t col
     for (size_t row = 0; row < rows; row++) {
         const auto at = [&](size_t column) { return check(load_lanes<T, Bytes>(data, row * row_stride + column)); };
         auto best = at(columns - lanes);
+        for (size_t line = 0; line < smaller(columns * sizeof(T), read_ahead); line += cache_line) {
+            prefetch(data, row * row_stride * sizeof(T) + line + read_ahead);
+        }
         size_t column = 0;
         for (; column + 4 * lanes < columns; column += 4 * lanes) {
             const auto left = larger(at(column), at(column + lanes));
