@@ -40,6 +40,8 @@ class Cluster:
         self._distributed = import_extra("distributed", "dask")
         self.address = address
         try:
+            # A Client that refuses a malformed address is left half made, and prints a traceback as it is collected.
+            self._distributed.comm.get_address_host_port(address)
             self._client = self._distributed.Client(address, set_as_default=False)
         except (OSError, ValueError) as error:
             raise DetcliError(

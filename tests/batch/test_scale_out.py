@@ -98,6 +98,12 @@ def test_a_dask_run_that_loses_a_worker_gives_the_bytes_of_a_local_run():
     assert contents("out") == contents("local")
 
 
+def test_an_address_without_a_port_gives_one_message():
+    pytest.importorskip("distributed")
+    write_frames(1)
+    assert "missing port" in postprocess("raw", "--output=out", "--scheduler", "tcp://127.0.0.1", status=2).stderr
+
+
 @pytest.mark.usefixtures("loopback")
 def test_a_scheduler_that_does_not_answer_gives_one_message(monkeypatch):
     write_frames(1)
