@@ -1,9 +1,11 @@
-"""Standard output whose reader may leave early, as `head` does."""
+"""Standard output whose reader may leave early, as `head` does, or whose disk may fill."""
 
 import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+from detcli.errors import DetcliError
 
 
 @contextmanager
@@ -13,4 +15,14 @@ def while_read() -> Iterator[None]:
         yield
         sys.stdout.flush()
     except (BrokenPipeError, SystemExit):  # rich answers a closed pipe with an exit
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python tries again as it exits
+        _discard_output()
+    except OSError as error:
+        if error.filename:  # of a file that the block reads
+            raise
+        _discard_output()
+        raise DetcliError(f"standard output: the results cannot be written: {error.strerror}.") from None
+
+
+def _discard_output() -> None:
+    """Without this, Python tries the write again as it exits."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -16,6 +16,7 @@ from detcli.batch.job import STANDARD_OUTPUT, Job, on_threads
 from detcli.batch.publish import result_names
 from detcli.batch.worker import Outcome, Tally
 from detcli.cli import options, terminal
+from detcli.cli.pipes import while_read
 from detcli.cli.progress import Failures, plural, progress, summarise
 from detcli.errors import DetcliError
 from detcli.native import Engine, describe_engine
@@ -108,13 +109,10 @@ class _Run:
             sys.stdout.buffer.write(outcome.lines)
             sys.stdout.buffer.flush()
 
-        try:
+        with while_read():
             self._work(0, write, Failures(None), self.quiet or sys.stdout.isatty())
-        except OSError as error:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python tries again as it exits
-            if isinstance(error, BrokenPipeError):  # the reader has all that it wants
-                raise typer.Exit(1 if self.tally.failed else 0) from None
-            raise DetcliError(f"standard output: the results cannot be written: {error.strerror}.") from None
+            return
+        raise typer.Exit(1 if self.tally.failed else 0)  # the reader has all that it wants
 
     def to_folder(self, mode: Mode) -> None:
         again = f"the same command with --resume{' for --overwrite' * (mode == 'overwrite')} goes on from here."
@@ -162,8 +160,13 @@ class _Run:
         if self.cluster and not self.cluster.threads:
             terminal.warn("the scheduler has no workers yet; waiting for `dask worker`.")
         if not job.worker.sizes.given:
-            size = job.config.model.input_size
-            self._say(f"no --images or --sizes, so coordinates are those of the network's {size} input.", "note")
+            model, formats = job.config.model, job.config.output.formats
+            fact = f"no --images or --sizes, so coordinates are those of the network's {model.input_size} input"
+            # These formats are read as the photo's, and hold no size that would show otherwise.
+            if "coco" in formats or ("yolo" in formats and model.resize != "stretch"):
+                terminal.warn(f"{fact}, and will not fit the photos.")
+            else:
+                self._say(f"{fact}.", "note")
         if job.strays:
             terminal.warn(job.unread)
         annotator = job.worker.annotator

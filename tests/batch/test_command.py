@@ -63,6 +63,11 @@ def test_without_sizes_the_run_says_so_once_and_quiet_says_nothing():
     assert postprocess("raw", "--output", "b", "--quiet").stderr == ""
 
 
+def test_coco_results_without_sizes_get_a_warning_that_quiet_keeps():
+    write_frames(1)
+    assert "will not fit the photos" in postprocess("raw", "--output", "a", "--format", "coco", "--quiet").stderr
+
+
 def test_a_terminal_gets_a_bar_with_the_rate_and_the_time_left():
     write_frames(40)
     ours, theirs = pty.openpty()

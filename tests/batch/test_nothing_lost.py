@@ -78,9 +78,10 @@ def test_results_never_go_over_an_input():
 @pytest.mark.parametrize("folder", ["raw", "raw/out"])
 def test_results_among_the_inputs_are_not_taken_for_tensors(folder):
     write_frames(2)
-    postprocess(*JOB, "--format=tflite", "--output", folder)
+    job = [*JOB, "--format=tflite", "--set", "input.image_size={width: 640, height: 320}", "--output", folder]
+    postprocess(*job)
     first = contents("raw")
-    assert postprocess(*JOB, "--format=tflite", "--output", folder, "--overwrite", "--quiet").stderr == ""
+    assert postprocess(*job, "--overwrite", "--quiet").stderr == ""
     assert contents("raw") == first
 
 

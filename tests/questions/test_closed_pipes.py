@@ -9,13 +9,17 @@ import pytest
 from support.questions import ANNOTATIONS, FAST, REGULAR, ssd_results, write_lines
 
 
+def printing_to(file, *arguments, cwd):
+    buffered = {name: value for name, value in os.environ.items() if name != "PYTHONUNBUFFERED"}
+    command = [sys.executable, "-m", "detcli", *map(str, arguments)]
+    return subprocess.run(command, stdout=file, stderr=subprocess.PIPE, text=True, env=buffered, cwd=cwd)
+
+
 def unread(*arguments, cwd):
     reader, writer = os.pipe()
     os.close(reader)
-    buffered = {name: value for name, value in os.environ.items() if name != "PYTHONUNBUFFERED"}
     with open(writer, "wb") as pipe:
-        command = [sys.executable, "-m", "detcli", *map(str, arguments)]
-        done = subprocess.run(command, stdout=pipe, stderr=subprocess.PIPE, text=True, env=buffered, cwd=cwd)
+        done = printing_to(pipe, *arguments, cwd=cwd)
     assert "pipe" not in done.stderr.lower()
     return done.returncode
 
@@ -36,6 +40,15 @@ def test_a_closed_pipe_leaves_the_exit_status(arguments, status, tmp_path):
     write_lines(tmp_path / "a.jsonl", ssd_results(FAST))
     write_lines(tmp_path / "b.jsonl", ssd_results(REGULAR))
     assert unread(*arguments, cwd=tmp_path) == status
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="there is no /dev/full")
+def test_a_full_disk_gives_one_message(tmp_path):
+    write_lines(tmp_path / "a.jsonl", ssd_results(FAST))
+    with open("/dev/full", "wb") as full:
+        done = printing_to(full, "compare", "a.jsonl", "a.jsonl", cwd=tmp_path)
+    assert done.returncode == 2
+    assert done.stderr == "error: standard output: the results cannot be written: No space left on device.\n"
 
 
 def test_tune_still_writes_its_config(tmp_path):
