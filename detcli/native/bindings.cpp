@@ -148,7 +148,12 @@ Plan to_plan(const Fields& from, const Fields& scan) {
     Plan plan;
     scan["array_bytes"].into(plan.array_bytes);
     plan.classes = to_heads(scan["classes"], plan.array_bytes);
-    plan.others = to_heads(scan["others"], plan.array_bytes);
+    for (const Head& other : to_heads(scan["others"], plan.array_bytes)) {
+        const auto next = std::find_if(plan.classes.begin(), plan.classes.end(), [&](const Head& head) {
+            return head.array == other.array && head.channel_stride == 1 && head.offset == other.offset + other.channels;
+        });
+        next == plan.classes.end() ? plan.others.push_back(other) : void(next->lead = other.channels);
+    }
     const Fields heads = from["heads"], scores = from["config"]["scores"];
     heads["rows"].into(plan.rows);
     heads["score_columns"].into(plan.score_columns);

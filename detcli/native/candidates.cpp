@@ -67,7 +67,7 @@ void Candidates::start(const Plan& plan, Arrays arrays, size_t wanted) {
 void Candidates::scan(const Head& head, float* best, bool first) {
     const StoredKernels& kernels = vector_kernels().stored[int(head.type)];
     // Vectors run along the channels if those are adjacent, and otherwise along whichever of the rows' axes is.
-    const bool planes = (head.channel_stride != 1 || head.channels == 1) && (head.inner_stride == 1 || head.outer_stride == 1);
+    const bool planes = !head.lead && (head.channel_stride != 1 || head.channels == 1) && (head.inner_stride == 1 || head.outer_stride == 1);
     size_t along = head.inner, stride = head.inner_stride, passes = head.outer, pass_stride = head.outer_stride;
     size_t step = 1, pass_step = head.inner;
     if (head.inner_stride && head.outer_stride == head.inner * head.inner_stride) {
@@ -85,7 +85,7 @@ void Candidates::scan(const Head& head, float* best, bool first) {
         const char* data = head.at(arrays_, pass * pass_stride);
         float* stored = in_place ? best + pass * pass_step : stored_.data();
         const bool finite = planes ? kernels.max_of_planes(data, along, head.channel_stride, head.channels, stored)
-                                   : kernels.max_of_rows(data, along, stride, head.channels, stored);
+                                   : kernels.max_of_rows(data, along, stride, head.lead, head.channels, stored);
         if (!finite) throw BadFrame();
         if (!best || in_place) continue;
         float* out = best + pass * pass_step;

@@ -33,6 +33,7 @@ struct Head {
     size_t outer_stride = 0, inner_stride = 0, channel_stride = 1;
     Quantization quantization;
     size_t first_row = 0, first_column = 0;  // of this head within its role
+    size_t lead = 0;                         // adjacent columns before it, which only have to be finite
 
     size_t rows() const { return outer * inner; }
     size_t item_size() const {

@@ -47,11 +47,12 @@ bool max_one_by_one(const void* data, size_t rows, ptrdiff_t row_stride, ptrdiff
 
 // A row's last vector overlaps the one before it, which a maximum does not mind.
 template <class T, size_t Bytes = register_bytes>
-bool max_of_rows(const void* data, size_t rows, ptrdiff_t row_stride, size_t columns, float* out) {
+bool max_of_rows(const void* data, size_t rows, ptrdiff_t row_stride, size_t lead, size_t columns, float* out) {
     constexpr size_t lanes = Bytes / sizeof(Lane<T>);
     if (columns < lanes) {
-        if constexpr (Bytes > 16) return max_of_rows<T, 16>(data, rows, row_stride, columns, out);
-        return max_one_by_one<T>(data, rows, row_stride, 1, columns, out);
+        if constexpr (Bytes > 16) return max_of_rows<T, 16>(data, rows, row_stride, lead, columns, out);
+        const void* before = static_cast<const char*>(data) - lead * sizeof(T);
+        return max_one_by_one<T>(before, rows, row_stride, 1, lead, out) && max_one_by_one<T>(data, rows, row_stride, 1, columns, out);
     }
     FiniteCheck<Lane<T>, Bytes> check;
     for (size_t row = 0; row < rows; row++) {
@@ -60,6 +61,7 @@ bool max_of_rows(const void* data, size_t rows, ptrdiff_t row_stride, size_t col
         for (size_t line = 0; line < smaller(columns * sizeof(T), read_ahead); line += cache_line) {
             prefetch(data, row * row_stride * sizeof(T) + line + read_ahead);
         }
+        for (ptrdiff_t column = -ptrdiff_t(lead); column < 0; column += lanes) at(column);
         size_t column = 0;
         for (; column + 4 * lanes < columns; column += 4 * lanes) {
             const auto left = larger(at(column), at(column + lanes));

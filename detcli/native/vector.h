@@ -27,8 +27,9 @@ struct Search {
 };
 
 struct StoredKernels {
-    // Each writes the largest stored value of every row, and returns whether all values are finite.
-    bool (*max_of_rows)(const void* data, size_t rows, ptrdiff_t row_stride, size_t columns, float* out);
+    // Each writes the largest stored value of every row, and returns whether all values are finite. The `lead` values
+    // before each row are checked as well, while they are in the cache.
+    bool (*max_of_rows)(const void* data, size_t rows, ptrdiff_t row_stride, size_t lead, size_t columns, float* out);
     bool (*max_of_planes)(const void* data, size_t rows, ptrdiff_t column_stride, size_t columns, float* out);
     // Writes indices and real values, in order, and returns how many.
     size_t (*select)(const void* data, const Search& search, uint32_t* indices, float* values);

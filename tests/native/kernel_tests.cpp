@@ -41,7 +41,7 @@ void test_scans(Stored type) {
                 by_row[i / columns] = std::max(by_row[i / columns], widen(data[i]));
                 by_plane[i % rows] = std::max(by_plane[i % rows], widen(data[i]));
             }
-            CHECK(kernels.max_of_rows(data.data(), rows, columns, columns, found.data()) && found == by_row);
+            CHECK(kernels.max_of_rows(data.data(), rows, columns, 0, columns, found.data()) && found == by_row);
             CHECK(kernels.max_of_planes(data.data(), rows, rows, columns, found.data()) && found == by_plane);
 
             const Quantization quantization = std::is_integral_v<T> ? Quantization{0.013f, -7} : Quantization{};
@@ -58,7 +58,9 @@ void test_scans(Stored type) {
                 T& spoilt = data[below(data.size())];
                 if constexpr (std::is_same_v<T, Half>) spoilt = {uint16_t(below(2) ? 0x7e00 : 0xfc00)};
                 else spoilt = below(2) ? NAN : -infinity;
-                CHECK(!kernels.max_of_rows(data.data(), rows, columns, columns, found.data()));
+                CHECK(!kernels.max_of_rows(data.data(), rows, columns, 0, columns, found.data()));
+                const size_t lead = below(columns);
+                CHECK(!kernels.max_of_rows(data.data() + lead, rows, columns, lead, columns - lead, found.data()));
                 CHECK(!kernels.max_of_planes(data.data(), rows, rows, columns, found.data()));
             }
         }
