@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,11 @@ import peers
 import workloads
 from PIL import Image
 from timing import report, take_turns
+
+from detcli import load_config
+from detcli.readers.photos import open_photo
+from detcli.readers.results import read_results
+from detcli.writers.drawing import Annotator
 
 POSTPROCESS = [Path(sys.executable).with_name("detcli"), "postprocess", "--config", "ssd-mobilenet-v1"]
 EMPTY_COMMAND = """import numpy, typer, yaml
@@ -60,7 +66,7 @@ def batch(folder):
             read_detections(folder / "out/detections.jsonl"), read_detections(folder / "script.jsonl")
         )
         notes = {"detcli": f"peak memory {run(sys.executable, '-c', PEAK, *ours).strip()} MB"}
-        report(f"7. The command, 5,000 frames, {method}", times, notes | {list(times)[1]: "the same detections"})
+        report(f"7. The command, 5,000 frames, {method}", times, notes=notes | {list(times)[1]: "the same detections"})
 
 
 def start_up(folder):
@@ -87,6 +93,17 @@ def annotation(folder):
         for path in photos.iterdir():
             Image.open(path).save(copies / path.name)
 
+    def annotate(frame):
+        annotator.write(open_photo(photos / f"{frame.id}.jpg"), frame.detections, "pixels", copies / f"{frame.id}.jpg")
+
+    def on_two_threads():
+        with ThreadPoolExecutor(2) as pool:
+            list(pool.map(annotate, results))
+
     ours = [*POSTPROCESS, folder / "raw", "--images", photos, "--output", folder / "out", "--overwrite", "--jobs", 2]
-    calls = {"detcli": lambda: run(*ours), "Pillow's decode and encode": decode_and_encode}
-    report("9. The command, annotating 500 JPEG photos", take_turns(calls, rounds=5))
+    run(*ours)
+    results = list(read_results(str(folder / "out")))
+    annotator = Annotator(load_config("ssd-mobilenet-v1").output, results[0].labels)
+    times = take_turns({"drawing": on_two_threads, "command": lambda: run(*ours), "bare": decode_and_encode}, rounds=5)
+    for part, title in (("drawing", "Annotating 500 JPEG photos"), ("command", "The whole command, with its gallery")):
+        report(f"9. {title}", {"detcli": times[part], "Pillow's decode and encode": times["bare"]})

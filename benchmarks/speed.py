@@ -49,7 +49,8 @@ def compare(title, work, folder):
     notes = {peer.name: agreement(work, ours, peer, ready) for peer, ready in rivals.items()}
     contenders = {"detcli": ours} | {peer.name: ready for peer, ready in rivals.items()}
     contenders["scores.max()"] = lambda frame: (frame["scores"] if "scores" in frame else frame["output0"][0, 4:]).max
-    report(title, time_frames(contenders, work.frames), notes)
+    columns = [time_frames(contenders, work.frames, cached) for cached in (True, False)]
+    report(f"{title} (in the cache; from memory)", *columns, notes=notes)
 
 
 def ssd_row(title, *settings):
@@ -81,7 +82,7 @@ def many_boxes(_):
         if not far_away:
             million = workloads.clustered_boxes(1_000_000)
             times["detcli, 1,000,000 boxes"] = best_time(lambda million=million: detcli.nms(*million, 0.5), 2)
-        report("6. detcli.nms, 100,000 boxes in clusters" + ", one far away" * far_away, times, notes)
+        report("6. detcli.nms, 100,000 boxes in clusters" + ", one far away" * far_away, times, notes=notes)
 
 
 def hard_cases(folder):

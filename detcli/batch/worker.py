@@ -19,6 +19,7 @@ from detcli.core.detections import Detections
 from detcli.core.plan import Plan
 from detcli.errors import DetcliError
 from detcli.readers.frames import Source
+from detcli.readers.photos import open_photo
 from detcli.readers.runs import FORMAT_PATHS, FailedFrame
 from detcli.readers.sizes import ImageSizes
 from detcli.writers import operators
@@ -38,12 +39,14 @@ class Tally(msgspec.Struct, omit_defaults=True):
     failed: list[FailedFrame] = []
     pictures: int = 0
     undrawn: int = 0  # detections under the display threshold
+    score_columns: dict[int, str] = {}  # each count that occurs, with the first frame that has it
 
     def add(self, other: "Tally") -> None:
         self.frames += other.frames
         self.failed += other.failed
         self.pictures += other.pictures
         self.undrawn += other.undrawn
+        self.score_columns = other.score_columns | self.score_columns
         self.count(other.by_class)
 
     def count(self, by_class: dict[int, int]) -> None:
@@ -102,8 +105,10 @@ class Worker:
                 facts.append(-1)
         return zlib.crc32(msgspec.json.encode(facts))
 
-    def detect(self, source: Source, frame_id: str, arrays: list[Array]) -> tuple[Detections, Size]:
-        size = self.size(frame_id)
+    def detect(
+        self, source: Source, frame_id: str, arrays: list[Array], size: Size | None = None
+    ) -> tuple[Detections, Size]:
+        size = size or self.size(frame_id)
         try:
             return self.pipeline.run(arrays, size), size
         except DetcliError as error:
@@ -128,7 +133,10 @@ class Worker:
                 continue
             fitting.append(source)
         lines, by_class = shortcut.lines(fitting, sizes)
-        tally.add(Tally(len(lines) - lines.count(None), by_class))
+        done = [source.id for source, line in zip(fitting, lines, strict=True) if line]
+        tally.add(
+            Tally(len(done), by_class, score_columns={len(shortcut.fragments): printable(done[0])} if done else {})
+        )
         return dict(zip([source.id for source in fitting], lines, strict=True))
 
     def _source(self, source: Source, chunk: Chunk, tally: Tally) -> list[bytes]:
@@ -147,16 +155,19 @@ class Worker:
         return lines
 
     def _frame(self, source: Source, frame_id: str, arrays: list[Array], tally: Tally) -> bytes:
-        found, size = self.detect(source, frame_id, arrays)
+        path = self.sizes.photo(frame_id) if self.annotator else None
+        photo = open_photo(path) if path else None
+        found, size = self.detect(source, frame_id, arrays, Size(*photo.size) if photo else None)
         unit = self.output.coordinates
         tflite = operators.tflite_file(*rows) if (rows := self._for_operator("tflite", arrays)) else None
-        if self.annotator and self.folder and (photo := self.sizes.photo(frame_id)):
+        if self.annotator and self.folder and photo:
             target = os.path.join(self.folder, picture_name(frame_id, self.output))
             tally.undrawn += self.annotator.write(photo, found, unit, target)
             tally.pictures += 1
         if tflite:
             self._save("tflite", frame_id, *tflite)
         tally.frames += 1
+        tally.score_columns.setdefault(self.pipeline.plan(arrays).heads.score_columns, printable(frame_id))
         tally.count(Counter(found.class_ids.tolist()))
         return encode_line(frame_id, size, unit, found, self.pipeline.labels)
 

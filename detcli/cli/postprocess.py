@@ -179,6 +179,9 @@ class _Run:
         labels = job.pipeline.labels
         for warning in label_warnings(labels, model_classes(job.pipeline.plan(job.first_arrays)), tally.by_class):
             terminal.warn(warning)
+        if len(tally.score_columns) > 1:
+            counts = ", ".join(f'{count} in "{frame}"' for count, frame in sorted(tally.score_columns.items()))
+            terminal.warn(f"the frames differ in their number of score columns ({counts}); are they of one model?")
         if output.annotate and self.fresh and tally.pictures < tally.frames:
             missing = plural(tally.frames - tally.pictures, "frame")
             terminal.warn(f"{job.config.input.images} has no photo to annotate for {missing}.")

@@ -274,6 +274,12 @@ nb::tuple lines(const Plan& plan, const nb::list& files, const nb::list& headers
     return nb::make_tuple(result, to_numpy<int64_t>(class_ids, {class_ids.size()}));
 }
 
+std::vector<std::string> numbers(Contiguous<const float, 1> values) {
+    std::vector<std::string> texts(values.size());
+    for (size_t i = 0; i < texts.size(); i++) append(texts[i], values.data()[i]);
+    return texts;
+}
+
 BoxNms to_box_nms(const Fields& selection) {
     BoxNms nms = {to_overlap(selection), selection["limit"].as<float>(), selection["floors"].column<float>().at(0)};
     selection["drop_flipped"].into(nms.drop_flipped);
@@ -316,6 +322,7 @@ void correlate(Contiguous<const float, 4> first, Contiguous<const float, 4> seco
 NB_MODULE(_kernels, module) {
     nb::set_leak_warnings(false);  // plans in caches and in daemon threads outlive the interpreter's clean-up
     module.def("instruction_set", [] { return vector_kernels().name; });
+    module.def("numbers", &numbers);
     module.def("correlate", &correlate);
     nb::class_<Route>(module, "Route").def("__init__", [](Route* self, nb::object route) {
         new (self) Route{to_transform(Fields{route}["to_nms"]), to_transform(Fields{route}["to_output"])};

@@ -13,22 +13,22 @@ namespace {
 constexpr int O_BINARY = 0;
 #endif
 
+void append(std::string& line, const float* values, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        line += i ? ',' : '[';
+        detcli::append(line, values[i]);
+    }
+    line += ']';
+}
+
+}  // namespace
+
 void append(std::string& line, float value) {
     char text[64];
     char* end = std::to_chars(text, text + sizeof text, value, std::chars_format::fixed).ptr;
     line.append(text, end - text);
     if (std::find(text, end, '.') == end) line += ".0";
 }
-
-void append(std::string& line, const float* values, size_t count) {
-    for (size_t i = 0; i < count; i++) {
-        line += i ? ',' : '[';
-        append(line, values[i]);
-    }
-    line += ']';
-}
-
-}  // namespace
 
 FrameFiles::FrameFiles(const std::vector<std::string>& headers, const std::vector<size_t>& array_bytes) : headers_(headers) {
     buffers_.reserve(headers.size());

@@ -20,6 +20,9 @@ private:
     std::vector<const void*> arrays_;
 };
 
+// Appends the shortest decimal that reads back as `value`: never with an exponent, always with a decimal.
+void append(std::string& line, float value);
+
 // Appends the detections and the end of the line, byte for byte as writers/jsonl.py spells them.
 // `classes` holds each score column's "class_id" and "label" members.
 void finish_line(std::string& line, const Plan& plan, const Detections& found, const std::vector<std::string>& classes);

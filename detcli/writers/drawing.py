@@ -10,7 +10,6 @@ from detcli.config.values import Unit
 from detcli.core.detections import Detections
 from detcli.errors import DetcliError
 from detcli.readers.labels import Labels
-from detcli.readers.photos import open_photo
 from detcli.writers.canvas import Canvas, Mark
 from detcli.writers.colours import class_colour
 from detcli.writers.files import replacing
@@ -74,11 +73,8 @@ class Annotator:
             canvas.caption(f"{hidden} under {self.threshold:g} not drawn")
         return hidden
 
-    def write(
-        self, photo_path: str | os.PathLike[str], detections: Detections, unit: Unit, target: str | os.PathLike[str]
-    ) -> int:
-        """Write the annotated photo, in the format of `target`'s extension, and return what `draw` does."""
-        photo = open_photo(photo_path)
+    def write(self, photo: Image.Image, detections: Detections, unit: Unit, target: str | os.PathLike[str]) -> int:
+        """Draw on `photo`, write it in the format of `target`'s extension and return what `draw` does."""
         hidden = self.draw(photo, detections, unit)
         save_picture(photo, target)
         return hidden

@@ -6,6 +6,7 @@ import numpy as np
 from detcli.config.values import Size, Unit
 from detcli.core.arrays import Floats
 from detcli.core.detections import Detections
+from detcli.native import kernels
 from detcli.readers.labels import Labels
 
 LINE_END = b"]}\n"
@@ -21,11 +22,7 @@ def number(value: np.float32) -> str:
 def numbers(values: Floats) -> list[str]:
     """Return `number` of each value, in C order."""
     flat = np.asarray(values, np.float32).ravel()
-    # NumPy's plain conversion has the same digits and is quicker, but it turns to exponents at both ends.
-    texts: list[str] = flat.astype("U16").tolist()
-    for index in np.flatnonzero((np.abs(flat) >= 1e6) | (np.abs(flat) < 1e-3)):
-        texts[index] = number(flat[index])
-    return texts
+    return kernels.numbers(flat) if kernels else [number(value) for value in flat]
 
 
 def string(text: str) -> bytes:

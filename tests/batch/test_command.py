@@ -178,6 +178,12 @@ def test_labels_and_scores_that_look_wrong_get_one_warning_each():
     assert said.count("there are 20 labels") == said.count("doctor") == 1
 
 
+def test_frames_with_another_class_count_get_a_warning():
+    write_frames(70)
+    put("raw/66.scores.npy", toy_scores(66)[..., :1])
+    assert '(1 in "66", 2 in "0")' in postprocess("raw", "--output", "out", "--quiet").stderr
+
+
 def test_awkward_names_stay_ids_and_stay_inside_the_folder():
     ids = ["-x", "=1+1", 'a"b\\c', "犬 1"]
     for frame_id in [*ids, os.fsdecode(b"\xff")]:

@@ -9,6 +9,7 @@ from PIL import Image, ImageFont
 from detcli import DetcliError
 from detcli.config.schema import Output
 from detcli.readers.labels import Labels
+from detcli.readers.photos import open_photo
 from detcli.writers import fonts
 from detcli.writers.canvas import Canvas, Mark
 from detcli.writers.colours import class_colour, ink_on
@@ -193,7 +194,12 @@ def test_threads_write_the_same_bytes_in_either_format(tmp_path):
     found = detections(((0.1, 0.2, 0.6, 0.9), 0.77, 0))
     targets = [tmp_path / f"{index}.{extension}" for extension in ("jpg", "png") for index in range(3)]
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda to: annotator.write(SAMPLES / "photos" / "rocket.jpg", found, "normalized", to), targets))
+        list(
+            pool.map(
+                lambda to: annotator.write(open_photo(SAMPLES / "photos" / "rocket.jpg"), found, "normalized", to),
+                targets,
+            )
+        )
     assert len({target.read_bytes() for target in targets}) == 2
     with Image.open(targets[0]) as jpeg, Image.open(targets[-1]) as png:
         assert (jpeg.format, jpeg.size, png.format, png.size) == ("JPEG", (640, 427), "PNG", (640, 427))
