@@ -1,6 +1,6 @@
 """detcli and its peers, each set up for one piece of work on one thread.
 
-A contender is a function from Work to `ready(frame)`, or to None if it cannot do that work. `ready` puts the frame where
+A contender is a function from Work to `ready(frame)`, or to None if it cannot do the work. `ready` puts the frame where
 the contender wants it, and returns the call that gives boxes, scores and classes in the contender's own form;
 `Contender.tidy` then makes them comparable.
 """

@@ -25,7 +25,7 @@ def time_frames(contenders, frames, cached, rounds=3, seconds=0.25):
     """Return each contender's mean time a frame, taking each frame's best. `ready(frame)` gives the call to time.
 
     A contender walks through all the frames before it sees one again, so the branch predictor cannot learn a frame.
-    With `cached`, each frame is first copied to where the contender wants it, as reading a file would leave it; without,
+    With `cached`, each frame is first copied to where the contender wants it, as a file read leaves it; without,
     fetching it is part of the time. A contender that needs over a second for all the frames has only one round.
     """
     buffers = {name: array.copy() for name, array in frames[0].items()}
