@@ -1,4 +1,5 @@
 # Every target does its own set-up, in .venv (or .venv-bench) and build/. It needs Python 3.11+ and a C++17 compiler.
+MAKEFLAGS += --no-print-directory
 PYTHON ?= python3
 BIN := .venv/bin
 BUILD_INPUTS := pyproject.toml $(wildcard detcli/native/*.cpp detcli/native/*.h detcli/native/CMakeLists.txt)
@@ -10,6 +11,7 @@ demo: .venv/product
 	$(BIN)/detcli postprocess --config configs/ssd_fast.yaml --output out/demo --overwrite
 
 test: .venv/dev
+	$(BIN)/python -m compileall -q detcli
 	$(BIN)/pytest --numprocesses auto --dist worksteal -q
 
 lint: .venv/dev
@@ -22,7 +24,7 @@ test-install: .venv/dev
 	$(BIN)/python tests/installs.py
 
 # $(call kernel_tests,NAME,CMAKE OPTIONS) builds build/NAME/kernel_tests.
-kernel_tests = cmake -S detcli/native -B build/$(1) -DDETCLI_TESTS=ON $(2) && cmake --build build/$(1) --parallel 2
+kernel_tests = cmake -S detcli/native -B build/$(1) -DDETCLI_TESTS=ON $(2) > /dev/null && cmake --build build/$(1) --parallel 2
 
 # The x86-64 path for processors without AVX2.
 test-baseline: .venv/dev

@@ -1,4 +1,4 @@
-"""Every `sh` block in docs/ is run: a page's blocks in order, in a scratch folder with configs/ and sample_data/."""
+"""Every `sh` block in the docs is run: a page's blocks in order, in a scratch folder with the samples."""
 
 import os
 import re
@@ -16,7 +16,7 @@ def shell_blocks(page):
     return re.findall(r"^```sh\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
-PAGES = [page for page in sorted((ROOT / "docs").glob("*.md")) if shell_blocks(page)]
+PAGES = [page for page in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))) if shell_blocks(page)]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=[page.name for page in PAGES])

@@ -4,16 +4,16 @@ import math
 import os
 from collections.abc import Sequence
 from numbers import Integral
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from detcli import limits, native
-from detcli.core.arrays import Array, Floats
 from detcli.errors import DetcliError
 
+Floats = NDArray[np.float32]
 Comparison = Literal["multiply", "subtract"]
 Shape = tuple[int, int, int, int]
 
@@ -169,7 +169,7 @@ def _check_size(search: Search, maps: Sequence[int], shape: Shape) -> None:
         raise DetcliError(f"a padded map {padded} would take {math.prod(padded) >> 18:,} MiB; {most}.", hint)
 
 
-def _as_floats(array: Array, which: str) -> Floats:
+def _as_floats(array: NDArray[Any], which: str) -> Floats:
     if array.dtype.kind not in "fiu":
         raise DetcliError(f"the {which} feature map must hold real numbers, but its type is {array.dtype}.")
     with np.errstate(over="ignore"):
