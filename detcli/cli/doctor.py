@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from detcli.cli import options, terminal
+from detcli.cli.pipes import while_read
 
 if TYPE_CHECKING:
     from detcli.analysis.doctor import Report
@@ -27,10 +28,11 @@ def command(
     from detcli.analysis.doctor import diagnose
 
     report = diagnose(options.config_from(config, settings, inputs, images, sizes, pattern), reference)
-    if as_json:
-        terminal.print_json({"findings": report.findings})
-    else:
-        _show(report, reference is not None)
+    with while_read():
+        if as_json:
+            terminal.print_json({"findings": report.findings})
+        else:
+            _show(report, reference is not None)
     if any(finding.severity == "error" for finding in report.findings):
         raise typer.Exit(1)
 

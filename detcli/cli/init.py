@@ -6,6 +6,7 @@ import typer
 
 from detcli.cli import terminal
 from detcli.cli.options import ImagesOption, JsonOption, PatternOption, SetOption, SizesOption, overrides_from
+from detcli.cli.pipes import while_read
 from detcli.config.convert import convert
 from detcli.config.loading import load_config, preset_names
 from detcli.config.overrides import apply_overrides, split_key, to_plain
@@ -59,7 +60,8 @@ def command(
 ) -> None:
     """Write a config: from a preset, from a model's own description, or from its tensors."""
     if show:
-        _list_presets(as_json)
+        with while_read():
+            _list_presets(as_json)
         return
     if preset and source:
         raise DetcliError("--preset and --from are two places to start from.", "give one of them.")
@@ -194,6 +196,6 @@ def _report(draft: Draft, files: list[str], as_json: bool) -> None:
         terminal.note(f"{key}: {reason}", "check", "bold yellow")
     terminal.note(f"wrote {' and '.join(files)}")
     if as_json:
-        terminal.print_json(
-            {"files": files, "check": draft.unknown, "warnings": draft.warnings, "remarks": draft.remarks}
-        )
+        report = {"files": files, "check": draft.unknown, "warnings": draft.warnings, "remarks": draft.remarks}
+        with while_read():
+            terminal.print_json(report)

@@ -1,10 +1,14 @@
 """`detcli inspect`"""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from detcli.cli import options, terminal
+from detcli.cli.pipes import while_read
+
+if TYPE_CHECKING:
+    from detcli.analysis.inventory import DumpReport
 
 
 def command(
@@ -19,9 +23,14 @@ def command(
     report = inspect_dump(Input(path=tuple(inputs), pattern=pattern))
     for warning in report.warnings:
         terminal.warn(warning)
-    if as_json:
-        terminal.print_json(report)
-        return
+    with while_read():
+        if as_json:
+            terminal.print_json(report)
+        else:
+            _show(report)
+
+
+def _show(report: "DumpReport") -> None:
     terminal.print_table(
         ("tensor", "shape", "type", "range", "levels", "NaN", "inf"),
         (

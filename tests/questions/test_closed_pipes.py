@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from support import SAMPLES
 from support.questions import ANNOTATIONS, FAST, REGULAR, ssd_results, write_lines
 
 
@@ -32,6 +33,11 @@ def unread(*arguments, cwd):
         (["compare", "a.jsonl", "a.jsonl", "--json"], 0),
         (["compare", "a.jsonl", "b.jsonl"], 1),
         (["eval", "a.jsonl", "--annotations", ANNOTATIONS], 0),
+        (["init", "--list"], 0),
+        (["init", "--preset", "yolox", "--output", "c.yaml", "--json"], 0),
+        (["inspect", SAMPLES / "ssd"], 0),
+        (["doctor", "--config", FAST], 0),
+        (["doctor", "--config", FAST, "--set", "scores.activation=sigmoid"], 1),
     ],
 )
 def test_a_closed_pipe_leaves_the_exit_status(arguments, status, tmp_path):
