@@ -28,7 +28,7 @@ class Sample(msgspec.Struct, frozen=True, eq=False):
     def arrays(self, config: Config) -> list[Array]:
         """Return the config's tensors as the stages take them."""
         picked = pick(config.tensors.all(), self.tensors)
-        return [np.require(array, array.dtype.newbyteorder("="), "CA") for array in picked]
+        return [np.require(array, array.dtype.newbyteorder("="), ["C", "A"]) for array in picked]
 
 
 class Readout(msgspec.Struct, frozen=True, eq=False):
@@ -105,7 +105,8 @@ class Evidence(msgspec.Struct, frozen=True):
 def decode_normalized(coder: Coder, codes: Floats, rows: Indices, input_size: Size) -> Array:
     """Return the rows' boxes, [..., 4], as fractions of the input."""
     boxes = decode(coder, codes.reshape(rows.size, -1), rows.reshape(-1)).astype(np.float64)
-    return (boxes / np.tile(unit_of(coder, input_size), 2)).reshape(*rows.shape, 4)
+    fractions: Array = boxes / np.tile(unit_of(coder, input_size), 2)
+    return fractions.reshape(*rows.shape, 4)
 
 
 def unit_of(coder: Coder, input_size: Size) -> Array:
@@ -139,7 +140,10 @@ def weigh(seen: Sightings, coder: Coder, input_size: Size) -> Evidence:
     others = np.where(overlaps > 0.15, overlaps * ~alike, 0).max(axis=2)
     doubt = 0.03 * weights.sum()  # a few such pairs may be two objects, one within the other
     across = float(((others * weights).sum() + doubt * agreement) / (weights[others > 0].sum() + doubt))
-    return Evidence(agreement, share, _pull(seen, boxes, overlaps * alike, apart), across)
+    pull = _pull(seen, boxes, overlaps * alike, apart)
+    # With x and y swapped, diagonal neighbours still agree, and large boxes find their best partner among them.
+    straight = _pull(seen, boxes, overlaps * (alike & (abs(apart[..., :2]).min(axis=-1) < 1e-4)), apart)
+    return Evidence(agreement, share, straight if straight < 0.3 and pull > straight else pull, across)
 
 
 def _pull(seen: Sightings, boxes: Array, overlaps: Array, apart: Array) -> float:

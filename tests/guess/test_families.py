@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+from detcli.analysis.matching import iou
+
 from support.references import Planted
 from support.synthetic import FAMILIES
 
@@ -38,6 +40,52 @@ def test_the_input_size_is_found(name, tmp_path):
     config = planted.guess(give_size=False)
     assert (config.model.input_size.width, config.model.input_size.height) == planted.detector.size
     assert "model.input_size" in planted.draft.unknown
+
+
+@pytest.mark.parametrize("give_size", [True, False])
+def test_codes_in_pixels_are_not_taken_for_decoded_corners(give_size, tmp_path):
+    """On a fine grid a centre's offset is less than the box's size, so the codes are ordered as corners are."""
+    planted = Planted("palm", tmp_path, strides=(4,), shapes=[[(40, 40)]], objects=2)
+    config = planted.guess(give_size=give_size)
+    assert planted.draft.tree["decode"]["type"] == "linear"
+    assert planted.boxes_agreement(config).ious.min() > 0.99
+
+
+@pytest.mark.parametrize("y_first", [False, True])
+def test_a_small_grid_of_decoded_boxes_needs_nms_and_shows_its_axes(y_first, tmp_path):
+    planted = Planted("yolov8", tmp_path, size=(192, 192), y_first=y_first)  # 756 rows
+    config = planted.guess(presets=None)
+    assert config.nms.method == "regular"
+    assert config.decode.format == ("cycxhw" if y_first else "cxcywh")
+    assert "decode" not in planted.draft.unknown
+
+
+@pytest.mark.parametrize(("rows", "method"), [("best", "regular"), ("one an object", "none")])
+def test_a_model_s_own_choice_of_rows_gets_nms_only_if_they_repeat(rows, method, tmp_path):
+    planted = Planted("yolov8", tmp_path, coding="corners")
+    for sample in planted.samples:
+        table = sample.tensors["t0"][0].T
+        table = np.column_stack([table[:, :4], table[:, 4:].max(axis=1), table[:, 4:].argmax(axis=1)])
+        table = table[np.argsort(-table[:, 4])[:300]]
+        if rows == "one an object":
+            table[np.triu(iou(table[:, None, :4], table[:, :4]) > 0.5, 1).any(axis=0), 4] = 0.001
+        np.savez(tmp_path / "raw" / f"{sample.id}.npz", t0=table[None].astype(np.float32))
+    config = planted.guess()
+    assert (config.nms.method, config.decode.format) == (method, "xyxy")
+    assert "order of x and y is assumed" in planted.draft.unknown["decode"]
+
+
+def test_sharp_bins_in_a_fused_tensor(tmp_path):
+    """All of a side's weight lies in the two bins around its length."""
+    planted = Planted("yolov8-heads", tmp_path, layout="CN")
+    for sample in planted.samples:
+        table = sample.tensors["t0"][0].copy()
+        shares = np.exp(table[:64].reshape(4, 16, -1))
+        lengths = (shares * np.arange(16)[:, None]).sum(axis=1, keepdims=True) / shares.sum(axis=1, keepdims=True)
+        table[:64] = np.log(np.maximum(1 - abs(np.arange(16)[:, None] - lengths), 1e-9)).reshape(64, -1)
+        sample.tensors["t0"] = table[None]
+        np.savez(tmp_path / "raw" / f"{sample.id}.npz", **sample.tensors)
+    assert planted.boxes_agreement(planted.guess()).ious.min() > 0.98
 
 
 def test_solved_sizes_are_round_and_unused_shapes_are_named(tmp_path):

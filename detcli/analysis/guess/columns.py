@@ -74,7 +74,7 @@ def of_fused(columns: Columns, per_cell: int, few_rows: bool) -> Iterator[Meanin
         size = 4 * bins
         for first in (True, False) if width > size else ():
             box, rest = (slice(0, size), slice(size, width)) if first else (slice(-size, None), slice(0, width - size))
-            if bins > 1 and (columns.probable[box].mean() > 0.5 or not _sides_are_alike(columns.middle[box])):
+            if bins > 1 and (columns.probable[box].mean() > 0.5 or not _sides_are_alike(columns, box)):
                 continue
             if bins == 1 and (
                 columns.negative[box][:2].any() or (columns.probable & (columns.middle < 0.05))[box][:2].any()
@@ -92,10 +92,18 @@ def _anchors_are_alike(columns: Columns, per_cell: int) -> bool:
     return bool(np.ptp(np.median(cells[:: len(cells) // _ROWS + 1], axis=0), axis=0).max() < 1.5 + np.std(cells) / 10)
 
 
-def _sides_are_alike(middle: Array) -> bool:
-    """The bins of a box's four sides have much the same profile."""
-    sides = middle.reshape(4, -1)
-    return bool(abs(sides - sides.mean(axis=0)).max() < max(1.5, 0.3 * np.ptp(sides)) and sides.max() > -1.5)
+def _sides_are_alike(columns: Columns, box: slice) -> bool:
+    """The bins of a box's four sides have much the same profile; or, where they are too sharp for medians to show
+    it, each side has a peak and much the same length."""
+    sides = columns.middle[box].reshape(4, -1)
+    if abs(sides - sides.mean(axis=0)).max() < max(1.5, 0.3 * np.ptp(sides)) and sides.max() > -1.5:
+        return True
+    bins = sides.shape[1]
+    logits = columns.some[:: len(columns.some) // 500 | 1, box].reshape(-1, bins)
+    shares = softmax(logits)
+    lengths = (shares @ np.arange(bins)).reshape(-1, 4).mean(axis=0)
+    peaks = np.median(((shares.max(axis=1) > 0.4) & (logits.max(axis=1) > -1.5)).reshape(-1, 4), axis=0)
+    return bool(peaks.all() and np.ptp(lengths) < 0.1 * bins)
 
 
 def _of_rest(columns: Columns, rest: slice, few_rows: bool, gated: bool) -> Iterator[Meaning]:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from detcli.analysis.evidence import decode_normalized
 from detcli.analysis.guess.ranking import Candidate
-from detcli.analysis.guess.readings import FEW_ROWS, Reading
+from detcli.analysis.guess.readings import Reading
 from detcli.analysis.solve.recipes import Recipe, with_rounded_anchors
 from detcli.config import decode as decoders
 from detcli.config.anchors import EfficientDetAnchors, MultiscaleAnchors, PointAnchors, SsdAnchors
@@ -65,13 +65,13 @@ def _usual_resize(reading: Reading, recipe: Recipe) -> Resize:
         return "letterbox_top_left"
     if isinstance(decode, decoders.Decoded):
         return (
-            "letterbox" if reading.tensors.fused and (reading.rows > FEW_ROWS or decode.unit == "pixels") else "stretch"
+            "letterbox" if reading.tensors.fused and (not reading.is_sparse or decode.unit == "pixels") else "stretch"
         )
     return "letterbox" if isinstance(decode, decoders.Yolo | decoders.Linear) or reading.meaning.bins > 8 else "stretch"
 
 
 def _usual_nms(reading: Reading, recipe: Recipe) -> Nms:
-    if recipe.anchors is None and reading.rows <= FEW_ROWS:
+    if recipe.anchors is None and reading.is_sparse:
         return Nms(method="none", score_threshold=0.3, multi_label=False)
     if isinstance(recipe.decode, decoders.Linear):
         return Nms(method="weighted", score_threshold=0.5, iou_threshold=0.3)

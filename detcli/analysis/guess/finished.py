@@ -1,8 +1,11 @@
 """Boxes that the model has decoded itself: their format, their unit and the size of the input."""
 
+import math
+
 import numpy as np
 
 from detcli.analysis.guess.readings import FEW_ROWS, Reading
+from detcli.analysis.signs import looks_undecoded
 from detcli.analysis.solve.recipes import Recipe
 from detcli.config.decode import Decoded
 from detcli.config.values import BoxFormat, Size, Unit
@@ -10,6 +13,9 @@ from detcli.core.arrays import Array
 
 _SIDES = (320, 416, 512, 640, 800, 1024, 1280)  # the usual ones of square inputs
 _ANY = Size(640, 640)
+_GRID_ROWS = 300  # fewer show no order
+# The rarity of decoded rows that go neither by cell nor by score. Codes in pixels agree well as boxes, too.
+_SHUFFLED = 0.2
 
 
 def decoded_recipes(reading: Reading, size: Size | None) -> tuple[list[Recipe], bool]:
@@ -21,7 +27,7 @@ def decoded_recipes(reading: Reading, size: Size | None) -> tuple[list[Recipe], 
     frame = codes[0]
     table = codes.reshape(-1, 4)
     table = table[table.any(axis=1)]  # without padding
-    if not len(table) or (table[:, 2:] < 0).mean() > 0.1:
+    if not len(table) or (table[:, 2:] < 0).mean() > 0.1 or looks_undecoded(table):
         return [], False
     corners = bool((table[:, 2:] >= table[:, :2]).all(axis=1).mean() > 0.97)
     centres = (table[:, :2] + table[:, 2:]) / 2 if corners else table[:, :2]
@@ -30,7 +36,9 @@ def decoded_recipes(reading: Reading, size: Size | None) -> tuple[list[Recipe], 
         return [], False
     unit: Unit = "pixels" if high.max() > 16 else "normalized"
     drift = _drift((frame[:, :2] + frame[:, 2:]) / 2 if corners else frame[:, :2])
-    in_order = reading.rows > FEW_ROWS and bool(drift.max() > 0.6 and drift.min() < 0.3)
+    by_score = all((np.diff(readout.best) <= 0).all() for readout in reading.readouts)
+    in_order = reading.rows >= _GRID_ROWS and not by_score and bool(drift.max() > 0.6 and drift.min() < 0.3)
+    shuffled = not (in_order or by_score or reading.is_sparse)
     if unit == "normalized" and not (0.3 if reading.rows <= FEW_ROWS else 0.8) < high.max() < 1.1:
         return [], False
     # Without an order to go by: only TensorFlow puts y first, and it gives normalised corners beside class ids.
@@ -48,7 +56,7 @@ def decoded_recipes(reading: Reading, size: Size | None) -> tuple[list[Recipe], 
             input_size=each,
             anchors=None,
             decode=Decoded(format=formats[flip != bool(y_first)], unit=unit),
-            rarity=0.1 * flip + 0.002 * at,
+            rarity=0.1 * flip + 0.002 * at + _SHUFFLED * shuffled,
         )
         for flip in (False, True)
         for at, each in enumerate(sizes)
@@ -57,7 +65,7 @@ def decoded_recipes(reading: Reading, size: Size | None) -> tuple[list[Recipe], 
 
 def _drift(centres: Array) -> Array:
     """Return the share of each axis's variance that averaging over a stretch of rows leaves: y's, but not x's."""
-    block = max(len(centres) // 60, 1)
+    block = max(len(centres) // 60, min(2 * math.isqrt(len(centres)), len(centres)))  # a grid's row or more
     means = centres[: len(centres) // block * block].reshape(-1, block, 2).mean(axis=1)
     drift: Array = means.var(axis=0) / (centres.var(axis=0) + 1e-12)
     return drift

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from detcli.analysis.guess.readings import FEW_ROWS, Reading
+from detcli.analysis.guess.readings import Reading
 from detcli.analysis.solve.pyramid import Pyramid
 from detcli.analysis.solve.recipes import Recipe
 from detcli.config.anchors import Levels, YoloAnchors
@@ -26,7 +26,7 @@ def preset_recipes(
     for name, preset in presets.items():
         kin, rarity = is_kin(reading, preset), _rarity(reading, preset)
         if isinstance(preset.decode, Decoded):
-            if kin and (preset.nms.method == "none") == (reading.rows <= FEW_ROWS):
+            if kin and (preset.nms.method == "none") == reading.is_sparse:
                 fitting = (recipe for recipe in finished if recipe.decode.format == preset.decode.format)
                 yield from (replace(r, compat=preset.compat, preset=name, rarity=r.rarity + rarity) for r in fitting)
             continue

@@ -11,7 +11,7 @@ from detcli.analysis.guess.facts import Facts
 from detcli.analysis.guess.finished import decoded_recipes
 from detcli.analysis.guess.grids import Likeness, find_pyramids, input_sizes, pyramid_of
 from detcli.analysis.guess.presets import preset_recipes
-from detcli.analysis.guess.readings import FEW_ROWS, Reading
+from detcli.analysis.guess.readings import Reading
 from detcli.analysis.solve.pyramid import Pyramid
 from detcli.analysis.solve.recipes import CENTRED, VARIANCES, Coders, Recipe, center_size, customary, other_decodes
 from detcli.analysis.solve.sizes import estimate_sizes, layers, tidy_estimates, yolo_anchors
@@ -96,7 +96,7 @@ class _Weigher:
             coder = self.coders(recipe, self.reading.rows, self.reading.width) if self._is_possible(recipe) else None
             if coder is not None:
                 evidence = weigh(self.reading.seen, coder, recipe.input_size)
-                alone = recipe.anchors is None and self.reading.rows <= FEW_ROWS
+                alone = recipe.anchors is None and self.reading.is_sparse
                 self.found.append(
                     Candidate(self.reading, replace(recipe, rarity=recipe.rarity + rarity), evidence, not alone)
                 )

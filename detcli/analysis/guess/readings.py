@@ -10,6 +10,7 @@ from detcli.analysis.evidence import Readout, Sample, Sightings
 from detcli.analysis.guess.columns import Columns, Meaning, of_fused, of_separate
 from detcli.analysis.guess.facts import Facts
 from detcli.analysis.guess.wiring import View, Wiring, find_wirings
+from detcli.analysis.matching import iou
 from detcli.config.anchors import PointAnchors
 from detcli.config.decode import Distance
 from detcli.config.schema import Config, Model, Nms
@@ -17,6 +18,7 @@ from detcli.config.tensors import Tensor, Tensors
 from detcli.config.values import Quantization, Size
 from detcli.core.anchors.table import Anchors, Level
 from detcli.core.arrays import Array, dequantize
+from detcli.core.boxes import to_xyxy
 from detcli.core.heads import Heads, integer_scale, locate
 from detcli.errors import DetcliError
 
@@ -84,6 +86,20 @@ class Reading(msgspec.Struct, frozen=True, eq=False, dict=True):
     @cached_property
     def seen(self) -> Sightings:
         return Sightings.of(self.readouts)
+
+    @cached_property
+    def is_sparse(self) -> bool:
+        """Whether the rows are few and, taken as decoded boxes, have one confident row for an object: no NMS is due."""
+        if self.rows > FEW_ROWS or not self.samples:
+            return self.rows <= FEW_ROWS
+        codes, confident = self.seen.codes[..., :4].astype(np.float64), self.seen.scores >= 0.3
+        if confident.sum() < 4:
+            return True
+        if not (codes[..., 2:] >= codes[..., :2])[confident].all():
+            codes = to_xyxy(codes, "cxcywh")
+        with np.errstate(all="ignore"):
+            repeats = (iou(codes[:, :, None], codes[:, None, :]) > 0.75) & self.seen.rivals & confident[:, None, :]
+        return bool(repeats[confident].any(axis=1).mean() < 0.75)
 
     @property
     def columns(self) -> int:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import yaml
 from msgspec.structs import replace
 
+from detcli.analysis.guess.finished import decoded_recipes
 from detcli.analysis.guess.ranking import Candidate
 from detcli.analysis.guess.readings import Reading
 from detcli.analysis.solve import Fit
@@ -67,7 +68,9 @@ def note_evidence(draft: Draft, best: Candidate, others: Sequence[Candidate], re
     if best.witnessed:
         lines = [f"a class's best rows agree on their box with a mean IoU of {evidence.agreement:.2f}; {lines[0]}"]
     draft.comments["decode"] = "\n".join([*lines, *_alternatives(best, others)])
-    if not best.witnessed:
+    if recipe.anchors is None and not decoded_recipes(best.reading, recipe.input_size)[1]:
+        draft.unknown["decode"] = f"the rows follow no grid, so the order of x and y is assumed; {_SETTLE}"
+    elif not best.witnessed and recipe.anchors:
         draft.unknown["decode"] = f"no rows repeat each other's boxes, so the order of x and y is assumed; {_SETTLE}"
     if recipe.estimated:
         scale = "; even their common scale is assumed" if isinstance(recipe.anchors, YoloAnchors) else ""
