@@ -244,3 +244,30 @@ def test_decoded_pixels_show_the_input_size(tmp_path):
     for size in ("352x352", "224x352"):
         [finding] = errors(examine(sound.set({"model.input_size": size})))
         assert finding.fix == {"model.input_size": {"width": 352, "height": 224}}
+
+
+def test_the_input_size_is_found_where_the_coarsest_grids_are_both_one_cell(tmp_path):
+    """At 256x256, strides of 256 and 512 give the same grid."""
+    sound = sample("ssd_fast", tmp_path).set({"anchors": {"type": "points"}}).set({"anchors": {"type": "ssd"}})
+    [finding] = errors(examine(sound.set({"model.input_size": "256x256"})))
+    assert finding.fix == {"model.input_size": {"width": 300, "height": 300}}
+
+
+@pytest.mark.parametrize("scale", [64, 96, 192])
+def test_linear_codes_are_in_pixels_of_the_input(scale, tmp_path):
+    """The scales of another size of the model, with only one frame to show it."""
+    sound = sample("blazeface", tmp_path)
+    sound = replace(sound, frames={"astronaut": sound.frames["astronaut"]})
+    faulty = sound.set({"decode.unit": None, "decode.scales": dict.fromkeys("xywh", scale)})
+    [fix] = [finding.fix for finding in examine(faulty) if finding.fix]
+    assert faults.same_results(sound.results(), faulty.set(fix).results())
+
+
+@pytest.mark.parametrize("box_format", ["xyxy", "yxyx", "cxcywh"])
+def test_decoded_boxes_under_anchors_of_another_count(box_format, tmp_path):
+    sound = forms.decoded(sample("ssd_fast", tmp_path), box_format, "normalized").set({"anchors": None})
+    faulty = mended = sound.set({"anchors": {"type": "points"}, "decode": {"type": "grid"}})
+    for finding in errors(examine(faulty)):
+        assert finding.fix
+        mended = mended.set(finding.fix)
+    assert faults.same_results(sound.results(), mended.results())

@@ -20,9 +20,11 @@ from detcli.config.decode import Decoded
 from detcli.config.loading import load_config, preset_names
 from detcli.config.schema import Config
 from detcli.config.values import Size
+from detcli.core.anchors.table import Anchors
 from detcli.readers.anchors import load_anchors
 
 _SIDES = np.array([side for side in range(32, 4097) if side % 8 == 0 or side % 10 == 0])
+_LARGE = Size(1024, 1024)
 _TRIED, _WEIGHED = 40, 6  # input sizes
 
 
@@ -40,7 +42,9 @@ def anchor_count(subject: Subject) -> Iterator[Finding]:
     own = [(f"the same anchors at an input size of {size}", fix) for size, fix in _other_sizes(subject, free)]
     choices = _weighed(subject, own, _WEIGHED)
     if free and free.samples and box_kind(free.few_rows.codes) in ("corners", "centres"):
-        decoded = free.mended(getattr(signs.decoded_format(free.few_rows), "fix", None))
+        decoded = free
+        for _ in ("format", "unit"):
+            decoded = decoded.mended(getattr(signs.decoded_format(decoded.few_rows), "fix", None))
         fix = subject.fix_to(anchors=None, decode=decoded.config.decode)
         choices = _weighed(subject, [("boxes that are decoded already, and need no anchors", fix)]) or choices
     if choices := [choice for choice in choices + _presets(subject) if not choice.evidence.refuted]:
@@ -98,7 +102,11 @@ def anchor_grid(subject: Subject) -> Iterator[Finding]:
     if isinstance(config.anchors, Levels) and len(config.anchors.strides) > 1:
         others.insert(0, ("the levels come in the other order", {"anchors.strides": config.anchors.strides[::-1]}))
     own = consistency(subject)
-    if choices := [choice for choice in _weighed(subject, others, _WEIGHED) if choice.evidence.beats(own)]:
+    # With another decode to choose as well, some wrong grid suits the one or two objects of a frame.
+    backed = (
+        each for each in _weighed(subject, others, _WEIGHED) if each.evidence.as_given or each.evidence.frames > 2
+    )
+    if choices := [choice for choice in backed if choice.evidence.beats(own)]:
         best = _best(choices)
         message = f"the anchors' count fits, but not their grids: {best.words}. That way, {best.evidence.against(own)}."
         yield Finding("error", message, best.fix)
@@ -140,7 +148,7 @@ def _other_sizes(subject: Subject, read: Subject | None) -> Iterator[tuple[Size,
     """Yield the input sizes whose grids give the tensors' rows: the roundest for each set of grids, likeliest first."""
     config, anchors = subject.config, load_anchors(subject.config)
     given = config.model.input_size
-    if anchors is None or not anchors.levels or not (strides := Pyramid(given, anchors.levels).strides):
+    if anchors is None or not anchors.levels or not (strides := _strides(config, anchors)):
         return
     cells = -(-_SIDES[:, None] // np.array(strides))
     rows = [read.plan.heads.rows] if read else _possible_rows(subject)
@@ -154,6 +162,16 @@ def _other_sizes(subject: Subject, read: Subject | None) -> Iterator[tuple[Size,
         by_grids.setdefault(tuple(Size(-(-size.width // at), -(-size.height // at)) for at in strides), size)
     for grids, size in islice(by_grids.items(), 1, _TRIED):
         yield size, {"model.input_size": msgspec.to_builtins(size)} | _regridded(config, grids)
+
+
+def _strides(config: Config, anchors: Anchors) -> tuple[int, ...]:
+    """A grid of one cell hides its stride, which shows on a larger input if the grids follow the input."""
+    grids = tuple(level.grid for level in anchors.levels)
+    if Size(1, 1) in grids and not _regridded(config, grids):
+        larger = load_anchors(replace(config, model=replace(config.model, input_size=_LARGE)))
+        if larger and len(larger.levels) == len(grids):
+            return Pyramid(_LARGE, larger.levels).strides
+    return Pyramid(config.model.input_size, anchors.levels).strides
 
 
 def _possible_rows(subject: Subject) -> list[int]:

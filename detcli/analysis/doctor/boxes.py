@@ -95,12 +95,19 @@ def box_coding(subject: Subject) -> Iterator[Finding]:
         sure = _is_sure(bench, own, best)
         doubt = "" if sure else " That is thin evidence: give more frames with objects."
         yield Finding("error" if sure else "warning", f"{_fault(config.decode, best)}. {evidence}{doubt}", fix)
-    elif finding := _linear_sizes(subject, bench, own) or _unmeasured(subject, bench, own):
+    elif (
+        finding := _linear_sizes(subject, bench, own)
+        or _linear_unit(subject, bench, own)
+        or _unmeasured(subject, bench, own)
+    ):
         yield finding
 
 
 def _is_sure(bench: Bench, own: Trial, best: Trial) -> bool:
     """The gain must stand well clear of its spread. Pairs share rows, so they count as half as many as the rows."""
+    # A trained model may fall short of the gap between two anchors, but it does not overshoot it.
+    if (centre := best.slopes.get("centre")) and centre.value > 1.2 and centre.frames >= 3:
+        return True
     gain = best.mean - own.mean
     spread = np.sqrt(bench.pairs.mean(np.square(best.overlaps - own.overlaps - gain)))
     return bool(gain * np.sqrt(bench.pairs.support / 2) > 2.5 * spread)
@@ -142,6 +149,30 @@ def _linear_sizes(subject: Subject, bench: Bench, own: Trial) -> Finding | None:
         f"{given[1]:g}. Neighbouring boxes overlap by {own.mean:.2f}, and with one scale for both by {tied.mean:.2f}."
     )
     return Finding("error" if own.mean < 0.4 else "warning", message, subject.fix_to(decode=tied.decode))
+
+
+def _linear_unit(subject: Subject, bench: Bench, own: Trial) -> Finding | None:
+    """Beside anchors of size 1, linear codes are nearly always input pixels. Overlaps cannot show it, as scales that
+    are too small enlarge the boxes; nor can the pull, where objects are few or small."""
+    if not isinstance(own.decode, Linear):
+        return None
+    coder, pull = bench.coder(own.decode), bench.pull(own)
+    given, sides = divisors(coder), np.tile([bench.size.width, bench.size.height], 2)
+    confirmed = pull and pull.frames >= 3 and not pull.is_off
+    if confirmed or coder.pixels or (coder.centres[:, 2:] != 1).any() or np.abs(np.log(given / sides)).max() < 0.1:
+        return None
+    usual = bench.trial(with_divisors(own.decode, sides, coder))
+    theirs = bench.pull(usual)
+    if usual.mean < max(own.mean - 0.1, 0.45) or (theirs and theirs.is_off):
+        return None
+    message = (
+        f"the scales look wrong: they are {', '.join(f'{each:g}' for each in given)}, but codes on anchors of size 1 "
+        f"are usually pixels of the input, which is {bench.size}."
+    )
+    if pull and theirs and pull.is_off:
+        message += f" They make up {pull.value:.0%} of the gap between two anchors, and as pixels {theirs.value:.0%}."
+        return Finding("error", message, subject.fix_to(decode=usual.decode))
+    return Finding("warning", f"{message} These frames cannot measure them.", subject.fix_to(decode=usual.decode))
 
 
 def _unmeasured(subject: Subject, bench: Bench, own: Trial) -> Finding | None:
