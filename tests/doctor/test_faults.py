@@ -271,3 +271,12 @@ def test_decoded_boxes_under_anchors_of_another_count(box_format, tmp_path):
         assert finding.fix
         mended = mended.set(finding.fix)
     assert faults.same_results(sound.results(), mended.results())
+
+
+def test_a_class_taken_for_an_objectness(tmp_path):
+    """YOLOX's scores, multiplied out as YOLOv8 gives them, under YOLOX's fields."""
+    faulty = sample("yolox", tmp_path)
+    for tensors in faulty.frames.values():
+        [(name, table)] = tensors.items()
+        tensors[name] = np.concatenate([table[..., :4], table[..., 4:5] * table[..., 5:]], axis=-1)
+    assert [finding.fix for finding in errors(examine(faulty))] == [{"tensors.fields": ["boxes", "scores"]}]

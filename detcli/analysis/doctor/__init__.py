@@ -76,6 +76,7 @@ _MEANING: tuple[Check, ...] = (
     _sign(signs.objectness_activation),
     _sign(signs.squashed_twice),
     scores.objectness_field,
+    scores.class_as_objectness,
     scores.leading_background,
     scores.idle_background,
     scores.class_as_background,

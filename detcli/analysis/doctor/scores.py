@@ -8,7 +8,7 @@ from detcli.analysis import signs
 from detcli.analysis.doctor.subject import Subject
 from detcli.analysis.findings import Finding, Fix
 from detcli.analysis.ranges import in_unit_range
-from detcli.core.arrays import Array
+from detcli.core.arrays import Array, sigmoid
 from detcli.core.candidates import score_matrix
 
 _SURE = 0.5  # a score at which there is an object
@@ -96,6 +96,25 @@ def objectness_field(subject: Subject) -> Iterator[Finding]:
             f"high in only {(first > level).mean():.1%} of the rows, so it is no background."
         )
         yield Finding("error", message, {"tensors.fields": ["boxes", "objectness", "scores"]})
+
+
+def class_as_objectness(subject: Subject) -> Iterator[Finding]:
+    """Wherever an objectness is high, so is a class; and a sure class without it is untrained, and so is common."""
+    config, rows = subject.config, subject.rows
+    if config.tensors.fields != ("boxes", "objectness", "scores") or rows.objectness is None or len(rows.scores) < 200:
+        return
+    first, others = rows.objectness[:, 0], rows.scores.max(axis=1)
+    first = sigmoid(first) if config.scores.squashes_objectness else first
+    others = others if config.scores.activation == "none" else sigmoid(others)
+    if np.median(others) > 0.02 or (first * others).max() > 0.15 or max(first.max(), others.max()) < _SURE:
+        return
+    labelled = len(subject.pipeline.labels.names) == rows.scores.shape[1] + 1
+    message = (
+        f"a class is taken for an objectness: it reaches {first.max():.2g} and the other columns {others.max():.2g}, "
+        f"but never in one row{', and the labels are one too many' * labelled}."
+    )
+    sure = labelled or (first > _SURE).sum() >= 5
+    yield Finding("error" if sure else "warning", message, {"tensors.fields": ["boxes", "scores"]})
 
 
 def few_levels(subject: Subject) -> Iterator[Finding]:
