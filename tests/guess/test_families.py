@@ -3,8 +3,14 @@
 import numpy as np
 import pytest
 
+from detcli.analysis.guess import guess_config
 from detcli.analysis.matching import iou
+from detcli.config.loading import build_config
+from detcli.config.schema import Input
+from detcli.errors import DetcliError
+from detcli.readers.frames import find_sources
 
+from support import SAMPLES
 from support.references import Planted
 from support.synthetic import FAMILIES
 
@@ -49,6 +55,8 @@ def test_codes_in_pixels_are_not_taken_for_decoded_corners(give_size, tmp_path):
     config = planted.guess(give_size=give_size)
     assert planted.draft.tree["decode"]["type"] == "linear"
     assert planted.boxes_agreement(config).ious.min() > 0.99
+    with pytest.raises(DetcliError):
+        planted.guess(give_size=give_size, decode={"type": "decoded", "format": "xyxy"})
 
 
 @pytest.mark.parametrize("y_first", [False, True])
@@ -75,17 +83,22 @@ def test_a_model_s_own_choice_of_rows_gets_nms_only_if_they_repeat(rows, method,
     assert "order of x and y is assumed" in planted.draft.unknown["decode"]
 
 
+@pytest.mark.parametrize("size", ["640x640", "224x384"])
+def test_decoded_pixels_contradict_a_wrong_input_size(size, tmp_path):
+    with pytest.raises(DetcliError, match="they fit one of 384x224"):
+        Planted("yolov8", tmp_path).guess(presets=None, **{"model.input_size": size})
+
+
 def test_sharp_bins_in_a_fused_tensor(tmp_path):
-    """All of a side's weight lies in the two bins around its length."""
-    planted = Planted("yolov8-heads", tmp_path, layout="CN")
-    for sample in planted.samples:
-        table = sample.tensors["t0"][0].copy()
-        shares = np.exp(table[:64].reshape(4, 16, -1))
-        lengths = (shares * np.arange(16)[:, None]).sum(axis=1, keepdims=True) / shares.sum(axis=1, keepdims=True)
-        table[:64] = np.log(np.maximum(1 - abs(np.arange(16)[:, None] - lengths), 1e-9)).reshape(64, -1)
-        sample.tensors["t0"] = table[None]
-        np.savez(tmp_path / "raw" / f"{sample.id}.npz", **sample.tensors)
-    assert planted.boxes_agreement(planted.guess()).ious.min() > 0.98
+    """YOLOX's real boxes as distributions, with all of a side's weight in the two bins around its length."""
+    for source in find_sources(Input(path=(str(SAMPLES / "yolox"),)), None):
+        [[table]] = source.load().values()
+        moved, half = table[:, :2] - 0.5, np.exp(table[:, 2:4]) / 2
+        lengths = np.hstack([half - moved, half + moved]).clip(0, 15)
+        bins = np.log(np.maximum(1 - abs(np.arange(16) - lengths[..., None]), 1e-5)).reshape(-1, 64)
+        np.save(tmp_path / f"{source.id}.npy", np.hstack([bins, table[:, 4:5] * table[:, 5:]]).T[None].astype("f4"))
+    config = build_config(guess_config(None, {}, Input(path=(str(tmp_path),)), None, []).tree)
+    assert (config.decode.bins, config.anchors.offset, config.tensors.fields) == (16, 0.5, ("boxes", "scores"))
 
 
 def test_solved_sizes_are_round_and_unused_shapes_are_named(tmp_path):

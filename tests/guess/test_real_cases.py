@@ -1,4 +1,5 @@
 import pytest
+from msgspec.structs import replace
 
 from support import needs_cases
 from support.references import REAL_CASES, Trial
@@ -28,6 +29,13 @@ def test_a_reference_gives_the_frameworks_results(case, presets, tmp_path):
     agreement = trial.agreement(trial.guess(presets, reference_frames=12))
     assert (agreement.lost, agreement.new, agreement.borderline) == (0, 0, 0)
     assert agreement.ious.min() > 0.999
+
+
+@pytest.mark.parametrize("frames", [(192, 257, 328), (94, 192, 196, 368), (89, 247, 315)])
+def test_sizes_fitted_to_a_few_frames_do_not_oust_a_generator_that_fits(frames, tmp_path):
+    trial = Trial("ssd-mobilenet-v1", tmp_path)
+    trial.input = replace(trial.input, path=tuple(str(tmp_path / "raw" / f"{frame:012}.npz") for frame in frames))
+    assert trial.best_overlaps(trial.guess(presets=[])).min() > 0.99
 
 
 def test_unknown_quantisation_is_marked(tmp_path):

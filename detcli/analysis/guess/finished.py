@@ -27,7 +27,8 @@ def decoded_recipes(reading: Reading, size: Size | None) -> tuple[list[Recipe], 
     frame = codes[0]
     table = codes.reshape(-1, 4)
     table = table[table.any(axis=1)]  # without padding
-    if not len(table) or (table[:, 2:] < 0).mean() > 0.1 or looks_undecoded(table):
+    by_score = all((np.diff(readout.best) <= 0).all() for readout in reading.readouts)
+    if not len(table) or (table[:, 2:] < 0).mean() > 0.1 or (looks_undecoded(table) and not by_score):
         return [], False
     corners = bool((table[:, 2:] >= table[:, :2]).all(axis=1).mean() > 0.97)
     centres = (table[:, :2] + table[:, 2:]) / 2 if corners else table[:, :2]
@@ -36,7 +37,6 @@ def decoded_recipes(reading: Reading, size: Size | None) -> tuple[list[Recipe], 
         return [], False
     unit: Unit = "pixels" if high.max() > 16 else "normalized"
     drift = _drift((frame[:, :2] + frame[:, 2:]) / 2 if corners else frame[:, :2])
-    by_score = all((np.diff(readout.best) <= 0).all() for readout in reading.readouts)
     in_order = reading.rows >= _GRID_ROWS and not by_score and bool(drift.max() > 0.6 and drift.min() < 0.3)
     shuffled = not (in_order or by_score or reading.is_sparse)
     if unit == "normalized" and not (0.3 if reading.rows <= FEW_ROWS else 0.8) < high.max() < 1.1:
@@ -44,13 +44,10 @@ def decoded_recipes(reading: Reading, size: Size | None) -> tuple[list[Recipe], 
     # Without an order to go by: only TensorFlow puts y first, and it gives normalised corners beside class ids.
     y_first = drift[0] > drift[1] if in_order else corners and unit == "normalized" and bool(reading.tensors.class_ids)
     formats: tuple[BoxFormat, BoxFormat] = ("xyxy", "yxyx") if corners else ("cxcywh", "cycxhw")
-    sizes = (
-        [size]
-        if size
-        else [_ANY]
-        if unit == "normalized"
-        else _input_sizes(centres[:, :: -1 if y_first else 1], in_order)
-    )
+    sizes = [_ANY] if unit == "normalized" else _input_sizes(centres[:, :: -1 if y_first else 1], in_order)
+    if size:
+        miss = max(abs(math.log(size.width / sizes[0].width)), abs(math.log(size.height / sizes[0].height)))
+        sizes = [] if in_order and unit == "pixels" and miss > 0.25 else [size]
     return [
         Recipe(
             input_size=each,

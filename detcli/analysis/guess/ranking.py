@@ -21,6 +21,7 @@ from detcli.core.arrays import Array
 
 _PYRAMIDS = 5  # that are weighed
 _ESTIMATE = 0.04  # the rarity of sizes that were fitted to the very rows that weigh them
+_OVERFIT = 0.24  # and what they gain over the true ones on one frame; on several, less
 _PULL = 0.985  # that the best rows of trained face detectors have on their true anchors
 _UNWITNESSED = 0.6  # stands in for the agreement of rows that are not meant to repeat each other
 
@@ -103,14 +104,11 @@ class _Weigher:
 
     def against_named(self, estimate: Recipe) -> Recipe:
         """Estimates that confirm a named recipe's sizes give way to it, however well they fit."""
-        named = [
-            each
-            for each in self.found
-            if each.recipe.decode == estimate.decode
-            and str(each.recipe.pyramid) == str(estimate.pyramid)
-            and not each.recipe.estimated
-        ]
-        if not named or isinstance(estimate.decode, decoders.Yolo):  # whose sizes are known only in relation
+        rivals = [each for each in self.found if each.recipe.decode == estimate.decode and not each.recipe.estimated]
+        if not rivals or isinstance(estimate.decode, decoders.Yolo):  # whose sizes are known only in relation
+            return estimate
+        estimate = replace(estimate, rarity=estimate.rarity + _OVERFIT / len(self.reading.samples))
+        if not (named := [each for each in rivals if str(each.recipe.pyramid) == str(estimate.pyramid)]):
             return estimate
         seen, sizes = self.reading.seen, []
         for recipe in (estimate, max(named, key=lambda each: each.merit).recipe):
