@@ -82,10 +82,15 @@ def split_key(dotted: str) -> Key:
 
 
 def apply_overrides(tree: Tree, overrides: Mapping[str, object]) -> Tree:
-    # A change of type replaces its mapping, so it goes first, whatever the order in which it was typed.
-    for dotted in sorted(overrides, key=lambda dotted: split_key(dotted)[-1] != "type"):
-        key = split_key(dotted)
-        tree = _set(tree, key, 0, fold_keys(to_plain(overrides[dotted]), key))
+    steps: list[tuple[Key, object]] = []
+    for dotted, value in overrides.items():
+        key, at = split_key(dotted), len(steps)
+        # A change of type replaces its mapping, so it goes before the keys within that were typed earlier.
+        while key[-1] == "type" and at and steps[at - 1][0] != key[: len(steps[at - 1][0])]:
+            at -= 1
+        steps.insert(at, (key, value))
+    for key, value in steps:
+        tree = _set(tree, key, 0, fold_keys(to_plain(value), key))
     return tree
 
 

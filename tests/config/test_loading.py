@@ -88,6 +88,11 @@ def test_set(load):
     assert config.nms.class_thresholds == {"Traffic light": 0.5, 3: 0.25}
 
 
+def test_a_later_type_wins_over_an_earlier_mapping(load):
+    decode = load(CLEAN, "decode={type: grid}", "decode.format=xyxy", "decode.type=decoded").decode
+    assert to_plain(decode) == {"type": "decoded", "format": "xyxy"}
+
+
 def test_aliases(load):
     config = load(CLEAN + "tensors:\n  boxes: &head {name: a, layout: CN}\n  scores: {<<: *head, name: b}")
     assert (config.tensors.scores[0].name, config.tensors.scores[0].layout) == ("b", "CN")
