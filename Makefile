@@ -30,7 +30,7 @@ kernel_tests = cmake -S detcli/native -B build/$(1) -DDETCLI_TESTS=ON $(2) > /de
 test-baseline: .venv/dev
 	$(call kernel_tests,host)
 	DETCLI_INSTRUCTION_SET=baseline build/host/kernel_tests SSE2
-	DETCLI_INSTRUCTION_SET=baseline $(BIN)/pytest -q tests/engines/test_parity.py
+	DETCLI_INSTRUCTION_SET=baseline $(BIN)/pytest -q tests/core/test_parity.py
 
 test-sanitize:
 	$(call kernel_tests,sanitize,-DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS="$(SANITIZE)")
@@ -55,7 +55,7 @@ test-boards: .venv/dev
 # The batch and command tests with Windows' own Python, under Wine. Needs Debian's wine, and micromamba.
 WINDOWS := $(CURDIR)/build/windows
 WINE_ENV := WINEPREFIX=$(WINDOWS)/wine WINEDEBUG=-all WINEDLLOVERRIDES=ucrtbase=n,b
-WINDOWS_TESTS ?= tests/batch tests/frames tests/outputs tests/questions tests/results tests/ops/test_squeeze.py \
+WINDOWS_TESTS ?= tests/batch tests/frames tests/files tests/analysis tests/cli tests/readers tests/writers tests/ops/test_squeeze.py \
 	tests/importers/test_init.py $(filter-out tests/batch/% tests/embed/%,$(wildcard tests/*/test_*command*.py))
 # Under Wine, Python cannot start with a file as a standard stream, so it gets pipes. The test that runs a .tflite model
 # is left out, because LiteRT's own library crashes under Wine 8.
@@ -71,18 +71,18 @@ bench: .venv-bench/peers
 
 # Instructions a frame on AArch64 and the Cortex-M7. Needs what test-boards needs.
 bench-boards: .venv/dev
-	PYTHONPATH=tests:benchmarks/speed $(BIN)/python benchmarks/instructions $(ROWS)
+	$(BIN)/python -m benchmarks.instructions $(ROWS)
 
 # Memory and growth at 100,000 frames, and the tables of docs/doctor.md and docs/unknown-dumps.md (these need ../shared).
 studies: .venv/dev
-	$(BIN)/python benchmarks/scale.py
-	$(BIN)/python benchmarks/run_study.py
-	$(BIN)/python benchmarks/quantization_study.py
-	$(BIN)/python benchmarks/gallery.py
-	$(BIN)/python benchmarks/doctor_study.py
-	$(BIN)/python benchmarks/doctor_planted.py
-	$(BIN)/python benchmarks/doctor_subsets.py
-	$(BIN)/python benchmarks/init_study.py
+	$(BIN)/python -m benchmarks.scale
+	$(BIN)/python -m benchmarks.run_study
+	$(BIN)/python -m benchmarks.quantization_study
+	$(BIN)/python -m benchmarks.gallery
+	$(BIN)/python -m benchmarks.doctor_study
+	$(BIN)/python -m benchmarks.doctor_planted
+	$(BIN)/python -m benchmarks.doctor_subsets
+	$(BIN)/python -m benchmarks.init_study
 
 clean:
 	rm -rf .venv .venv-bench build out/demo

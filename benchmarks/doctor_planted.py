@@ -1,6 +1,6 @@
 """Plant each fault in each real case that it applies to, and count how often doctor's fix restores the results.
 
-    python benchmarks/doctor_planted.py [CASES] [--frames N] [--only TEXT] [--part faults|sound]
+    python -m benchmarks.doctor_planted [CASES] [--frames N] [--only TEXT] [--part faults|sound]
 
 Prints a row for each kind of fault. Exits 1 if under 90% are restored, or if a correct config gets an error.
 """
@@ -15,21 +15,18 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from doctor_faults import FAULTS, outcome, same_results
-from doctor_forms import FORMS, Detector
 
 from detcli import Size
 from detcli.api import Pipeline
 from detcli.core.detections import Detections
-from detcli.infer.doctor import diagnose
-from detcli.infer.quick import quick_warning
+from detcli.guess.checks.quick import quick_warning
+from detcli.guess.doctor.doctor import diagnose
 
-ROOT = Path(__file__).resolve().parents[1]
-sys.path.insert(0, str(ROOT / "tests"))
-
-import support  # noqa: E402
-from support.cases import case_config  # noqa: E402
-from support.references import REAL_CASES, write_reference  # noqa: E402
+from tests import support
+from tests.support.cases import case_config
+from tests.support.planted_faults import FAULTS, outcome, same_results
+from tests.support.planted_forms import FORMS, Detector
+from tests.support.references import REAL_CASES, write_reference
 
 
 def load_case(case, config, folder):

@@ -1,6 +1,6 @@
 """Change each key of each real case's right config, and count what doctor makes of the changes that spoil results.
 
-    python benchmarks/doctor_study.py [CASE | tuned | held-out ...] [--only TEXT] [--sample N] [-v]
+    python -m benchmarks.doctor_study [CASE | tuned | held-out ...] [--only TEXT] [--sample N] [-v]
 
 Prints rows of the table in docs/doctor.md. Exits 1 if a fault passes in silence, a right config gets an error, 2% get
 a wrong fix, or under 85% are mended.
@@ -14,13 +14,13 @@ import tempfile
 import time
 from collections import Counter
 
-from doctor_keys import mutations
-from study_cases import Case, choose, results, share_kept
-
 from detcli.config.loading import override
 from detcli.errors import DetcliError
-from detcli.infer.doctor import diagnose
-from detcli.infer.findings import as_options
+from detcli.guess.doctor.doctor import diagnose
+from detcli.guess.findings import as_options
+
+from tests.support.mutations import mutations
+from tests.support.study_cases import Case, choose, results, share_kept
 
 SPOILED, MENDED = 0.7, 0.9  # shares of the results that are kept
 OUTCOMES = ("mended", "error without a fix", "warning", "wrong fix", "silent")

@@ -1,6 +1,6 @@
 """Two or three frames are a common dump: run doctor with the right config, and init, on such parts of each real case.
 
-    python benchmarks/doctor_subsets.py [CASE | tuned | held-out ...] [--count N] [--seed N] [-v]
+    python -m benchmarks.doctor_subsets [CASE | tuned | held-out ...] [--count N] [--seed N] [-v]
 
 Exits 1 if a right config gets an error, or init refuses frames with sure detections, or misses some without a CHECK.
 """
@@ -13,14 +13,14 @@ from collections import Counter
 from itertools import combinations
 from pathlib import Path
 
-from init_study import facts, found_again
-from study_cases import Case, choose, results
-
 from detcli.config.loading import load_config
 from detcli.errors import DetcliError
+from detcli.guess.doctor.doctor import diagnose
+from detcli.guess.init.init import make_draft
 from detcli.importers.saving import save_draft
-from detcli.infer.doctor import diagnose
-from detcli.infer.init import make_draft
+
+from tests.support.init_trials import facts, found_again
+from tests.support.study_cases import Case, choose, results
 
 FAILURES = ("right config gets an error", "init refuses", "init misses, unmarked")
 OUTCOMES = ("dumps", "init is right", "init misses, marked", "no sure detection", "untrained, refused", *FAILURES)

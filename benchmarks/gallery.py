@@ -1,6 +1,6 @@
 """What the gallery costs: opening a large one in each browser, and the clean photos' share of a run.
 
-    python benchmarks/gallery.py [--frames 100000] [open] [copies]
+    python -m benchmarks.gallery [--frames 100000] [open] [copies]
 
 The exit status is 1 if a browser needs over two seconds until every count is there, or if copying the photos makes a
 run more than a fifth longer. Processor time is shown too, as a busy machine stretches the time on the clock.
@@ -20,11 +20,10 @@ from PIL import Image
 
 from detcli import Detections
 from detcli.config.values import Size
-from detcli.writers.gallery.contents import Contents, Scene
-from detcli.writers.gallery.writing import write_gallery
+from detcli.drawing.gallery.contents import Contents, Scene
+from detcli.drawing.gallery.writing import write_gallery
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from support import SAMPLES, browsers, call
+from tests.support import SAMPLES, browsers, call
 
 MOST_SECONDS, MOST_ADDED = 2.0, 0.2
 DETECTIONS, CLASSES, CLASSES_IN_A_FRAME = 100, 80, 12  # as SSD on COCO gives at a threshold of 0.05

@@ -1,6 +1,6 @@
 """Whether `compare --config` names the right tensor: the table in docs/questions.md.
 
-Run: python benchmarks/quantization_study.py [first|held-out] [--verbose]
+Run: python -m benchmarks.quantization_study [first|held-out] [--verbose]
 Real tensors are quantised soundly, or with one fault. The thresholds were set on the first group of models, with
 the first group of faults.
 """
@@ -12,11 +12,9 @@ from pathlib import Path
 
 import numpy as np
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
-
 from detcli.analysis.quantization.report import compare_dumps
 
-from support.quantized import Dump, calibrate, real_dump
+from tests.support.quantized import Dump, calibrate, real_dump
 
 MODELS = {
     "first": ["ultraface-rfb-320", "yolox-nano", "yolov8n", "yolo11n-raw-int8", "ssd-mobilenet-v1"],

@@ -1,6 +1,6 @@
 """`detcli run` on real models: what it finds with no config, and its time beside a bare script's. See docs/run.md.
 
-Run: python benchmarks/run_study.py [found|time] [CASE...]
+Run: python -m benchmarks.run_study [found|time] [CASE...]
 Times are processor seconds of whole processes, on one thread; a photo's is the difference between 64 and 320 photos.
 Each is the median of three runs, taken in turn with the script's.
 """
@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
-from detcli.core.matching import iou
+from detcli.matching.pairs import iou
 
 CASES = Path(__file__).resolve().parents[2] / "shared" / "cases"
 EXPECTED = {

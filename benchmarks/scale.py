@@ -1,6 +1,6 @@
 """Time and peak memory of large inputs: many frames for `postprocess`, and one dense frame for the other commands.
 
-    python benchmarks/scale.py [--frames 100000] [CASE ...]
+    python -m benchmarks.scale [--frames 100000] [CASE ...]
 
 The many frames are tiny hard links, so what is measured is the cost of their number, not of their size. The dense frame
 has ten candidates for each object, and 3,000 or 30,000 candidates. The exit status is 1 if ten times the input takes

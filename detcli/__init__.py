@@ -13,11 +13,11 @@ if TYPE_CHECKING:
     from detcli.config.loading import load_config
     from detcli.config.schema import Config
     from detcli.config.values import Size
-    from detcli.core.box_nms import nms
-    from detcli.core.coder import decode_boxes, encode_boxes
-    from detcli.core.correlate import correlate
+    from detcli.core.decode.coder import decode_boxes, encode_boxes
     from detcli.core.detections import Detections
+    from detcli.core.nms.box_nms import nms
     from detcli.errors import DetcliError
+    from detcli.ops.correlate import correlate
     from detcli.ops.squeeze import squeeze
 
 __all__ = [
@@ -40,11 +40,11 @@ _HOMES = {
     "Detections": "core.detections",
     "Postprocessor": "api",
     "Size": "config.values",
-    "correlate": "core.correlate",
-    "decode_boxes": "core.coder",
-    "encode_boxes": "core.coder",
+    "correlate": "ops.correlate",
+    "decode_boxes": "core.decode.coder",
+    "encode_boxes": "core.decode.coder",
     "load_config": "config.loading",
-    "nms": "core.box_nms",
+    "nms": "core.nms.box_nms",
     "squeeze": "ops.squeeze",
 }
 

@@ -12,16 +12,16 @@ from detcli.config.schema import ClassRef, Config, Nms
 from detcli.config.values import Size
 from detcli.core.anchors.table import Anchors
 from detcli.core.arrays import Array
-from detcli.core.compiled import Compiled, detections_of
-from detcli.core.decode import make_coder
+from detcli.core.decode.codes import make_coder
 from detcli.core.detections import Detections
-from detcli.core.picking import as_array, pick
-from detcli.core.plan import Plan, Route, make_plan, make_route
+from detcli.core.plan.compiled import Compiled, detections_of
+from detcli.core.plan.plan import Plan, Route, make_plan, make_route
+from detcli.core.tensors.picking import as_array, pick
 from detcli.errors import DetcliError, suggest
 from detcli.frames.tiles import for_one_tile, in_unit, merge_tiles, result_size, split_tiles
 from detcli.native import Engine, choose_engine
 from detcli.readers.anchors import load_anchors
-from detcli.readers.labels import Labels, load_labels
+from detcli.readers.labels.labels import Labels, load_labels
 
 if TYPE_CHECKING:
     from detcli.core.engine import Trace

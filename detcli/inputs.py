@@ -1,4 +1,4 @@
-"""The record of a command's inputs, which `writers/guard.py` keeps from being replaced.
+"""The record of a command's inputs, which `files/guard.py` keeps from being replaced.
 
 A file gets here without the command's help: when Python opens it to read, when a config names it, and when it is
 listed as a frame's tensor or photo. Nothing is recorded outside a command, so the Python interface pays nothing.

@@ -10,8 +10,8 @@ import sys
 import numpy as np
 import pytest
 
-from support import ROOT, SAMPLES
-from support.tiny_models import write_onnx_recording
+from tests.support import ROOT, SAMPLES
+from tests.support.tiny_models import write_onnx_recording
 
 REFERENCE = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 GUIDES = sorted((ROOT / "docs/guides").glob("*.md"))

@@ -9,12 +9,12 @@ import pytest
 
 from detcli.native import kernels
 
-from support import ROOT, SAMPLES
+from tests.support import ROOT, SAMPLES
 
 LAYERS = [
     *("errors", "limits", "inputs"),
-    *("config", "presets", "ops", "native", "core", "readers", "frames", "writers", "api"),
-    *("batch", "embed", "runtimes", "importers", "infer", "analysis", "cli", "__main__"),
+    *("config", "presets", "native", "core", "ops", "matching", "files", "readers", "frames", "writers", "drawing"),
+    *("api", "batch", "embed", "importers", "models", "analysis", "guess", "run", "cli", "__main__"),
 ]
 
 
@@ -53,7 +53,7 @@ def test_the_layers_are_in_order():
     ],
 )
 def test_an_import_from_below_is_found(source):
-    assert len(layer_faults(f"from detcli.core import boxes\n{source}", "detcli.frames.sources")) == 1
+    assert len(layer_faults(f"from detcli.core import boxes\n{source}", "detcli.frames.inventory")) == 1
 
 
 @pytest.mark.skipif(kernels is None, reason="the native engine was not built")
@@ -61,6 +61,13 @@ def test_a_plain_run_imports_nothing_that_it_does_not_use(tmp_path):
     code = "import atexit, sys; atexit.register(lambda: print(*sys.modules)); from detcli.cli.main import main; main()"
     arguments = ["postprocess", "-c", "ssd-mobilenet-v1", SAMPLES / "ssd", "-o", tmp_path, "--quiet"]
     loaded = subprocess.run([sys.executable, "-c", code, *arguments], capture_output=True, text=True, check=True)
-    unused = {"PIL", "rich", "detcli.core.engine", "detcli.frames.merging", "detcli.infer.search", "detcli.analysis"}
+    unused = {
+        "PIL",
+        "rich",
+        "detcli.core.engine",
+        "detcli.frames.merging",
+        "detcli.guess.search",
+        "detcli.analysis",
+    }
     assert "detcli.batch.worker" in loaded.stdout.split()
     assert unused.intersection(loaded.stdout.split()) == set()

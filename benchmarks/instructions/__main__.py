@@ -13,12 +13,12 @@ from pathlib import Path
 
 import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
-from workloads import HEAD_QUANTIZATION, SSD_QUANTIZATION, MissingCaseError, int8_heads, ssd
 
-from detcli.frames.sources import spread
+from detcli.frames.inventory import spread
 
-from support.embedded import embed
-from support.toolchains import BOARDS
+from benchmarks.speed.workloads import HEAD_QUANTIZATION, SSD_QUANTIZATION, MissingCaseError, int8_heads, ssd
+from tests.support.embedded import embed
+from tests.support.toolchains import BOARDS
 
 PLAIN = Path(__file__).resolve().with_name("plain.c")
 _LARGE_PIPE = {"bufsize": 1 << 20, "pipesize": 1 << 20}

@@ -20,7 +20,7 @@ from PIL import Image
 from table import Line, Target
 from timing import best_time, cpu_time, take_turns
 
-from detcli.readers.runs import FORMAT_PATHS
+from detcli.readers.results.runs import FORMAT_PATHS
 
 FRAMES, TINY_FRAMES = 5000, 20_000
 BYTECODE = workloads.ROOT / "build" / "bytecode"

@@ -6,7 +6,7 @@ from detcli.config.convert import convert
 from detcli.config.schema import Model
 from detcli.config.values import Size
 from detcli.frames.results import FrameResult, ResultSet, RunRecord
-from detcli.readers.frame_result import InputSpace
+from detcli.readers.results.frame_result import InputSpace
 
 
 def input_space(results: ResultSet, peer: ResultSet | None = None) -> InputSpace | None:

@@ -6,7 +6,7 @@ import zlib
 from detcli.batch.chunks import Chunk
 from detcli.batch.job import Job
 from detcli.config.loading import named_files
-from detcli.readers.identity import SAMPLE
+from detcli.readers.results.identity import SAMPLE
 
 _SAMPLED_SOURCES = 32
 _BLOCK = 1 << 16

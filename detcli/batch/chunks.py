@@ -7,10 +7,10 @@ import msgspec
 
 from detcli.api import Pipeline
 from detcli.errors import DetcliError
-from detcli.frames.sources import Source
+from detcli.frames.source import Source
 from detcli.frames.stacks import open_stack
-from detcli.readers.runs import Shard
-from detcli.readers.stored import MAP_BYTES, Stored
+from detcli.readers.results.runs import Shard
+from detcli.readers.tensors.stored import MAP_BYTES, Stored
 
 _FEW = 16  # so few sources are all opened beforehand; and a small job still makes about this many chunks
 _INDEXED = re.compile(r"(.*)-(0|[1-9][0-9]*)")

@@ -16,7 +16,7 @@ from detcli.config.loading import PATH_KEYS, build_config
 from detcli.config.overrides import to_plain
 from detcli.errors import DetcliError, import_extra
 from detcli.native import Engine
-from detcli.readers.runs import FailedFrame
+from detcli.readers.results.runs import FailedFrame
 
 _AHEAD = 32  # chunks under way, at least
 _SET_UP = Lock()

@@ -12,10 +12,10 @@ from detcli.batch.stamps import Stamps, result_stamp
 from detcli.batch.worker import Outcome, Tally
 from detcli.config.overrides import to_plain
 from detcli.errors import DetcliError
+from detcli.files.guard import spare_inputs, suspended
+from detcli.files.writing import PARTIAL, replacing
 from detcli.native import describe_engine
-from detcli.readers.runs import FORMAT_PATHS, RUN_FILE, UNFINISHED, Counts, RunRecord, read_run
-from detcli.writers.files import PARTIAL, replacing
-from detcli.writers.guard import spare_inputs, suspended
+from detcli.readers.results.runs import FORMAT_PATHS, RUN_FILE, UNFINISHED, Counts, RunRecord, read_run
 
 Mode = Literal["new", "resume", "overwrite"]
 
@@ -126,7 +126,7 @@ class ResultFolder:
         if not (formats or output.annotate):
             return
         from detcli.frames.results import ResultSet
-        from detcli.readers.runs import Part
+        from detcli.readers.results.runs import Part
         from detcli.writers.formats import write_format
 
         results = ResultSet(work, "jsonl", [Part(self.journal.lines_path, record)], sizes, None)
@@ -134,7 +134,7 @@ class ResultFolder:
             delete(path := os.path.join(work, FORMAT_PATHS[format]))
             write_format(format, results, path)
         if output.annotate:
-            from detcli.writers.gallery.folders import write_run_gallery
+            from detcli.drawing.gallery.folders import write_run_gallery
 
             write_run_gallery(work, results, output)
 

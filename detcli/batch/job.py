@@ -15,9 +15,10 @@ from detcli.batch.worker import Outcome, Worker
 from detcli.config.schema import Config
 from detcli.core.arrays import Array
 from detcli.errors import DetcliError, plural
-from detcli.frames.sources import Inventory, Source, spread
+from detcli.frames.inventory import Inventory, spread
+from detcli.frames.source import Source
 from detcli.native import Engine
-from detcli.readers.runs import UNFINISHED, Shard
+from detcli.readers.results.runs import UNFINISHED, Shard
 
 STANDARD_OUTPUT = "-"
 _CHUNK_FRAMES = 64

@@ -13,9 +13,9 @@ import msgspec
 from detcli.batch.stamps import read_stamps
 from detcli.config.convert import convert
 from detcli.config.schema import Output
-from detcli.readers.runs import FORMAT_PATHS, RUN_FILE, STAMPS_FILE, RunRecord, read_run
-from detcli.writers import gallery, pictures
-from detcli.writers.files import PARTIAL, files_under, safe_name
+from detcli.drawing import gallery, pictures
+from detcli.files.writing import PARTIAL, files_under, safe_name
+from detcli.readers.results.runs import FORMAT_PATHS, RUN_FILE, STAMPS_FILE, RunRecord, read_run
 
 _LINES = FORMAT_PATHS["jsonl"]
 _FRAME_FILES = {"yolo": (".txt",), "tflite": (".npz",), "detection-output": (".npy", ".npz")}

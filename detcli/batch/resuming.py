@@ -17,8 +17,8 @@ from detcli.batch.worker import Worker
 from detcli.config.loading import named_files
 from detcli.config.overrides import to_plain
 from detcli.errors import DetcliError
-from detcli.readers.identity import INPUTS, SAMPLE, Identity, differences, identity
-from detcli.readers.runs import FORMAT_PATHS, RunRecord
+from detcli.readers.results.identity import INPUTS, SAMPLE, Identity, differences, identity
+from detcli.readers.results.runs import FORMAT_PATHS, RunRecord
 
 _FILES_SHOWN = 8
 _VERSION = "detcli's version"

@@ -11,12 +11,12 @@ import numpy as np
 from detcli.api import Pipeline
 from detcli.config.values import Size
 from detcli.core.arrays import Array
-from detcli.core.picking import pick_names
+from detcli.core.tensors.picking import pick_names
 from detcli.errors import DetcliError
-from detcli.frames.sources import Source
+from detcli.frames.source import Source
 from detcli.frames.stacks import open_stack
-from detcli.readers.templates import KINDS, FileTemplate, read_template
-from detcli.readers.tensors import extension
+from detcli.readers.tensors.formats import extension
+from detcli.readers.tensors.templates import KINDS, FileTemplate, read_template
 from detcli.writers.jsonl import class_fragment, line_start
 
 Place = tuple[int, int]  # of an array: the position of its file in the frame, and its start there

@@ -10,8 +10,8 @@ from collections.abc import Iterator
 import msgspec
 
 from detcli.batch.checksums import file_checksum
-from detcli.readers.runs import STAMPS_FILE, RunRecord
-from detcli.writers.files import replacing
+from detcli.files.writing import replacing
+from detcli.readers.results.runs import STAMPS_FILE, RunRecord
 
 
 class Stamps(msgspec.Struct, frozen=True):

@@ -15,20 +15,20 @@ from detcli.batch.shortcut import Shortcut, find_shortcut
 from detcli.config.values import Size
 from detcli.core.arrays import Array
 from detcli.core.detections import Detections
-from detcli.core.plan import Plan
+from detcli.core.plan.plan import Plan
+from detcli.drawing.pictures import picture_name
 from detcli.errors import DetcliError
+from detcli.files.writing import replacing, safe_name
 from detcli.frames.frame import Frame, Frames
-from detcli.frames.sources import Source
+from detcli.frames.source import Source
 from detcli.frames.tiles import result_size
 from detcli.readers.photos import open_photo
-from detcli.readers.runs import FORMAT_PATHS, FailedFrame
+from detcli.readers.results.runs import FORMAT_PATHS, FailedFrame
 from detcli.writers import operators
-from detcli.writers.files import replacing, safe_name
 from detcli.writers.jsonl import encode_line
-from detcli.writers.pictures import picture_name
 
 if TYPE_CHECKING:
-    from detcli.writers.drawing import Annotator
+    from detcli.drawing.annotating import Annotator
 
 
 class Tally(msgspec.Struct, omit_defaults=True):
@@ -71,7 +71,7 @@ class Worker:
         self._shortcut: Shortcut | None = None
         self.annotator: Annotator | None = None
         if self.output.annotate:
-            from detcli.writers import drawing
+            from detcli.drawing import annotating as drawing
 
             self.annotator = drawing.Annotator(self.output, pipeline.labels)
 
@@ -169,7 +169,7 @@ class Worker:
         unit = self.output.coordinates
         tflite = operators.tflite_file(*rows) if (rows := self._for_operator("tflite", arrays)) else None
         if self.annotator and self.folder and path and photo:
-            from detcli.writers.gallery.photos import copy_photo
+            from detcli.drawing.gallery.photos import copy_photo
 
             copy_photo(frame_id, path, self.folder, photo)
             target = os.path.join(self.folder, picture_name(frame_id, self.output))

@@ -9,9 +9,10 @@ from detcli.cli.options import ConfigOption, SetOption
 from detcli.config.loading import load_anchor_config
 from detcli.config.overrides import parse_settings
 from detcli.errors import DetcliError
+from detcli.files.guard import check_target
+from detcli.files.writing import replacing
 from detcli.readers.anchors import load_anchors
-from detcli.writers.anchors import write_anchors
-from detcli.writers.guard import check_target
+from detcli.writers.anchors import KINDS, write_anchors
 
 
 def command(
@@ -37,6 +38,14 @@ def command(
             "a model that decodes its own boxes needs none; for its raw heads, see `detcli init --list`.",
         )
     check_target(output, overwrite)
-    write_anchors(output, anchors, config.model.input_size)
+    if output.lower().endswith(".png"):
+        from detcli.drawing.anchors_plot import plot_anchors
+
+        with replacing(output) as file:
+            plot_anchors(anchors, config.model.input_size).save(file, "PNG")
+    elif output.lower().endswith(KINDS):
+        write_anchors(output, anchors, config.model.input_size)
+    else:
+        raise DetcliError(f"{output}: the name must end in one of {', '.join(KINDS)}, .png, which picks the format.")
     grids = ", ".join(f"{level.grid}x{level.per_cell}" for level in anchors.levels)
     terminal.note(f"wrote {output}: {len(anchors):,} anchors" + (f" ({grids})" if grids else ""))

@@ -8,8 +8,8 @@ import typer
 from detcli.cli import terminal
 from detcli.core.arrays import Array
 from detcli.errors import DetcliError
-from detcli.writers.files import replacing
-from detcli.writers.guard import check_target
+from detcli.files.guard import check_target
+from detcli.files.writing import replacing
 
 OverwriteOption = Annotated[bool, typer.Option("--overwrite", help="Replace OUT if it exists.")]
 

@@ -17,13 +17,13 @@ from detcli.batch.worker import Outcome, Tally
 from detcli.cli import terminal
 from detcli.cli.pipes import while_read
 from detcli.cli.progress import Failures, progress, summarise
+from detcli.drawing.pictures import display_threshold
 from detcli.errors import DetcliError, plural
-from detcli.infer.quick import quick_warning
+from detcli.files.guard import suspended
+from detcli.guess.checks.quick import quick_warning
 from detcli.native import Engine, describe_engine
-from detcli.readers.labels import label_warnings, model_classes
-from detcli.readers.runs import RUN_FILE, Shard
-from detcli.writers.guard import suspended
-from detcli.writers.pictures import display_threshold
+from detcli.readers.labels.labels import label_warnings, model_classes
+from detcli.readers.results.runs import RUN_FILE, Shard
 
 _FAILURES_SHOWN = 20  # the others are in run.json
 

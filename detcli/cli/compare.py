@@ -18,10 +18,10 @@ from detcli.cli.options import ImagesOption, JsonOption, RedrawOption, SetOption
 from detcli.cli.pipes import while_read
 from detcli.config.schema import Input
 from detcli.errors import DetcliError
+from detcli.files.guard import check_folder, check_target
+from detcli.files.writing import safe_name
 from detcli.frames.results import open_results
 from detcli.frames.sizes import ImageSizes
-from detcli.writers.files import safe_name
-from detcli.writers.guard import check_folder, check_target
 
 _KINDS = "a result folder, JSON Lines, COCO results, TFLite's four output tensors or DetectionOutput rows"
 
@@ -127,7 +127,7 @@ def command(
 
 def _draw(aligned: Aligned, worst: list[PairedFrame], photos: ImageSizes, folder: str, overwrite: bool) -> None:
     from detcli.analysis.compare.picture import draw_both
-    from detcli.writers.drawing import save_picture
+    from detcli.drawing.annotating import save_picture
 
     paths = [os.path.join(folder, f"{safe_name(each.both.id)}.jpg") for each in worst]
     for path in paths:

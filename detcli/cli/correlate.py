@@ -8,11 +8,11 @@ import typer
 from detcli.cli import terminal
 from detcli.cli.array_files import OverwriteOption, check_output, write_output
 from detcli.cli.options import JsonOption
-from detcli.core.correlate import Comparison, correlate
 from detcli.errors import DetcliError
 from detcli.native import Engine
-from detcli.ops.correlation import Search, Shape
-from detcli.readers.tensors import read_array
+from detcli.ops.correlate import Comparison, correlate
+from detcli.ops.windows import Search, Shape
+from detcli.readers.tensors.formats import read_array
 
 
 def command(

@@ -9,7 +9,7 @@ from detcli.cli.pipes import while_read
 from detcli.errors import plural
 
 if TYPE_CHECKING:
-    from detcli.infer.doctor import Report
+    from detcli.guess.doctor.doctor import Report
 
 
 def command(
@@ -26,7 +26,7 @@ def command(
     as_json: options.JsonOption = False,
 ) -> None:
     """Check a config against data: what is wrong, and the setting that fixes it."""
-    from detcli.infer.doctor import diagnose
+    from detcli.guess.doctor.doctor import diagnose
 
     report = diagnose(options.config_from(config, settings, inputs, images, sizes, pattern), reference)
     with while_read():
@@ -39,7 +39,7 @@ def command(
 
 
 def _show(report: "Report", referenced: bool) -> None:
-    from detcli.infer.findings import Fix, as_options
+    from detcli.guess.findings import Fix, as_options
 
     for finding in report.findings:
         terminal.say(f"{finding.severity}: {finding.message}")

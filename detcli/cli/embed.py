@@ -19,8 +19,8 @@ from detcli.embed.board import check_embeddable, make_board
 from detcli.embed.folder import check_name, write_folder
 from detcli.embed.frames import made_up_frame, read_frames
 from detcli.errors import plural
+from detcli.files.guard import check_folder
 from detcli.frames.tiles import for_one_tile
-from detcli.writers.guard import check_folder
 
 
 def command(

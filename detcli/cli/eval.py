@@ -16,9 +16,9 @@ from detcli.cli.gates import limit_option
 from detcli.cli.options import JsonOption, RedrawOption, numbers_from
 from detcli.cli.pipes import while_read
 from detcli.errors import DetcliError, import_extra
+from detcli.files.guard import check_folder, check_target
 from detcli.frames.photos import note_photos
 from detcli.frames.results import open_results
-from detcli.writers.guard import check_folder, check_target
 
 AnnotationsOption = Annotated[
     str, typer.Option("--annotations", metavar="FILE", help="The ground truth, as a COCO annotation file.")
@@ -73,7 +73,7 @@ def command(
     failures = ap_failures(evaluation, min_ap, min_mask_ap, min_keypoint_ap)
     if plot:
         from detcli.analysis.evaluate.plot import draw_curves
-        from detcli.writers.drawing import save_picture
+        from detcli.drawing.annotating import save_picture
 
         save_picture(draw_curves(evaluation, run.precision), plot, author="eval")
         terminal.note(f"wrote {plot}")

@@ -26,11 +26,11 @@ from detcli.cli.options import (
 )
 from detcli.cli.pipes import while_read
 from detcli.errors import DetcliError, suggest
+from detcli.files.guard import check_target
 from detcli.frames.frame import Frame, Frames
 from detcli.frames.tiles import result_size
-from detcli.infer.findings import as_options
-from detcli.readers.labels import model_classes
-from detcli.writers.guard import check_target
+from detcli.guess.findings import as_options
+from detcli.readers.labels.labels import model_classes
 
 
 def command(
@@ -88,7 +88,7 @@ def command(
         raise error.within(f"frame {frame.id}") from None
     if draw and frame.photo:
         from detcli.analysis.explain.picture import draw_explanation
-        from detcli.writers.drawing import Annotator, save_picture
+        from detcli.drawing.annotating import Annotator, save_picture
 
         picture = draw_explanation(explanation, frame.photo, Annotator(config.output, pipeline.labels))
         save_picture(picture, draw, author="explain")

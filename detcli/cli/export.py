@@ -11,12 +11,12 @@ from detcli.cli.options import SetOption, SizesOption, overrides_from
 from detcli.cli.pipes import while_read
 from detcli.config.loading import load_config
 from detcli.errors import DetcliError, plural, suggest
+from detcli.files.guard import check_folder, check_target
 from detcli.frames.results import FrameResult, ResultSet, open_results
-from detcli.readers.frame_result import InputSpace
-from detcli.readers.labels import load_labels
-from detcli.readers.runs import FORMAT_PATHS, RUN_FILE
+from detcli.readers.labels.labels import load_labels
+from detcli.readers.results.frame_result import InputSpace
+from detcli.readers.results.runs import FORMAT_PATHS, RUN_FILE
 from detcli.writers.formats import CHUNKS, TEXT_FORMATS, write_format
-from detcli.writers.guard import check_folder, check_target
 
 
 def command(

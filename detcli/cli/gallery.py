@@ -7,12 +7,12 @@ import typer
 
 from detcli.cli import terminal
 from detcli.config.schema import Input
+from detcli.drawing.gallery import PAGE
+from detcli.drawing.gallery.contents import Contents
+from detcli.drawing.gallery.folders import write_own_gallery
 from detcli.errors import plural
 from detcli.frames.results import ResultSet
 from detcli.frames.sizes import ImageSizes
-from detcli.writers.gallery import PAGE
-from detcli.writers.gallery.contents import Contents
-from detcli.writers.gallery.folders import write_own_gallery
 
 GalleryOption = Annotated[
     str | None,

@@ -18,11 +18,11 @@ from detcli.cli.options import (
 from detcli.cli.pipes import while_read
 from detcli.config.loading import load_config, preset_names
 from detcli.errors import DetcliError
+from detcli.files.guard import check_target
+from detcli.guess.init.init import make_draft
 from detcli.importers.draft import Draft
 from detcli.importers.presets import describe_preset
 from detcli.importers.saving import save_draft
-from detcli.infer.init import make_draft
-from detcli.writers.guard import check_target
 
 
 def command(
@@ -88,8 +88,8 @@ def _doubts(path: str) -> list[str]:
     """A dump whose shapes fit may still be of another export. Return what its first frame has against the config."""
     from detcli.api import Pipeline
     from detcli.frames.frame import Frames
-    from detcli.infer.quick import quick_warning
-    from detcli.readers.labels import label_warnings, model_classes
+    from detcli.guess.checks.quick import quick_warning
+    from detcli.readers.labels.labels import label_warnings, model_classes
 
     try:
         pipeline = Pipeline(load_config(path, {"input.images": None, "input.sizes": None}), None)

@@ -9,7 +9,7 @@ from detcli.cli.pipes import while_read
 from detcli.errors import plural
 
 if TYPE_CHECKING:
-    from detcli.infer.inspect import DumpReport
+    from detcli.guess.inspect import DumpReport
 
 
 def command(
@@ -19,7 +19,7 @@ def command(
 ) -> None:
     """Show what each tensor is: its shape, type, range and likely role."""
     from detcli.config.schema import Input
-    from detcli.infer.inspect import inspect_dump
+    from detcli.guess.inspect import inspect_dump
 
     report = inspect_dump(Input(path=tuple(inputs), pattern=pattern))
     for warning in report.warnings:

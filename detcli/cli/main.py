@@ -12,7 +12,7 @@ import typer
 from detcli import __version__
 from detcli.cli import terminal
 from detcli.errors import DetcliError
-from detcli.writers.guard import guarding
+from detcli.files.guard import guarding
 
 # By job, as --help lists them. Each is the function `command` in the module of the same name, which is imported only
 # when it is needed.

@@ -9,8 +9,8 @@ from typing import Any
 from detcli.batch.worker import Tally
 from detcli.cli import terminal
 from detcli.errors import DetcliError, plural
-from detcli.readers.labels import Labels
-from detcli.readers.runs import FailedFrame
+from detcli.readers.labels.labels import Labels
+from detcli.readers.results.runs import FailedFrame
 
 _PLAIN_SECONDS = 10  # between lines, where there is no terminal to draw a bar on
 _CLASSES_SHOWN = 8

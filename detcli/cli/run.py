@@ -17,14 +17,14 @@ from detcli.cli import batch_run, options, terminal
 from detcli.config.loading import build_config, load_config
 from detcli.config.overrides import split_key, to_plain
 from detcli.errors import DetcliError, plural
+from detcli.files.guard import suspended
 from detcli.importers.draft import Draft, lookup
 from detcli.importers.saving import arrays_on_disk, save_draft
-from detcli.infer.from_photos import NoRecipeError, Request, configure
-from detcli.readers.identity import differences, identity
-from detcli.runtimes.folder import RunFolder
-from detcli.runtimes.photo_set import PhotoSet
-from detcli.runtimes.runner import Runner
-from detcli.writers.guard import suspended
+from detcli.readers.results.identity import differences, identity
+from detcli.run.folder import RunFolder
+from detcli.run.from_photos import NoRecipeError, Request, configure
+from detcli.run.photo_set import PhotoSet
+from detcli.run.runner import Runner
 
 
 def command(

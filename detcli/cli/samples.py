@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 
 from detcli.cli import terminal
-from detcli.writers.files import filling
-from detcli.writers.guard import check_folder
+from detcli.files.guard import check_folder
+from detcli.files.writing import filling
 
 _FOLDERS = ("configs", "sample_data")
 _PACKAGE = Path(__file__).parents[1]

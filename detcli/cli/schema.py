@@ -7,8 +7,8 @@ import typer
 
 from detcli.cli import terminal
 from detcli.config.json_schema import json_schema
-from detcli.writers.files import replacing
-from detcli.writers.guard import check_target
+from detcli.files.guard import check_target
+from detcli.files.writing import replacing
 
 
 def command(

@@ -7,7 +7,7 @@ import typer
 from detcli.cli.array_files import OverwriteOption, check_output, write_output
 from detcli.errors import DetcliError
 from detcli.ops.squeeze import squeeze
-from detcli.readers.tensors import read_array
+from detcli.readers.tensors.formats import read_array
 
 
 def command(

@@ -28,7 +28,7 @@ from detcli.cli.options import (
 from detcli.cli.pipes import while_read
 from detcli.cli.tune_report import print_classes, print_settings
 from detcli.errors import DetcliError, suggest
-from detcli.writers.guard import check_target
+from detcli.files.guard import check_target
 
 
 def command(

@@ -45,7 +45,7 @@ class Rules(msgspec.Struct, frozen=True, kw_only=True):
     inclusive_best_class: bool = False
     inclusive_soft: bool = False
     # Suppression
-    geometry: Literal["plain", "sorted", "touching", "signed"] = "plain"  # see core/overlap.py
+    geometry: Literal["plain", "sorted", "touching", "signed"] = "plain"  # see core/geometry/overlap.py
     touching_in_matrix: bool = False  # matrix NMS has the geometry "touching", whatever the other methods have
     nested_is_whole: bool = False  # a rotated box that lies wholly inside another overlaps it by 1
     nan_suppresses: bool = False  # the test is "not <=" in place of ">"

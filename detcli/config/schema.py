@@ -27,7 +27,7 @@ BUILTIN_LABELS = ("coco80", "coco90", "voc")
 class Model(Section, frozen=True, kw_only=True):
     input_size: Size
     resize: Resize = "stretch"
-    rounding: Rounding = "none"  # of a letterbox; see core/resize.py
+    rounding: Rounding = "none"  # of a letterbox; see core/geometry/resize.py
     labels: str | tuple[str, ...] | None = None  # a built-in set, a file or the names
     label_offset: Offset = 0
 

@@ -1,9 +1,12 @@
 """Array types, and the float32 functions that both engines must round alike."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from detcli.errors import DetcliError
 
 Array = NDArray[Any]
 Floats = NDArray[np.float32]
@@ -45,3 +48,18 @@ def softmax(values: Array) -> NDArray[np.float64]:
 
 def dequantize(stored: Array, scale: float | Floats, zero: int | Floats) -> Floats:
     return (stored.astype(np.float32) - np.asarray(zero, np.float32)) * np.asarray(scale, np.float32)
+
+
+def squeezed_shape(shape: Sequence[int], axes: Sequence[int] | None = None, lenient: bool = False) -> tuple[int, ...]:
+    rank = len(shape)
+    for axis in axes or ():
+        if not -rank <= axis < rank:
+            hint = f"axes run from {-rank} to {rank - 1}." if rank else None
+            raise DetcliError(f"axis {axis} is out of range for the shape {list(shape)}.", hint)
+        if shape[axis] != 1 and not lenient:
+            raise DetcliError(
+                f"axis {axis} of the shape {list(shape)} has size {shape[axis]}, not 1.",
+                "name another axis, or leave it in place with --lenient.",
+            )
+    named = {axis % rank for axis in axes} if axes else range(rank)
+    return tuple(size for axis, size in enumerate(shape) if size != 1 or axis not in named)

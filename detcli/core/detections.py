@@ -8,9 +8,9 @@ import numpy as np
 from msgspec.structs import asdict, replace
 
 from detcli.core.arrays import Array, Floats, Indices
+from detcli.core.geometry.resize import Transform
+from detcli.core.geometry.rotated import hull, unstretched
 from detcli.core.masks import Masks
-from detcli.core.resize import Transform
-from detcli.core.rotated import hull, unstretched
 from detcli.errors import DetcliError
 
 

@@ -7,9 +7,12 @@ import numpy as np
 from msgspec.structs import replace
 
 from detcli.config.tensors import ROLES
-from detcli.core import rotated
 from detcli.core.arrays import Array, Floats, Indices
-from detcli.core.candidates import (
+from detcli.core.decode.codes import decode, decode_keypoints, decode_rotated
+from detcli.core.decode.prototypes import make_masks
+from detcli.core.detections import Detections
+from detcli.core.geometry import rotated
+from detcli.core.nms.candidates import (
     Candidates,
     best_classes,
     find_candidates,
@@ -18,12 +21,9 @@ from detcli.core.candidates import (
     real_rows,
     score_matrix,
 )
-from detcli.core.decode import decode, decode_keypoints, decode_rotated
-from detcli.core.detections import Detections
-from detcli.core.heads import read, read_codes
-from detcli.core.nms import BoxOverflowError, Fate, Outcome, require_finite, suppress, weighted_mean
-from detcli.core.plan import Plan, Route
-from detcli.core.prototypes import make_masks
+from detcli.core.nms.suppression import BoxOverflowError, Fate, Outcome, require_finite, suppress, weighted_mean
+from detcli.core.plan.plan import Plan, Route
+from detcli.core.tensors.heads import read, read_codes
 from detcli.errors import DetcliError
 
 

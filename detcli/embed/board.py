@@ -11,15 +11,15 @@ from detcli.config.values import Size
 from detcli.core.arrays import Array, Floats
 from detcli.core.detections import Detections
 from detcli.core.engine import Trace
-from detcli.core.flat.plan import flatten, most_entries
-from detcli.core.flat.room import BOARD, Budget
-from detcli.core.flat.structs import Tree
-from detcli.core.plan import Plan
-from detcli.core.selection import Selection
+from detcli.core.nms.selection import Selection
+from detcli.core.plan.flat import flatten, most_entries
+from detcli.core.plan.plan import Plan
+from detcli.core.plan.structs import Tree
+from detcli.core.plan.workspace import BOARD, Budget
 from detcli.embed import literals
 from detcli.embed.frames import GivenFrame
 from detcli.errors import DetcliError
-from detcli.readers.labels import Labels
+from detcli.readers.labels.labels import Labels
 
 
 class StoredFrame(msgspec.Struct, frozen=True, eq=False):

@@ -9,9 +9,9 @@ from detcli.embed import literals
 from detcli.embed.board import Board
 from detcli.embed.selftest import frames_header
 from detcli.errors import DetcliError
+from detcli.files.writing import filling
 from detcli.native import engine_source
-from detcli.readers.labels import Labels
-from detcli.writers.files import filling
+from detcli.readers.labels.labels import Labels
 
 _TEMPLATES = os.path.join(os.path.dirname(__file__), "templates")
 _LICENCE = f"Written by detcli {__version__}. SPDX-License-Identifier: Apache-2.0"

@@ -10,10 +10,10 @@ from detcli.api import Pipeline
 from detcli.config.tensors import Tensor
 from detcli.config.values import Size
 from detcli.core.arrays import Array
-from detcli.core.heads import Head
+from detcli.core.tensors.heads import Head
 from detcli.errors import DetcliError
 from detcli.frames.sampler import Sampler
-from detcli.readers.stored import check_size
+from detcli.readers.tensors.stored import check_size
 
 _FRAMES, _BYTES = 3, 1 << 20  # by default; they go into the board's flash
 _OBJECTS = 40  # in a frame that is made up

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from detcli.core.flat.structs import NUMBERS, Field, Tree, choices, fields, size_of
+from detcli.core.plan.structs import NUMBERS, Field, Tree, choices, fields, size_of
 
 # Quotes and backslashes end a string, `?` can start a trigraph, and `*` can start or end a comment.
 _UNSAFE = re.compile(rb"[^ -~]|[\"\\?*@`]")

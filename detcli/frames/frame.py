@@ -6,11 +6,12 @@ from functools import cached_property
 from detcli.config.values import Size
 from detcli.core.arrays import Array
 from detcli.errors import DetcliError, suggest
+from detcli.frames.inventory import Inventory, take_inventory
 from detcli.frames.sizes import ImageSizes
-from detcli.frames.sources import Inventory, Source, take_inventory
+from detcli.frames.source import Source
 from detcli.frames.stacks import Planner, open_stack
 from detcli.readers.names import Spellings
-from detcli.readers.wanted import Wanted
+from detcli.readers.tensors.wanted import Wanted
 
 OnFault = Callable[[str, DetcliError], None]  # takes the id of a source that cannot be read, and the reason
 

@@ -12,8 +12,8 @@ import msgspec
 from detcli.errors import DetcliError
 from detcli.frames.listing import File, slashed
 from detcli.readers.names import name_pattern, spells
-from detcli.readers.tensors import BUNDLE, extension
-from detcli.readers.trtexec_raw import parse_binding
+from detcli.readers.tensors.formats import BUNDLE, extension
+from detcli.readers.tensors.trtexec_raw import parse_binding
 
 LONE_NAME = "output"  # of a frame's only tensor, where nothing names it
 _VENDOR_FOLDER = re.compile(r"(?:.*/)?(Result_\d+|test_data_set_\d+)/")

@@ -10,9 +10,9 @@ from msgspec.structs import replace
 
 from detcli.config.schema import Input
 from detcli.errors import DetcliError
-from detcli.readers.runs import RUN_FILE, UNFINISHED
-from detcli.readers.tensors import BUNDLE, SINGLE, TEXT, extension
-from detcli.readers.trtexec_raw import parse_binding
+from detcli.readers.results.runs import RUN_FILE, UNFINISHED
+from detcli.readers.tensors.formats import BUNDLE, SINGLE, TEXT, extension
+from detcli.readers.tensors.trtexec_raw import parse_binding
 
 _RESULTS = ("yolo", "tflite", "detection-output")  # the result formats that look like dumps
 _KINDS = frozenset(SINGLE + BUNDLE)

@@ -14,8 +14,8 @@ from msgspec.structs import replace
 from detcli.config.tiles import Tiles
 from detcli.core.arrays import Array, Floats, Indices
 from detcli.core.detections import Detections
+from detcli.core.geometry.overlap import Overlap
 from detcli.core.masks import Masks, Patch, check_total
-from detcli.core.overlap import Overlap
 
 _WIDE = 4  # times the median width; it decides how much work is done, never the result
 

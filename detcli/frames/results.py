@@ -12,17 +12,27 @@ import msgspec
 from detcli.config.schema import Input
 from detcli.config.tensors import Tensor
 from detcli.errors import DetcliError, plural
+from detcli.frames.inventory import take_inventory
 from detcli.frames.photos import note_photos
 from detcli.frames.sizes import ImageSizes
-from detcli.frames.sources import Source, take_inventory
-from detcli.readers.coco_results import read_coco_results
-from detcli.readers.frame_result import FrameResult
-from detcli.readers.jsonl import named_classes, read_jsonl
-from detcli.readers.labels import Labels, recognise_labels
+from detcli.frames.source import Source
+from detcli.readers.labels.labels import Labels, recognise_labels
 from detcli.readers.names import Spellings
-from detcli.readers.operator_results import EXPECTED, is_rows, read_operator_results
-from detcli.readers.runs import FORMAT_PATHS, RUN_FILE, FailedFrame, Part, RunRecord, find_parts, find_photos, read_run
-from detcli.readers.wanted import Wanted
+from detcli.readers.results.coco import read_coco_results
+from detcli.readers.results.frame_result import FrameResult
+from detcli.readers.results.jsonl import named_classes, read_jsonl
+from detcli.readers.results.operators import EXPECTED, is_rows, read_operator_results
+from detcli.readers.results.runs import (
+    FORMAT_PATHS,
+    RUN_FILE,
+    FailedFrame,
+    Part,
+    RunRecord,
+    find_parts,
+    find_photos,
+    read_run,
+)
+from detcli.readers.tensors.wanted import Wanted
 
 __all__ = ["FrameResult", "ResultSet", "RunRecord", "open_results", "read_results", "read_run"]
 

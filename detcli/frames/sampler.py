@@ -11,15 +11,16 @@ from detcli.config.tiles import Tiles
 from detcli.config.values import Size
 from detcli.core.arrays import Array
 from detcli.core.engine import check_finite
-from detcli.core.picking import pick, pick_names
+from detcli.core.tensors.picking import pick, pick_names
 from detcli.errors import DetcliError
+from detcli.frames.inventory import find_sources, spread
 from detcli.frames.listing import rereadable
 from detcli.frames.sizes import ImageSizes
-from detcli.frames.sources import Source, find_sources, spread
+from detcli.frames.source import Source
 from detcli.frames.stacks import Planner, shared_length, stack_length
 from detcli.frames.tiles import place_tiles, result_size
-from detcli.readers.coco import ImageId, default_image_id
-from detcli.readers.wanted import EVERYTHING, Wanted
+from detcli.readers.annotations.coco import ImageId, default_image_id
+from detcli.readers.tensors.wanted import EVERYTHING, Wanted
 
 Named = Mapping[str, Array]
 

@@ -10,7 +10,7 @@ from detcli.config.schema import Input
 from detcli.config.values import Count, Size
 from detcli.errors import DetcliError
 from detcli.frames.photos import Photos
-from detcli.readers.coco import Annotations, Category, ImageId, default_image_id, parse_annotations
+from detcli.readers.annotations.coco import Annotations, Category, ImageId, default_image_id, parse_annotations
 from detcli.readers.names import Spellings
 from detcli.readers.photos import EXTENSIONS, photo_size
 from detcli.readers.text import as_text, parse_json, read_bytes

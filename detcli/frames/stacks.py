@@ -10,12 +10,12 @@ import numpy as np
 from detcli import limits
 from detcli.config.schema import Config
 from detcli.core.arrays import Array
-from detcli.core.layouts import has_batch_axis
-from detcli.core.picking import as_stated, pick_names
-from detcli.core.plan import Plan
+from detcli.core.plan.plan import Plan
+from detcli.core.tensors.layouts import has_batch_axis
+from detcli.core.tensors.picking import as_stated, pick_names
 from detcli.errors import DetcliError
-from detcli.frames.sources import Source
-from detcli.readers.stored import MAP_BYTES, Opened, Packed, Stored, check_size, check_total, in_memory
+from detcli.frames.source import Source
+from detcli.readers.tensors.stored import MAP_BYTES, Opened, Packed, Stored, check_size, check_total, in_memory
 
 Fits = Callable[[Sequence[Array]], object]  # raises DetcliError unless the arrays are one frame
 

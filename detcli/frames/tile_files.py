@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from detcli.core.arrays import Array
 from detcli.errors import DetcliError
-from detcli.frames.sources import Source
-from detcli.readers.stored import Opened
+from detcli.frames.source import Source
+from detcli.readers.tensors.stored import Opened
 
 TILE_MARK = ".tile-"  # between a frame's id and a tile's number, from 0
 

@@ -12,7 +12,7 @@ from detcli.config.tiles import Tiles
 from detcli.config.values import Size, Unit
 from detcli.core.arrays import Array
 from detcli.core.detections import Detections
-from detcli.core.resize import Transform
+from detcli.core.geometry.resize import Transform
 from detcli.errors import DetcliError, plural
 from detcli.frames.stacks import Fits, Planner, stack_length
 

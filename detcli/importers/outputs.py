@@ -8,8 +8,8 @@ from detcli.config.values import Size
 from detcli.errors import DetcliError
 from detcli.importers.draft import STATED_SECTIONS, Draft, Output, lookup, tensor_entries
 from detcli.importers.source import Source
-from detcli.readers.label_sets import LABEL_SETS
-from detcli.readers.labels import likely_offset, load_labels
+from detcli.readers.labels.labels import likely_offset, load_labels
+from detcli.readers.labels.sets import LABEL_SETS
 
 _BY_VALUES = "shapes cannot show {}; --tensors can."
 _BY_RESULTS = "shapes cannot show {}; --reference can."

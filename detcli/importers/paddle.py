@@ -13,7 +13,7 @@ from detcli.importers.draft import Draft
 from detcli.importers.operators import paddle_matrix_nms, paddle_multiclass_nms
 from detcli.importers.outputs import label_settings
 from detcli.importers.source import Source
-from detcli.readers.label_files import names_in
+from detcli.readers.labels.formats import names_in
 
 _NO_BOXES = ("HRNet", "HigherHRNet", "METRO_Body", "SOLOv2", "DeepSORT")
 # The defaults of PaddleDetection's own NMS classes, which are not the operators'.

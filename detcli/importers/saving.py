@@ -10,12 +10,12 @@ import numpy as np
 from detcli.config.anchors import FileAnchors
 from detcli.config.loading import build_config
 from detcli.core.anchors.table import Anchors
+from detcli.files.guard import check_target
+from detcli.files.writing import replacing
 from detcli.frames.photos import Photos
+from detcli.importers.config_text import write_config
 from detcli.importers.draft import Draft, lookup
 from detcli.readers.anchors import load_anchors
-from detcli.writers.config import write_config
-from detcli.writers.files import replacing
-from detcli.writers.guard import check_target
 
 
 def expect_beside(draft: Draft, path: str) -> None:

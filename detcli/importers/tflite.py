@@ -12,7 +12,7 @@ from detcli.config.schema import AnchorConfig
 from detcli.config.values import Size
 from detcli.core.anchors.generate import generate
 from detcli.core.arrays import Array, dequantize
-from detcli.core.boxes import swap_axes, to_cxcywh
+from detcli.core.geometry.boxes import swap_axes, to_cxcywh
 from detcli.errors import DetcliError, import_extra
 from detcli.importers import tflite_metadata
 from detcli.importers.attributes import Attributes

@@ -17,7 +17,7 @@ from detcli.importers.draft import Draft, Output, draft_of
 from detcli.importers.graph import Picture
 from detcli.importers.outputs import ignore_others, label_settings, outline
 from detcli.importers.source import Source
-from detcli.readers.label_files import names_in
+from detcli.readers.labels.formats import names_in
 
 _MASK_COEFFICIENTS = 32  # unless a model was built with another count, which its prototypes then show
 _KEYS = ("task", "imgsz", "kpt_shape", "end2end", "args", "head", "version")

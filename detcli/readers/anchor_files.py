@@ -12,9 +12,9 @@ from detcli.config.schema import AnchorConfig
 from detcli.config.values import BoxFormat, Quantization
 from detcli.core.anchors.table import Anchors, normalize
 from detcli.core.arrays import Array, Floats, dequantize
-from detcli.core.boxes import is_centred, is_y_first, swap_axes
+from detcli.core.geometry.boxes import is_centred, is_y_first, swap_axes
 from detcli.errors import DetcliError
-from detcli.readers.tensors import read_array
+from detcli.readers.tensors.formats import read_array
 from detcli.readers.text import as_text, read_bytes
 
 _HEADINGS: dict[str, BoxFormat] = {

@@ -1,1 +1,1 @@
-"""Results into files and pictures."""
+"""The formats of results and anchors."""

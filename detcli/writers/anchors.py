@@ -1,4 +1,4 @@
-"""Anchors as a file: normalised xyxy rows in .npy, .csv or a C header, or a plot."""
+"""Anchors as a file: normalised xyxy rows in .npy, .csv or a C header."""
 
 import os
 import re
@@ -9,25 +9,18 @@ import numpy as np
 from detcli.config.values import Size
 from detcli.core.anchors.table import Anchors
 from detcli.core.arrays import Floats
-from detcli.errors import DetcliError
-from detcli.writers.files import replacing
+from detcli.files.writing import replacing
 
-_KINDS = (".npy", ".csv", ".h", ".png")
+KINDS = (".npy", ".csv", ".h")
 
 
 def write_anchors(path: str, anchors: Anchors, input_size: Size) -> None:
     """Write the kind of file that the extension names. Every number reads back as the same float32."""
     stem, kind = os.path.splitext(os.path.basename(path).lower())
-    if kind not in _KINDS:
-        raise DetcliError(f"{path}: the name must end in one of {', '.join(_KINDS)}, which picks the format.")
     xyxy = anchors.normalized_xyxy(input_size)
     with replacing(path) as file:
         if kind == ".npy":
             np.save(file, xyxy, allow_pickle=False)
-        elif kind == ".png":
-            from detcli.writers.anchors_plot import plot_anchors
-
-            plot_anchors(anchors, input_size).save(file, "PNG")
         else:
             lines = _csv(xyxy) if kind == ".csv" else _header(xyxy, input_size, _identifier(stem))
             file.writelines(f"{line}\n".encode() for line in lines)

@@ -7,8 +7,8 @@ import numpy as np
 
 from detcli.core.detections import Detections
 from detcli.errors import DetcliError
-from detcli.readers.frame_result import FrameResult
-from detcli.readers.labels import Labels
+from detcli.readers.labels.labels import Labels
+from detcli.readers.results.frame_result import FrameResult
 from detcli.writers.jsonl import shape_columns, string
 from detcli.writers.rows import Column, class_column, join_rows
 

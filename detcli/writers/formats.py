@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from typing import Literal
 
-from detcli.readers.frame_result import FrameResult
+from detcli.files.writing import replacing
+from detcli.readers.results.frame_result import FrameResult
 from detcli.writers.coco import coco_chunks
-from detcli.writers.files import replacing
 from detcli.writers.jsonl import encode_line
 from detcli.writers.table import csv_chunks
 from detcli.writers.yolo import write_yolo

@@ -6,7 +6,7 @@ import msgspec
 
 from detcli.config.values import Size, Unit
 from detcli.core.detections import Detections
-from detcli.readers.labels import Labels
+from detcli.readers.labels.labels import Labels
 from detcli.writers.rows import Column, anchor_columns, class_column, join_rows
 
 

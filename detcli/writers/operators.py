@@ -9,7 +9,7 @@ from detcli import limits
 from detcli.config.values import Size
 from detcli.core.arrays import Array, Floats
 from detcli.core.detections import Detections
-from detcli.core.plan import Plan
+from detcli.core.plan.plan import Plan
 from detcli.errors import DetcliError
 
 

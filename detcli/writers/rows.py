@@ -8,7 +8,7 @@ import numpy as np
 
 from detcli.core.arrays import Array, Floats, Indices
 from detcli.native import kernels
-from detcli.readers.labels import Labels
+from detcli.readers.labels.labels import Labels
 
 # Text for every row; text for each row; or each row's whole number, or its floats with commas between them.
 Column = bytes | list[bytes] | Array

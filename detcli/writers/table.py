@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 
 from detcli.core.detections import Detections
 from detcli.errors import DetcliError
-from detcli.readers.frame_result import FrameResult
-from detcli.readers.labels import Labels
+from detcli.readers.labels.labels import Labels
+from detcli.readers.results.frame_result import FrameResult
 from detcli.writers.rows import Column, anchor_columns, class_column, join_rows
 
 COLUMNS = ("id", "width", "height", "unit", "x1", "y1", "x2", "y2", "score", "class_id", "label", "anchor")

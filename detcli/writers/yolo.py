@@ -6,10 +6,10 @@ from collections.abc import Iterable
 import numpy as np
 
 from detcli.core.arrays import Floats
-from detcli.core.rotated import corners
+from detcli.core.geometry.rotated import corners
 from detcli.errors import DetcliError
-from detcli.readers.frame_result import FrameResult
-from detcli.writers.files import filling, safe_name
+from detcli.files.writing import filling, safe_name
+from detcli.readers.results.frame_result import FrameResult
 from detcli.writers.outlines import outline
 from detcli.writers.rows import numbers
 

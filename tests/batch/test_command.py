@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from support import ROOT, posix_only, run
-from support.batches import (
+from tests.support import ROOT, posix_only, run
+from tests.support.batches import (
     BOXES,
     contents,
     parse_lines,

@@ -12,11 +12,11 @@ import pytest
 from detcli.config.tensors import Tensor
 from detcli.config.values import Quantization
 from detcli.errors import DetcliError
-from detcli.readers import stored
-from detcli.readers.tensors import read_array
+from detcli.readers.tensors import stored
+from detcli.readers.tensors.formats import read_array
 
-from support import call
-from support.batches import BOXES, postprocess, put, streamed, toy_line, toy_scores, toy_stack, write_config
+from tests.support import call
+from tests.support.batches import BOXES, postprocess, put, streamed, toy_line, toy_scores, toy_stack, write_config
 
 DATA = Path(__file__).parent / "data"
 SHAPES = {"boxes": [1, 3, 4], "scores": [1, 3, 2]}

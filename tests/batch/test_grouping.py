@@ -9,11 +9,11 @@ from detcli.config.schema import Input
 from detcli.config.tensors import Tensor
 from detcli.errors import DetcliError
 from detcli.frames.grouping import by_guess
-from detcli.frames.sources import take_inventory
+from detcli.frames.inventory import take_inventory
 from detcli.readers.names import natural_key
-from detcli.readers.wanted import Wanted
+from detcli.readers.tensors.wanted import Wanted
 
-from support.batches import BOXES, postprocess, put, streamed, toy_line, toy_scores, write_frames
+from tests.support.batches import BOXES, postprocess, put, streamed, toy_line, toy_scores, write_frames
 
 
 def grouped(files, names=None, inputs=("raw",), **keys):

@@ -9,8 +9,8 @@ from PIL import Image
 
 from detcli.batch.checksums import file_checksum
 
-from support import call
-from support.batches import (
+from tests.support import call
+from tests.support.batches import (
     BOXES,
     contents,
     held_at,

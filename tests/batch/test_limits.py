@@ -10,7 +10,7 @@ import zlib
 import numpy as np
 import pytest
 
-from support.batches import (
+from tests.support.batches import (
     BOXES,
     TWO_GIGABYTES,
     postprocess,

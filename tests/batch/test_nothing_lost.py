@@ -15,8 +15,8 @@ from detcli.batch.folder import ResultFolder
 from detcli.batch.job import Job
 from detcli.config.loading import load_config
 
-from support import posix_only, run
-from support.batches import contents, held_at, limited, postprocess, put, toy_scores, write_frames
+from tests.support import posix_only, run
+from tests.support.batches import contents, held_at, limited, postprocess, put, toy_scores, write_frames
 
 FORMATS = ["--format=coco", "--format=csv", "--format=yolo"]
 JOB = ["raw", "--jobs=1", *FORMATS]

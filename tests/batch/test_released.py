@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from support import SAMPLES, call
-from support.batches import contents
+from tests.support import SAMPLES, call
+from tests.support.batches import contents
 
 RELEASED = Path(__file__).parent / "data" / "released"
 JOB = ["postprocess", "--config=model.yaml", "--no-annotate", "--format=coco"]

@@ -11,8 +11,18 @@ from pathlib import Path
 
 import pytest
 
-from support import run
-from support.batches import contents, held_at, holding, parse_lines, postprocess, put, toy_line, toy_stack, write_frames
+from tests.support import run
+from tests.support.batches import (
+    contents,
+    held_at,
+    holding,
+    parse_lines,
+    postprocess,
+    put,
+    toy_line,
+    toy_stack,
+    write_frames,
+)
 
 # Dask finds its own address by aiming a socket at a public one, wherever it is not told. This keeps it at home.
 LOOPBACK_ONLY = """

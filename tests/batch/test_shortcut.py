@@ -13,8 +13,8 @@ from detcli.batch.worker import Worker
 from detcli.native import kernels
 from detcli.writers import rows
 
-from support import ROOT, SAMPLES, call
-from support.batches import BOXES, contents, parse_lines, postprocess, put, toy_line, toy_scores
+from tests.support import ROOT, SAMPLES, call
+from tests.support.batches import BOXES, contents, parse_lines, postprocess, put, toy_line, toy_scores
 
 pytestmark = pytest.mark.skipif(kernels is None, reason="the native engine was not built")
 

@@ -13,7 +13,7 @@ from detcli.config.json_schema import DESCRIPTIONS, json_schema
 from detcli.config.overrides import to_plain
 from detcli.config.values import Section
 
-from support import ROOT, call
+from tests.support import ROOT, call
 
 SCHEMA = json_schema()
 EDITOR = jsonschema.Draft7Validator(SCHEMA)

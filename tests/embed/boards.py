@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from support.embedded import embed_example
-from support.toolchains import BOARDS, CORTEX_M7, PROGRAMS, shell
+from tests.support.embedded import embed_example
+from tests.support.toolchains import BOARDS, CORTEX_M7, PROGRAMS, shell
 
 EXAMPLES = ["ssd", "yolo", "blazeface"]
 SSD_LIMITS = {"code": 48_000, "constants": 40_000, "workspace": 48_000, "stack": 2_000}

@@ -2,9 +2,9 @@ import shutil
 
 import pytest
 
-from support import call
-from support.embedded import FACES
-from support.toolchains import QUICK
+from tests.support import call
+from tests.support.embedded import FACES
+from tests.support.toolchains import QUICK
 
 
 @pytest.fixture(scope="session")

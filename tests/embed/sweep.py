@@ -9,10 +9,10 @@ import pytest
 import detcli
 from detcli.config.loading import preset_names
 
-from support import ROOT, needs_cases
-from support.cases import FORMS, make_form
-from support.embedded import embed, embed_random
-from support.toolchains import SANITIZED, Toolchain
+from tests.support import ROOT, needs_cases
+from tests.support.cases import FORMS, make_form
+from tests.support.embedded import embed, embed_random
+from tests.support.toolchains import SANITIZED, Toolchain
 
 PLANTERS = runpy.run_path(str(ROOT / "tests" / "presets" / "test_planted.py"))["PLANTERS"]
 MODELS = int(os.environ.get("MODELS") or 60)  # the seeds that test_parity.py counts through

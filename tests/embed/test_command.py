@@ -6,8 +6,8 @@ from unittest.mock import patch
 import numpy as np
 import pytest
 
-from support import ROOT, SAMPLES, call
-from support.embedded import FACES
+from tests.support import ROOT, SAMPLES, call
+from tests.support.embedded import FACES
 
 
 def contents(folder):

@@ -12,9 +12,9 @@ from numpy.testing import assert_array_equal
 import detcli
 from detcli.embed.frames import GivenFrame
 
-from support import ROOT, SAMPLES, call
-from support.embedded import FACES, TOO_MANY_CANDIDATES, embed, embed_example, embed_random
-from support.toolchains import PROGRAMS, QUICK, SANITIZED, WARNINGS, Toolchain, shell
+from tests.support import ROOT, SAMPLES, call
+from tests.support.embedded import FACES, TOO_MANY_CANDIDATES, embed, embed_example, embed_random
+from tests.support.toolchains import PROGRAMS, QUICK, SANITIZED, WARNINGS, Toolchain, shell
 
 needs_clang = pytest.mark.skipif(not shutil.which("clang"), reason="clang is not installed")
 

@@ -1,6 +1,6 @@
 import pytest
 
-from support.batches import write_config
+from tests.support.batches import write_config
 
 
 @pytest.fixture(autouse=True)

@@ -14,8 +14,8 @@ import detcli
 from detcli import limits
 from detcli.readers import text
 
-from support import call
-from support.batches import BOXES, postprocess, put, streamed, toy_line, toy_scores, write_config, write_frames
+from tests.support import call
+from tests.support.batches import BOXES, postprocess, put, streamed, toy_line, toy_scores, write_config, write_frames
 
 BY_NAME = {"boxes": {"name": "boxes"}, "scores": {"name": "scores"}}
 BY_INDEX = {"boxes": {"index": 9}, "scores": {"index": 10}}
@@ -112,7 +112,7 @@ def test_a_frames_total_has_a_limit():
 
 
 def test_large_compressed_members_are_read_when_they_are_picked(monkeypatch):
-    monkeypatch.setattr("detcli.readers.npy.MAP_BYTES", 30)
+    monkeypatch.setattr("detcli.readers.tensors.npy.MAP_BYTES", 30)
     np.savez_compressed("a.npz", boxes=BOXES, scores=toy_scores(1))
     assert streamed("a.npz") == [toy_line("a", 1)]
 

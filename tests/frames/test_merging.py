@@ -9,7 +9,7 @@ from detcli.config.tiles import Tiles
 from detcli.frames.merging import merge
 from detcli.frames.tiles import tile_boxes
 
-from support import ENGINES, case_expected, case_frames, golden, needs_cases
+from tests.support import ENGINES, case_expected, case_frames, golden, needs_cases
 
 MERGES = {"GREEDYNMM": "greedy_nmm", "NMM": "nmm", "NMS": "nms"}
 SIZE = detcli.Size(256, 256)

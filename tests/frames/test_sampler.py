@@ -6,11 +6,11 @@ from detcli.api import Pipeline
 from detcli.config.schema import Input
 from detcli.config.values import Size
 from detcli.frames.frame import Frames
+from detcli.frames.inventory import spread
 from detcli.frames.sampler import Sampler
-from detcli.frames.sources import spread
-from detcli.readers.wanted import EVERYTHING
+from detcli.readers.tensors.wanted import EVERYTHING
 
-from support.batches import BOXES, put, toy_scores, toy_stack, write_frames
+from tests.support.batches import BOXES, put, toy_scores, toy_stack, write_frames
 
 RAW = Input(path=("raw",))
 

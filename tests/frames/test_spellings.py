@@ -12,10 +12,10 @@ from PIL import Image
 import detcli
 from detcli.config.tensors import Tensor
 from detcli.frames.photos import Photos
-from detcli.readers.tensors import read_array
+from detcli.readers.tensors.formats import read_array
 
-from support import ENGINES, call
-from support.batches import BOXES, postprocess, put, streamed, toy_line, toy_scores, write_config, write_frames
+from tests.support import ENGINES, call
+from tests.support.batches import BOXES, postprocess, put, streamed, toy_line, toy_scores, write_config, write_frames
 
 COMPOSED, DECOMPOSED = (unicodedata.normalize(form, "café") for form in ("NFC", "NFD"))
 either_way = pytest.mark.parametrize(("frame", "photo"), [(COMPOSED, DECOMPOSED), (DECOMPOSED, COMPOSED)])

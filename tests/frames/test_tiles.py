@@ -13,8 +13,8 @@ from detcli.analysis.tune.sweep import Sweep
 from detcli.api import Pipeline
 from detcli.frames.sampler import Sampler
 
-from support import ENGINES, call
-from support.batches import postprocess, put, streamed, write_config
+from tests.support import ENGINES, call
+from tests.support.batches import postprocess, put, streamed, write_config
 
 PHOTO = detcli.Size(192, 64)
 TILES = {"size": "128x64", "overlap": 0.5}

@@ -11,10 +11,10 @@ from detcli.config.values import Size
 from detcli.errors import DetcliError
 from detcli.importers.formats import import_file
 from detcli.readers.anchors import load_anchors
-from detcli.readers.label_sets import LABEL_SETS
+from detcli.readers.labels.sets import LABEL_SETS
 
-from support import golden, run
-from support.models import flatbuffer, imported, tensor, write_onnx, write_tflite
+from tests.support import golden, run
+from tests.support.models import flatbuffer, imported, tensor, write_onnx, write_tflite
 
 OPERATOR = "TFLite_Detection_PostProcess"
 OPTIONS = {"max_detections": 5, "max_classes_per_detection": 1, "nms_score_threshold": 0.3, "nms_iou_threshold": 0.6}

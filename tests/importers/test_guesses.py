@@ -3,14 +3,14 @@
 import pytest
 
 from detcli.config.loading import load_config
+from detcli.guess.init.init import make_draft
 from detcli.importers.draft import Draft, Output
 from detcli.importers.outputs import apply_outline
 from detcli.importers.saving import save_draft
-from detcli.infer.init import make_draft
 from detcli.readers.anchors import load_anchors
 
-from support import CASES, needs_cases
-from support.models import write_onnx
+from tests.support import CASES, needs_cases
+from tests.support.models import write_onnx
 
 ALWAYS = {"tensors", "decode", "nms", "model.resize", "model.labels", "scores.background"}
 

@@ -11,12 +11,12 @@ from detcli.config.loading import load_config, preset_names
 from detcli.config.overrides import to_plain
 from detcli.config.schema import Input
 from detcli.errors import DetcliError
+from detcli.guess.init.fitting import fit_to_dump
+from detcli.importers.config_text import write_config
 from detcli.importers.presets import import_preset
 from detcli.importers.saving import save_draft
-from detcli.infer.fitting import fit_to_dump
-from detcli.writers.config import write_config
 
-from support import ROOT, SAMPLES, run
+from tests.support import ROOT, SAMPLES, run
 
 
 def test_the_list_names_every_preset():

@@ -10,7 +10,7 @@ from detcli.config.overrides import to_plain
 from detcli.config.values import Size
 from detcli.errors import DetcliError
 
-from support.models import imported
+from tests.support.models import imported
 
 TFLITE = {"max_detections": 10, "num_classes": 3, "nms_score_threshold": 0.2, "nms_iou_threshold": 0.6}
 TFLITE |= {"y_scale": 8, "x_scale": 12, "h_scale": 4, "w_scale": 6}

@@ -8,12 +8,12 @@ import pytest
 from detcli.api import Pipeline
 from detcli.config.loading import load_config
 from detcli.config.schema import Input
+from detcli.guess.init.fitting import fit_to_dump
 from detcli.importers.formats import import_file
 from detcli.importers.saving import save_draft
-from detcli.infer.fitting import fit_to_dump
 from detcli.writers.operators import detection_output_arrays, operator_size, tflite_arrays
 
-from support import ENGINES, ROOT, Golden, golden, run
+from tests.support import ENGINES, ROOT, Golden, golden, run
 
 engines = pytest.mark.parametrize("engine", ENGINES)
 OPENVINO = (

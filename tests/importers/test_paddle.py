@@ -9,7 +9,7 @@ from detcli.config.overrides import to_plain
 from detcli.config.values import Size
 from detcli.errors import DetcliError
 
-from support.models import imported
+from tests.support.models import imported
 
 STRETCH = {"type": "Resize", "keep_ratio": False, "target_size": [32, 64], "interp": 2}
 KEEP = STRETCH | {"keep_ratio": True}

@@ -10,7 +10,7 @@ from detcli.importers.formats import import_file
 from detcli.importers.saving import save_draft
 from detcli.readers.anchors import load_anchors
 
-from support import CASES, case_expected, needs_cases, run
+from tests.support import CASES, case_expected, needs_cases, run
 
 pytestmark = needs_cases
 FILES = CASES / "model-files"

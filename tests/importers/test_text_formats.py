@@ -9,7 +9,7 @@ from detcli.config.values import Size
 from detcli.errors import DetcliError
 from detcli.readers.anchors import load_anchors
 
-from support.models import imported, ir
+from tests.support.models import imported, ir
 
 INPUT = 'input: "data"\ninput_shape { dim: 1 dim: 3 dim: 75 dim: 100 }\n'
 CONV = 'type: "Convolution" convolution_param { kernel_size: 3 stride: 2 pad: 1 }'

@@ -10,11 +10,11 @@ import yaml
 from detcli import Postprocessor, load_config
 from detcli.config.values import Size
 from detcli.errors import DetcliError
+from detcli.guess.init.init import make_draft
 from detcli.importers.saving import save_draft
-from detcli.infer.init import make_draft
 
-from support import CASES, case_expected, case_frames, needs_cases
-from support.models import imported, ir, tensor, write_onnx, write_tflite
+from tests.support import CASES, case_expected, case_frames, needs_cases
+from tests.support.models import imported, ir, tensor, write_onnx, write_tflite
 
 SIZE = Size(64, 32)
 CELLS = 42  # 8 x 4 + 4 x 2 + 2 x 1

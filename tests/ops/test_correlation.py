@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from detcli import DetcliError, correlate
-from detcli.ops.correlation import Search
+from detcli.ops.windows import Search
 
-from support import ENGINES, golden, run
+from tests.support import ENGINES, golden, run
 
 engines = pytest.mark.parametrize("engine", ENGINES)
 NAMES = ("pad", "kernel_size", "max_displacement", "stride_1", "stride_2", "single_direction")

@@ -3,7 +3,7 @@ import pytest
 
 from detcli import DetcliError, squeeze
 
-from support import golden, run
+from tests.support import golden, run
 
 
 @golden("onnxruntime-Squeeze")

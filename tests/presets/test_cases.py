@@ -1,4 +1,4 @@
-"""Every expected file of every real case, and each NPU form. SSD MobileNet's are in engines/test_tflite.py."""
+"""Every expected file of every real case, and each NPU form. SSD MobileNet's are in core/test_tflite.py."""
 
 import json
 
@@ -7,11 +7,11 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import detcli
-from detcli.core.rotated import corners
+from detcli.core.geometry.rotated import corners
 from detcli.readers.anchors import load_anchors
 
-from support import CASES, ENGINES, call, case_expected, case_frames, needs_cases
-from support.cases import EXPECTED, FORMS, case_config, make_form
+from tests.support import CASES, ENGINES, call, case_expected, case_frames, needs_cases
+from tests.support.cases import EXPECTED, FORMS, case_config, make_form
 
 pytestmark = needs_cases
 each_engine = pytest.mark.parametrize("engine", ENGINES)

@@ -13,9 +13,9 @@ from numpy.testing import assert_allclose
 
 import detcli
 from detcli.config.loading import PRESETS, override, preset_names
-from detcli.readers.labels import load_labels
+from detcli.readers.labels.labels import load_labels
 
-from support import ENGINES, ROOT, golden
+from tests.support import ENGINES, ROOT, golden
 
 X, Y = 3, 2
 CODES = (0.3, -0.2, 0.1, -0.4)  # x, y, w, h

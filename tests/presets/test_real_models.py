@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 
 import detcli
 
-from support import ENGINES, ROOT, run
+from tests.support import ENGINES, ROOT, run
 
 RECORDED = Path(__file__).parent / "recorded"
 each_engine = pytest.mark.parametrize("engine", ENGINES)

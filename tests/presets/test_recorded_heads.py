@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import detcli
 
-from support import ENGINES
+from tests.support import ENGINES
 
 RECORDED = Path(__file__).parent / "recorded"
 pytestmark = pytest.mark.parametrize("engine", ENGINES)

@@ -6,11 +6,11 @@ import pytest
 from PIL import Image
 
 from detcli import load_config
-from detcli.runtimes.loading import load_network
-from detcli.runtimes.runner import Runner
+from detcli.models.loading import load_network
+from detcli.run.runner import Runner
 
-from support import call
-from support.tiny_models import CONFIG, write_onnx_detector, write_photo, write_tflite_ssd
+from tests.support import call
+from tests.support.tiny_models import CONFIG, write_onnx_detector, write_photo, write_tflite_ssd
 
 RED = {"label": "red", "box": [32, 0, 64, 32]}
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import yaml
 
-from support import call, run
+from tests.support import call, run
 
 BOXES = np.array([[[1, 2, 11, 22], [30, 10, 50, 40], [60, 5, 90, 45]]], np.float32)  # none overlaps another
 

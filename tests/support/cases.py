@@ -5,7 +5,7 @@ from pathlib import Path
 
 import detcli
 
-from support import CASES, ROOT, case_expected
+from tests.support import CASES, ROOT, case_expected
 
 CONFIGS = ROOT / "tests" / "configs"
 FORMS = sorted(path.stem for path in (CONFIGS / "forms").glob("*.yaml"))

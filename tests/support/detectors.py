@@ -1,21 +1,12 @@
 """Made-up detectors that behave as trained ones do: the anchors near an object score high and point at it."""
 
-import sys
-
 import numpy as np
 
 from detcli.config.loading import build_config
-from detcli.core.boxes import to_cxcywh
+from detcli.core.geometry.boxes import to_cxcywh
 from detcli.readers.anchors import load_anchors
 
-from support import ROOT
-
-sys.path.insert(0, str(ROOT / "benchmarks"))
-
-import doctor_faults as faults  # noqa: F401 (for the tests)
-import doctor_forms as forms
-import init_study  # noqa: F401
-import study_cases as cases  # noqa: F401
+from tests.support import planted_forms as forms
 
 WIDTH, HEIGHT = 352, 224
 LAYERS = [

@@ -17,9 +17,9 @@ from detcli.embed.board import make_board
 from detcli.embed.folder import write_folder
 from detcli.embed.frames import GivenFrame, read_frames
 
-from support import ROOT, synthetic
-from support.random_models import random_model
-from support.toolchains import PROGRAMS
+from tests.support import ROOT, synthetic
+from tests.support.random_models import random_model
+from tests.support.toolchains import PROGRAMS
 
 FACES = ["--config", ROOT / "configs" / "blazeface.yaml", "--set", "nms.max_detections=10"]
 TOO_MANY_CANDIDATES = -5

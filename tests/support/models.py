@@ -10,9 +10,9 @@ from flatbuffers import flexbuffers
 
 from detcli.config.loading import load_config
 from detcli.config.schema import Input
+from detcli.guess.init.fitting import fit_to_dump
 from detcli.importers.formats import import_file
 from detcli.importers.saving import save_draft
-from detcli.infer.fitting import fit_to_dump
 
 _TYPES = {"float32": 0, "float16": 1, "int32": 2, "uint8": 3, "int8": 9}
 

@@ -10,10 +10,10 @@ from detcli.api import Pipeline
 from detcli.config.loading import build_config
 from detcli.config.overrides import to_plain
 from detcli.config.tensors import ROLES
-from detcli.core.heads import read
+from detcli.core.tensors.heads import read
 
-from support import SAMPLES, case_frames
-from support.cases import case_config
+from tests.support import SAMPLES, case_frames
+from tests.support.cases import case_config
 
 
 @dataclass

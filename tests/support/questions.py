@@ -7,10 +7,10 @@ import numpy as np
 
 from detcli import Postprocessor, Size, load_config
 from detcli.core.detections import Detections
-from detcli.readers.labels import Labels
+from detcli.readers.labels.labels import Labels
 from detcli.writers.jsonl import encode_line
 
-from support import ROOT, SAMPLES
+from tests.support import ROOT, SAMPLES
 
 ANNOTATIONS = SAMPLES / "annotations.json"
 FAST, REGULAR = ROOT / "configs" / "ssd_fast.yaml", ROOT / "configs" / "ssd_regular.yaml"

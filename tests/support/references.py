@@ -7,14 +7,15 @@ import numpy as np
 from detcli import Postprocessor
 from detcli.config.loading import build_config, override
 from detcli.config.schema import Input
-from detcli.core.matching import iou
 from detcli.frames.results import read_results
 from detcli.frames.sampler import Sample
-from detcli.infer import families, guess
-from detcli.infer.facts import Facts
-from detcli.infer.reference.trusted import Trusted
+from detcli.guess.boxes import families
+from detcli.guess.facts import Facts
+from detcli.guess.init import guess
+from detcli.guess.reference.trusted import Trusted
+from detcli.matching.pairs import iou
 
-from support import CASES, case_expected, case_frames, synthetic
+from tests.support import CASES, case_expected, case_frames, synthetic
 
 SSD_QUANTIZATION = {
     "tensors.boxes.quantization": {"scale": 0.079027876, "zero_point": 191},

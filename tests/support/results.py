@@ -6,7 +6,7 @@ import numpy as np
 
 from detcli.core.detections import Detections
 from detcli.frames.results import FrameResult
-from detcli.readers.labels import Labels
+from detcli.readers.labels.labels import Labels
 
 
 def detections(*rows, keypoints=None):

@@ -5,7 +5,7 @@ import onnx
 from onnx import helper, numpy_helper
 from PIL import Image
 
-from support.models import tensor, write_tflite
+from tests.support.models import tensor, write_tflite
 
 CELL = 16
 CONFIG = """

@@ -5,7 +5,7 @@ import shutil
 import subprocess
 from dataclasses import dataclass, replace
 
-from support import ROOT
+from tests.support import ROOT
 
 PROGRAMS = ROOT / "tests" / "embed" / "programs"
 WARNINGS = "-Wall -Wextra -Wpedantic -Wshadow -Wconversion -Werror"

@@ -14,8 +14,8 @@ from detcli.core.detections import Detections
 from detcli.errors import DetcliError, plural
 from detcli.frames.results import FrameResult, ResultSet
 from detcli.frames.sizes import ImageSizes
-from detcli.readers.coco import ImageId, default_image_id
-from detcli.readers.frame_result import InputSpace
+from detcli.readers.annotations.coco import ImageId, default_image_id
+from detcli.readers.results.frame_result import InputSpace
 
 
 class Both(msgspec.Struct, frozen=True, eq=False):

@@ -8,10 +8,10 @@ from msgspec.structs import replace
 from detcli.analysis.compare.aligning import Both
 from detcli.analysis.compare.geometry import Pattern
 from detcli.core.arrays import Array
-from detcli.core.boxes import to_xyxy
 from detcli.core.detections import Detections
-from detcli.core.matching import boxes_only, pair, rotated_iou
-from detcli.core.rotated import hull
+from detcli.core.geometry.boxes import to_xyxy
+from detcli.core.geometry.rotated import hull
+from detcli.matching.pairs import boxes_only, pair, rotated_iou
 
 _FRAMES, _BOXES = 300, 30  # the sample: frames, and the best boxes of each
 _CLEAR = 0.4  # of the error, at most this much may remain once a rule is undone

@@ -5,10 +5,10 @@ import numpy as np
 
 from detcli.config.values import Unit
 from detcli.core.arrays import Array, Indices
-from detcli.core.assignment import Pairs, assign
 from detcli.core.detections import Detections
+from detcli.core.geometry.rotated import corners
 from detcli.core.masks import Patch
-from detcli.core.rotated import corners
+from detcli.matching.assignment import Pairs, assign
 
 EXACT_SCORE = 1e-5  # also for a keypoint's visibility
 # Where no size is known, the photo is taken to be 1,000 pixels wide and high.

@@ -8,9 +8,9 @@ from detcli.analysis.compare.aligning import Aligned
 from detcli.analysis.compare.gate import Limits
 from detcli.analysis.compare.pairing import PairedFrame
 from detcli.config.values import Size
-from detcli.core.resize import Transform
-from detcli.readers.runs import FailedFrame
-from detcli.writers.gallery.contents import Contents, Scene, enclosing
+from detcli.core.geometry.resize import Transform
+from detcli.drawing.gallery.contents import Contents, Scene, enclosing
+from detcli.readers.results.runs import FailedFrame
 
 _SIDE = 1000  # of the square on which fractions of an unknown size are shown
 

@@ -10,8 +10,8 @@ from detcli.analysis.compare.errors import EXACT_COORDINATE, EXACT_SCORE, extras
 from detcli.analysis.compare.pairing import PairedFrame
 from detcli.analysis.compare.summary import ClassReport, share
 from detcli.core.arrays import Array
-from detcli.core.matching import MIN_IOU
 from detcli.errors import DetcliError, plural
+from detcli.matching.pairs import MIN_IOU
 
 MIN_MATCH = 0.98
 

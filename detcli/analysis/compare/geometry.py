@@ -9,8 +9,8 @@ import numpy as np
 from detcli.analysis.compare.aligning import Both
 from detcli.config.values import Size
 from detcli.core.arrays import Array
-from detcli.core.boxes import swap_axes, to_cxcywh, to_xyxy
-from detcli.core.matching import iou
+from detcli.core.geometry.boxes import swap_axes, to_cxcywh, to_xyxy
+from detcli.matching.pairs import iou
 
 # From B's boxes and their photos' extents, each [boxes, 4], to the boxes as A would have them.
 Undo = Callable[[Array, Array], Array]

@@ -9,7 +9,7 @@ from detcli.analysis.compare.aligning import Aligned
 from detcli.analysis.compare.geometry import Pattern
 from detcli.core.arrays import Array, Indices
 from detcli.core.detections import Detections
-from detcli.core.matching import iou, score_step
+from detcli.matching.pairs import iou, score_step
 
 _CHANCE = 1e-3  # a pattern is named if scattered losses would give its evidence less often than this
 _NMS_FRAMES, _NMS_BOXES = 500, 300  # the sample that is searched for overlaps: frames, and the best boxes of each

@@ -7,8 +7,8 @@ from detcli.analysis.compare.aligning import Aligned, Both
 from detcli.analysis.compare.errors import Errors, equal_pairs, measure
 from detcli.config.values import Unit
 from detcli.core.arrays import Array, Indices
-from detcli.core.assignment import Pairs
-from detcli.core.matching import MAX_SCORE_GAP, Agreement, Match, agreement_of, pair
+from detcli.matching.assignment import Pairs
+from detcli.matching.pairs import MAX_SCORE_GAP, Agreement, Match, agreement_of, pair
 
 
 class PairedFrame(msgspec.Struct, frozen=True, eq=False):

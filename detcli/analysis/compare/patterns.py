@@ -12,7 +12,7 @@ from detcli.analysis.compare.geometry import Pattern, Undo, find_rule
 from detcli.analysis.compare.losses import Losses
 from detcli.analysis.compare.pairing import PairedFrame
 from detcli.core.detections import Detections
-from detcli.core.matching import Agreement, boxes_only, match, pair
+from detcli.matching.pairs import Agreement, boxes_only, match, pair
 
 _BEST = 30  # boxes of a frame that are looked at for classes
 _SAMPLE = 500  # frames

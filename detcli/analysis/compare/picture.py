@@ -9,14 +9,14 @@ from detcli.analysis.compare.aligning import Both
 from detcli.config.schema import Output
 from detcli.config.values import Size
 from detcli.core.detections import Detections
+from detcli.core.geometry.resize import Transform
 from detcli.core.masks import Masks
-from detcli.core.matching import Match
-from detcli.core.resize import Transform
-from detcli.readers.labels import Labels
+from detcli.drawing.annotating import Annotator
+from detcli.drawing.canvas import Canvas, Mark
+from detcli.drawing.colours import Colour
+from detcli.matching.pairs import Match
+from detcli.readers.labels.labels import Labels
 from detcli.readers.photos import open_photo
-from detcli.writers.canvas import Canvas, Mark
-from detcli.writers.colours import Colour
-from detcli.writers.drawing import Annotator
 
 _A: Colour = (40, 130, 255)
 _B: Colour = (255, 200, 40)

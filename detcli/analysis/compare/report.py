@@ -9,8 +9,8 @@ from detcli.analysis.compare.pairing import PairedFrame, pair_frames
 from detcli.analysis.compare.patterns import column_patterns, find_patterns
 from detcli.analysis.compare.summary import ClassReport, FrameReport, Spread, class_reports, share
 from detcli.config.values import Unit
-from detcli.core.matching import match_rate
 from detcli.errors import DetcliError
+from detcli.matching.pairs import match_rate
 
 _WORST = 5
 

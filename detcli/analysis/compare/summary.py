@@ -9,7 +9,7 @@ import numpy as np
 from detcli.analysis.compare.aligning import Aligned, class_name
 from detcli.analysis.compare.pairing import PairedFrame
 from detcli.core.arrays import Array
-from detcli.core.matching import match_rate, overlaps
+from detcli.matching.pairs import match_rate, overlaps
 
 
 class Spread(msgspec.Struct, frozen=True):

@@ -14,10 +14,10 @@ from detcli.analysis.evaluate.truth import GroundTruth
 from detcli.config.values import Size
 from detcli.core.detections import Detections
 from detcli.core.masks import Masks
+from detcli.drawing.gallery.contents import Contents, Scene, enclosing
+from detcli.drawing.pictures import DEFAULT_DISPLAY_THRESHOLD
 from detcli.errors import import_extra
 from detcli.frames.results import ResultSet
-from detcli.writers.gallery.contents import Contents, Scene, enclosing
-from detcli.writers.pictures import DEFAULT_DISPLAY_THRESHOLD
 
 
 def evaluated(run: Evaluated, results: ResultSet) -> Contents:

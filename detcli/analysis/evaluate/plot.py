@@ -8,8 +8,8 @@ from PIL import Image, ImageDraw
 
 from detcli.analysis.evaluate.report import Evaluation
 from detcli.core.arrays import Array
-from detcli.writers.colours import DARK, WHITE, Colour
-from detcli.writers.fonts import Lettering
+from detcli.drawing.colours import DARK, WHITE, Colour
+from detcli.drawing.fonts import Lettering
 
 _SMOOTH = 2  # drawn this much larger and then reduced, since Pillow's lines are jagged
 _PANEL, _LEFT, _TOP, _SIDE, _HEIGHT = 480, 64, 48, 380, 580

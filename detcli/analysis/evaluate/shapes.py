@@ -11,7 +11,7 @@ from detcli.analysis.evaluate.metrics import METRICS
 from detcli.analysis.evaluate.truth import GroundTruth
 from detcli.core.detections import Detections
 from detcli.errors import DetcliError, import_extra
-from detcli.readers.jsonl import RunLengths
+from detcli.readers.results.jsonl import RunLengths
 
 Entry = dict[str, Any]  # of COCO's annotations or results
 Coordinate = Annotated[float, msgspec.Meta(ge=-1e6, le=1e6)]  # a polygon is traced pixel by pixel

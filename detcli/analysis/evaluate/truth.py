@@ -10,8 +10,8 @@ import numpy as np
 from detcli import limits
 from detcli.config.values import Size
 from detcli.errors import DetcliError
-from detcli.readers.coco import Category, Image, ImageId, default_image_id
-from detcli.readers.labels import Labels
+from detcli.readers.annotations.coco import Category, Image, ImageId, default_image_id
+from detcli.readers.labels.labels import Labels
 from detcli.readers.names import Spellings
 from detcli.readers.text import as_text, read_bytes
 

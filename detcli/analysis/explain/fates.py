@@ -10,11 +10,18 @@ import numpy as np
 from detcli.api import Pipeline
 from detcli.config.values import Size
 from detcli.core.arrays import Array, Floats, Indices, sigmoid
-from detcli.core.candidates import Candidates, best_classes, find_candidates, find_peaks, read_class_ids, score_matrix
 from detcli.core.detections import Detections
 from detcli.core.engine import nms_boxes, place
-from detcli.core.heads import read
-from detcli.core.nms import Fate, Outcome, admit
+from detcli.core.nms.candidates import (
+    Candidates,
+    best_classes,
+    find_candidates,
+    find_peaks,
+    read_class_ids,
+    score_matrix,
+)
+from detcli.core.nms.suppression import Fate, Outcome, admit
+from detcli.core.tensors.heads import read
 
 # The first five are settled by the scores alone; the others are core.nms.Fate's names.
 FateName = Literal[

@@ -8,12 +8,12 @@ from PIL import Image
 from detcli.analysis.explain.place import pixel_scale
 from detcli.analysis.explain.report import Box, Explanation
 from detcli.config.values import Size
-from detcli.core.resize import Transform
-from detcli.core.rotated import corners
+from detcli.core.geometry.resize import Transform
+from detcli.core.geometry.rotated import corners
+from detcli.drawing.annotating import Annotator
+from detcli.drawing.canvas import Canvas, Mark
+from detcli.drawing.colours import WHITE, Colour
 from detcli.readers.photos import open_photo
-from detcli.writers.canvas import Canvas, Mark
-from detcli.writers.colours import WHITE, Colour
-from detcli.writers.drawing import Annotator
 
 _KEPT: Colour = (0, 200, 110)
 _LOST: Colour = (255, 200, 40)

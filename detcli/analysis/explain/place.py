@@ -6,11 +6,11 @@ import numpy as np
 from detcli.analysis.explain.fates import Key, Traced
 from detcli.config.values import Size, Unit
 from detcli.core.arrays import Array, Indices
-from detcli.core.boxes import to_cxcywh
-from detcli.core.candidates import real_rows
 from detcli.core.detections import Detections
-from detcli.core.matching import iou
-from detcli.core.resize import Pair, Transform
+from detcli.core.geometry.boxes import to_cxcywh
+from detcli.core.geometry.resize import Pair, Transform
+from detcli.core.nms.candidates import real_rows
+from detcli.matching.pairs import iou
 
 _MIN_IOU_WITH_BOX = 0.2  # of a candidate, to count as being at --box
 _POOL = 2000  # the most relevant candidates, from which a varied few are listed

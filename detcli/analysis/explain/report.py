@@ -15,10 +15,10 @@ from detcli.config.schema import Config
 from detcli.config.values import Size, Unit
 from detcli.core.arrays import Array
 from detcli.core.detections import Detections
-from detcli.core.matching import iou, rotated_iou
-from detcli.core.overlap import Overlap
-from detcli.core.resize import Pair, Transform
-from detcli.readers.labels import Labels
+from detcli.core.geometry.overlap import Overlap
+from detcli.core.geometry.resize import Pair, Transform
+from detcli.matching.pairs import iou, rotated_iou
+from detcli.readers.labels.labels import Labels
 
 
 class Box(msgspec.Struct, frozen=True):

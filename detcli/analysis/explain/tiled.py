@@ -18,7 +18,7 @@ from detcli.config.loading import override
 from detcli.config.tiles import Tiles
 from detcli.config.values import Size
 from detcli.core.arrays import Array
-from detcli.core.resize import Transform
+from detcli.core.geometry.resize import Transform
 from detcli.frames.merging import measure
 from detcli.frames.tiles import Tile, for_one_tile, in_unit, merge_tiles, place_tiles
 

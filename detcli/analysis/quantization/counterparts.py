@@ -7,9 +7,8 @@ import msgspec
 import numpy as np
 
 from detcli.analysis.quantization.values import thinned
-from detcli.core.arrays import Array
+from detcli.core.arrays import Array, squeezed_shape
 from detcli.errors import DetcliError
-from detcli.ops.squeeze import squeezed_shape
 
 _MOST_AXES = 5
 _ALIKE = 0.7  # the least correlation that shows another order of axes

@@ -15,13 +15,14 @@ from detcli.config.schema import Config
 from detcli.config.tensors import Tensor
 from detcli.config.values import Quantization
 from detcli.core.arrays import Array
-from detcli.core.picking import pick_names, raw_type
+from detcli.core.tensors.picking import pick_names, raw_type
 from detcli.errors import DetcliError
 from detcli.frames.frame import OnFault
-from detcli.frames.sources import Source, find_sources, spread
+from detcli.frames.inventory import find_sources, spread
+from detcli.frames.source import Source
 from detcli.frames.stacks import open_stack
-from detcli.readers.runs import CONFIG_FILE, TENSORS_FOLDER
-from detcli.readers.wanted import Wanted
+from detcli.readers.results.runs import CONFIG_FILE, TENSORS_FOLDER
+from detcli.readers.tensors.wanted import Wanted
 
 _SAMPLED_FRAMES = 4
 

@@ -4,9 +4,9 @@ import msgspec
 import numpy as np
 
 from detcli.analysis.compare.errors import measure
-from detcli.core.assignment import Pairs
 from detcli.core.detections import Detections
-from detcli.core.matching import agreement_of, boxes_only, pair
+from detcli.matching.assignment import Pairs
+from detcli.matching.pairs import agreement_of, boxes_only, pair
 
 MIN_SCORE = 0.1  # fainter detections come and go with any noise
 # A matched detection has changed if it is off by more than one of these. Sound 8-bit tensors stay within them.

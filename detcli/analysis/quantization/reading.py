@@ -11,7 +11,7 @@ from detcli.api import Pipeline
 from detcli.config.schema import Config
 from detcli.config.tensors import FRAME_ROLES, ROLES, Tensor
 from detcli.core.arrays import Array, Floats
-from detcli.core.heads import Head
+from detcli.core.tensors.heads import Head
 
 _EXACT = 1 << 24  # float32 holds whole numbers up to here
 

@@ -20,7 +20,7 @@ from detcli.core.arrays import Array
 from detcli.core.detections import Detections
 from detcli.errors import DetcliError, import_extra
 from detcli.frames.sizes import ImageSizes
-from detcli.readers.runs import FailedFrame
+from detcli.readers.results.runs import FailedFrame
 
 _FEW_DETECTIONS = 20
 

@@ -14,7 +14,7 @@ from detcli.analysis.tune.grid import choose_methods, make_grid, overrides_for
 from detcli.analysis.tune.sweep import Progress, Sweep
 from detcli.config.schema import Config, Method, Nms
 from detcli.errors import import_extra
-from detcli.readers.runs import FailedFrame
+from detcli.readers.results.runs import FailedFrame
 
 _SAME_AP = 1e-4  # a gain smaller than this does not replace an earlier setting
 

@@ -21,8 +21,8 @@ from detcli.config.schema import ClassRef, Config
 from detcli.core.arrays import Array
 from detcli.errors import import_extra
 from detcli.frames.listing import rereadable
-from detcli.readers.labels import Labels
-from detcli.readers.runs import FailedFrame
+from detcli.readers.labels.labels import Labels
+from detcli.readers.results.runs import FailedFrame
 
 MIN_OBJECTS = 10
 _LOWEST = 0.01  # no lower threshold is tried

@@ -5,7 +5,7 @@ from detcli.analysis.tune.per_class import ClassTuning
 from detcli.config.loading import load_config, override
 from detcli.config.overrides import Tree, to_plain
 from detcli.config.schema import Config
-from detcli.writers.config import write_config
+from detcli.importers.config_text import write_config
 
 
 def save_tuned(path: str, source: str, config: Config, tuning: Tuning | ClassTuning) -> None:

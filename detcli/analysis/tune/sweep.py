@@ -17,7 +17,7 @@ from detcli.config.values import Size
 from detcli.core.arrays import Array
 from detcli.errors import DetcliError
 from detcli.frames.frame import Frame, Frames
-from detcli.readers.runs import FailedFrame
+from detcli.readers.results.runs import FailedFrame
 
 Progress = Callable[[str], None]
 

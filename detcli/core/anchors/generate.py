@@ -9,7 +9,7 @@ from detcli.config.schema import AnchorConfig
 from detcli.config.values import Quantization, Size
 from detcli.core.anchors.table import Anchors, normalize
 from detcli.core.arrays import dequantize
-from detcli.core.boxes import to_cxcywh
+from detcli.core.geometry.boxes import to_cxcywh
 from detcli.errors import DetcliError
 
 # Each type is the function of its name in one of these modules, which is imported only when it is needed.

@@ -16,7 +16,7 @@ from detcli.config.values import Size
 from detcli.core.anchors.grids import cell_indices, find_level, floats, head_strides, lay_out, populate, stretch
 from detcli.core.anchors.table import Anchors, Level, normalize
 from detcli.core.arrays import Array, Floats
-from detcli.core.boxes import to_xyxy
+from detcli.core.geometry.boxes import to_xyxy
 from detcli.errors import DetcliError
 
 L = TypeVar("L", bound=spec.Layer)

@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike
 
 from detcli.config.values import Size
 from detcli.core.arrays import Floats
-from detcli.core.boxes import to_xyxy
+from detcli.core.geometry.boxes import to_xyxy
 
 
 def normalize(boxes: Floats, size: Size) -> Floats:

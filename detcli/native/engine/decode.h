@@ -1,4 +1,4 @@
-// One row's codes into a box and keypoints, with the arithmetic of core/decode.py step for step.
+// One row's codes into a box and keypoints, with the arithmetic of core/decode/codes.py step for step.
 #pragma once
 
 #include "frame.h"

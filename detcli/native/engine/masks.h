@@ -1,4 +1,4 @@
-// One detection's mask, with the arithmetic of core/prototypes.py. Only the logits under its window are worked out.
+// One detection's mask, with the arithmetic of core/decode/prototypes.py. Only the logits under its window are worked out.
 //
 // The window is drawn in strips, a row at a time, so the workspace does not depend on the photo's size.
 #pragma once

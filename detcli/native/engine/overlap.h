@@ -1,4 +1,4 @@
-// The overlap of two finite, upright boxes, with the arithmetic of core/overlap.py step for step.
+// The overlap of two finite, upright boxes, with the arithmetic of core/geometry/overlap.py step for step.
 #pragma once
 
 #include "basics.h"

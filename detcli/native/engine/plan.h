@@ -1,5 +1,5 @@
 // The engine's interface: one flat, constant plan in, detections out. Each field is explained by its namesake in
-// detcli/core. core/flat reads the declarations here to fill them in, so keep them to plain fields.
+// detcli/core. core/plan reads the declarations here to fill them in, so keep them to plain fields.
 #pragma once
 
 #include <stddef.h>

@@ -1,4 +1,4 @@
-// What lies in the workspace. core/flat reads these to size it. None holds a pointer, so a size is the same on any target.
+// What lies in the workspace. core/plan reads these to size it. None holds a pointer, so a size is the same on any target.
 #pragma once
 
 #include "plan.h"

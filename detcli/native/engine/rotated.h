@@ -1,4 +1,4 @@
-// Rotated boxes, with the arithmetic of core/rotated.py and core/rotated_overlap.py step for step.
+// Rotated boxes, with the arithmetic of core/geometry/rotated.py and core/geometry/rotated_overlap.py step for step.
 #pragma once
 
 #include "overlap.h"

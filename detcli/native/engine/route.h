@@ -1,4 +1,4 @@
-// A box's way from the decoder to the space of NMS and on to the photo, with the arithmetic of core/resize.py.
+// A box's way from the decoder to the space of NMS and on to the photo, with the arithmetic of core/geometry/resize.py.
 #pragma once
 
 #include "frame.h"

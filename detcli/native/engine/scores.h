@@ -1,4 +1,4 @@
-// Raw values into scores, exactly as core/candidates.py computes them, and the way back from a score to a raw value.
+// Raw values into scores, exactly as core/nms/candidates.py computes them, and the way back from a score to a raw value.
 #pragma once
 
 #include "frame.h"

@@ -1,4 +1,4 @@
-// The cost volume of two feature maps; core/correlate.py has the definition and the NumPy twin.
+// The cost volume of two feature maps; ops/correlate.py has the definition and the NumPy twin.
 #pragma once
 
 #include <array>

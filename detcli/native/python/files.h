@@ -10,7 +10,7 @@ namespace detcli {
 // Returns the checksum of the ZIP format.
 uint32_t crc32(const char* data, size_t size);
 
-// All that is known of a file before it is read. readers/templates.py makes one.
+// All that is known of a file before it is read. readers/tensors/templates.py makes one.
 struct FileTemplate {
     struct Known {
         size_t start;

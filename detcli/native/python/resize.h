@@ -1,4 +1,4 @@
-// A photo resized as OpenCV's bilinear resize does it, into a network's input. runtimes/inputs.py has the NumPy twin.
+// A photo resized as OpenCV's bilinear resize does it, into a network's input. models/inputs.py has the NumPy twin.
 #pragma once
 
 #include <cstddef>

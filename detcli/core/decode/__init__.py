@@ -1,0 +1,1 @@
+"""Codes into boxes, keypoints and masks."""

@@ -1,0 +1,1 @@
+"""Boxes, their overlaps, and the way between the input and the photo."""

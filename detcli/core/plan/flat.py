@@ -1,0 +1,219 @@
+"""The flat plan of a config and a set of tensor shapes, or of NMS alone."""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from detcli.core.arrays import Array, Floats
+from detcli.core.decode.codes import Coder
+from detcli.core.nms.selection import Selection
+from detcli.core.plan.flat_tensors import tensor_fields
+from detcli.core.plan.plan import Plan, spaces_of
+from detcli.core.plan.structs import Tree, blank, size_of
+from detcli.core.plan.workspace import NO_LIMIT, Budget, lay_out, nms_needs, power_of_two
+
+_SCAN_BYTES = 16384  # the most that bounds.h takes of `spare` for rows' maxima
+
+
+def flatten(plan: Plan, arrays: Sequence[Array], budget: Budget) -> Tree:
+    """Only the arrays' shapes and types matter."""
+    config, model, masking = plan.config, plan.config.model, plan.masking
+    decoded, middle, result = spaces_of(config, plan.coder)
+    selection = _selection(plan.selection, _pairs(plan))
+    return {
+        "rows": plan.heads.rows,
+        "score_columns": plan.heads.score_columns,
+        **tensor_fields(plan, arrays),
+        "scoring": _scoring(plan),
+        "coder": _coder(plan.coder),
+        "spaces": {
+            "input_size": (model.input_size.width, model.input_size.height),
+            "resize": model.resize,
+            "rounding": model.rounding,
+            "decoded": decoded,
+            "nms": middle,
+            "result": result,
+            "clip_for_nms": bool(config.nms.clip),
+            "clip_to_last_pixel": config.nms.clip == "last_pixel",
+            "clip_result": config.output.clip,
+        },
+        "masking": {
+            "grid": (masking.grid.width, masking.grid.height),
+            "in_photo": config.masks.size == "photo",
+            "crop_first": masking.crop_first,
+            "truncate": masking.truncate,
+        }
+        if masking and config.masks
+        else blank("Masking"),
+        "overlap": _overlap(plan.selection),
+        "selection": selection,
+        "room": lay_out(_needs(plan, selection, budget)),
+    }
+
+
+def flatten_nms(selection: Selection, boxes: int, groups: int, budget: Budget) -> Tree:
+    """Return the plan for NMS on at most so many boxes that are given outright."""
+    flat, rotated = _selection(selection, boxes), selection.overlap.formula in ("probiou", "polygon")
+    needs = nms_needs(flat, boxes, groups, rotated, budget) | {"band": boxes, "spare": boxes, "classes": groups}
+    parts = {"overlap": _overlap(selection), "selection": {**flat, "together": False}, "room": lay_out(needs)}
+    return {**blank("Plan"), **parts}
+
+
+def most_entries(plan: Plan) -> int:
+    """Return how many candidates the method can ever have to hold on to."""
+    nms, selection = plan.config.nms, plan.selection
+    offered = int(np.isfinite(selection.floors).sum())
+    bounds = [_pairs(plan), nms.max_candidates, nms.top_k and nms.top_k * offered]
+    if nms.level_top_k and nms.level_top_k_of == "candidates":
+        bounds.append(nms.level_top_k * len(selection.level_ends))
+    if nms.method in ("regular", "fast", "weighted"):
+        bounds += [nms.max_detections, selection.class_cap and selection.class_cap * offered]
+    return 0 if nms.method == "none" else min(bound for bound in bounds if bound is not None)
+
+
+def _pairs(plan: Plan) -> int:
+    """Return the most candidates that a frame can have."""
+    one_each = plan.selection.best_only or plan.heads.classes_chosen
+    return plan.heads.rows * (1 if one_each else int(np.isfinite(plan.selection.floors).sum()))
+
+
+def _scoring(plan: Plan) -> Tree:
+    scores, heads = plan.config.scores, plan.heads
+    background = np.zeros(1, bool) if heads.classes_chosen else plan.selection.background
+    first, last = np.flatnonzero(~background)[[0, -1]].tolist()
+    return {
+        "activation": scores.activation,
+        "squash_objectness": scores.squashes_objectness,
+        "geometric_mean": scores.combine == "geometric_mean",
+        "objectness_floor": -math.inf if scores.objectness_threshold is None else scores.objectness_threshold,
+        "background": int(background.argmax()) if background.any() else -1,
+        "first_class": first,
+        "class_count": last + 1 - first,
+        "rows_of_a_class": heads.listed_classes and heads.rows // heads.listed_classes,
+        "class_offset": scores.class_offset,
+        "class_id_slack": heads.class_id_slack,
+    }
+
+
+def _coder(coder: Coder) -> Tree:
+    points, angle = blank("PointCoder"), blank("AngleCoder")
+    if keypoints := coder.keypoints:
+        by_anchors = keypoints.unit == "anchors" and len(coder.centres)
+        points = {name: getattr(keypoints, name) for name in ("count", "values", "scale", "offset")} | {
+            "unit": keypoints.unit if by_anchors or keypoints.unit == "box" else "decoded",
+            "squash_visibility": keypoints.activation == "sigmoid",
+            "divisor": coder.point_way.divisor,
+            "factor": coder.point_way.factor,
+        }
+    plain = ("formula", "y_first", "per_class", "wide", "squared", "squash", "bins", "scales", "extra", "max_log_size")
+    return {name: getattr(coder, name) for name in plain} | {
+        "centres": _table(coder.centres if points["count"] and points["unit"] == "anchors" else coder.centres[:0]),
+        "references": _table(coder.references),
+        "factors": _table(coder.factors),
+        "points": points,
+        "angle": {name: getattr(coder.angle, name) for name in angle} if coder.angle else angle,
+    }
+
+
+def _table(rows: Floats) -> Floats:
+    return rows[:1] if (rows == rows[:1]).all() else rows
+
+
+def _overlap(selection: Selection) -> Tree:
+    overlap, nms = selection.overlap, selection.nms
+    # The least overlap that can change a result, and the Bhattacharyya distance beyond which ProbIoU is less.
+    least = min(selection.limit, 0.5 * nms.eta if nms.eta < 1 else 1) if nms.uses_iou_threshold else 0
+    distance = -math.log(max(1 - (1 - least) ** 2 - 1e-6, 1e-8))
+    return {
+        **{
+            name: getattr(overlap, name)
+            for name in ("sort_corners", "nested_is_whole", "extra", "union_epsilon", "beta")
+        },
+        "measure": "signed_areas" if overlap.formula == "signed" else overlap.formula,
+        "nan_suppresses": selection.nan_suppresses,
+        "at_most_iou": overlap.formula in ("plain", "diou"),
+        "reach": 2 * math.sqrt(1.05 * distance + 0.01),
+    }
+
+
+def _selection(selection: Selection, pairs: int) -> Tree:
+    nms, floors, groups = selection.nms, selection.floors, selection.groups
+    if nms.method == "matrix" and floors.min() >= 0:  # scores only fall, so one at post_threshold cannot pass it
+        floors = np.maximum(floors, np.nextafter(np.float32(nms.post_threshold), np.float32(np.inf)))
+    method = "greedy" if nms.method in ("regular", "fast") else nms.method
+    together, offered = not groups.any(), int(np.isfinite(floors).sum())
+    unusual = (floors != floors[-1]) | selection.background | (groups != (0 if together else np.arange(len(groups))))
+    ruled = int(np.flatnonzero(unusual).max(initial=-1)) + 1
+    rules = zip(floors[:ruled].tolist(), groups[:ruled].tolist(), selection.background[:ruled].tolist(), strict=True)
+    caps = {"max_detections": nms.max_detections, "class_cap": selection.class_cap, "top_k": nms.top_k}
+    caps |= {"max_candidates": nms.max_candidates, "level_top_k": nms.level_top_k}
+    limits = {name: NO_LIMIT if cap is None or cap >= pairs else min(cap, NO_LIMIT) for name, cap in caps.items()}
+    if method == "weighted":  # its leaders must fit their room, and every candidate may join one
+        wanted = min(limits["max_candidates"], limits["top_k"] * offered)
+    else:
+        wanted = min(
+            limits["max_detections"], limits["max_candidates"], min(limits["top_k"], limits["class_cap"]) * offered
+        )
+    grids = [level.grid for level in selection.peak_levels]
+    ends = selection.level_ends or np.cumsum([level.count for level in selection.peak_levels]).tolist()
+    return {
+        "method": method,
+        "rules": [{"floor": floor, "group": group, "background": background} for floor, group, background in rules],
+        "other_floor": floors[-1],
+        "lowest_floor": floors.min(),
+        "together": together,
+        **{name: getattr(selection, name) for name in ("best_only", "class_first", "drop_flipped", "anchor_major")},
+        **{name: getattr(selection, name) for name in ("classes_per_box", "limit", "sigma")},
+        "gaussian": nms.decay == "gaussian",
+        "offered": offered,
+        **limits,
+        "level_top_k_of_anchors": nms.level_top_k_of == "anchors",
+        "local_peaks": nms.local_peaks,
+        "levels": [
+            {
+                "first_row": start,
+                "rows": end - start,
+                "width": grids[at].width if grids else 0,
+                "height": grids[at].height if grids else 0,
+            }
+            for at, (start, end) in enumerate(pairwise([0, *ends]))
+        ],
+        "eta": nms.eta if method == "greedy" else 1,
+        "post_threshold": nms.post_threshold,
+        "first_width": min(2 * wanted + 16, NO_LIMIT),
+    }
+
+
+def _needs(plan: Plan, selection: Tree, budget: Budget) -> dict[str, int]:
+    heads, coder, rows = plan.heads, plan.coder, plan.heads.rows
+    entries, band = min(most_entries(plan), budget.entries), min(_pairs(plan) + 2, budget.band)
+    points = coder.keypoints.count * coder.keypoints.values if coder.keypoints else 0
+    groups = len(set(plan.selection.groups[np.isfinite(plan.selection.floors)].tolist()))
+    # A row's mark in the cache of boxes is one byte.
+    decoded = power_of_two(max(min(rows, budget.decoded), rows // 254 + 1))
+    decoded = decoded if _pairs(plan) > rows and not (coder.per_class or coder.angle) else 1
+    needs = nms_needs(selection, entries, groups, bool(coder.angle), budget) | {
+        "bounds": rows,
+        "values": max(heads.score_columns if plan.config.scores.activation == "softmax" else 0, coder.bins),
+        "points": points,
+        "columns": heads.score_columns * any(head.strides[2] > 1 for head in heads.scores),
+        "band": band,
+        "spare": max(band, min(budget.band, _SCAN_BYTES // size_of("Candidate") + 1)),
+        "best": selection["classes_per_box"] + 1,
+        "cuts": len(selection["levels"]),
+        # With class ids, a row brings at most its class and its group's.
+        "classes": power_of_two(min(rows + len(selection["rules"]) + 1, len(plan.selection.floors)) * 5 // 4 + 1)
+        if heads.class_ids
+        else len(plan.selection.floors),
+        "decoded": decoded,
+        "decoded_rows": decoded,
+        "sums": entries * (5 + points) * (selection["method"] == "weighted"),
+    }
+    if (masking := plan.masking) and plan.config.masks:
+        refined = plan.config.masks.size == "photo" and masking.resize != "stretch" and not masking.truncate
+        fine = (4 * masking.grid.width + 8) * refined  # a vector may be read from the last sample on
+        needs |= {"weights": plan.config.masks.count, "logits": masking.grid.width + 8, "fine_lines": 3 * fine}
+        needs |= {"fine_taps": fine, "strip_lines": 2 * budget.strip, "strip_taps": budget.strip}
+    return needs

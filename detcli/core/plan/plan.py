@@ -1,0 +1,109 @@
+"""All that a config and one set of tensor shapes settle, worked out once for every frame that shares them."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+
+import msgspec
+import numpy as np
+from msgspec.structs import replace
+
+from detcli import limits
+from detcli.config.schema import Config
+from detcli.config.values import Size
+from detcli.core.anchors.table import Anchors
+from detcli.core.arrays import Array
+from detcli.core.decode.codes import Coder
+from detcli.core.decode.prototypes import Masking
+from detcli.core.geometry.resize import Space, Transform, extent, stretches, transform
+from detcli.core.nms.selection import Selection, make_selection
+from detcli.core.tensors.heads import Heads
+from detcli.core.tensors.locate import locate
+from detcli.errors import DetcliError
+
+
+class Plan(msgspec.Struct, frozen=True, eq=False):
+    config: Config
+    heads: Heads
+    coder: Coder
+    selection: Selection
+    masking: Masking | None = None
+
+
+class Route(msgspec.Struct, frozen=True):
+    """A box's way from the decoder to the space of NMS, and from there to the results.
+
+    `to_pixels` leads from the space of NMS to the pixels in which a mask is made, or the upright box around a rotated
+    one. A rotated box takes that step on its way, so its `to_output` starts from there.
+    """
+
+    to_nms: Transform
+    to_output: Transform
+    to_pixels: Transform = Transform()
+    stretched: bool = False  # the photo was squeezed along one axis, which changes a rotated box's angle
+    mask_photo: Size | None = None  # the photo's size, if the masks are to have it
+
+
+def make_plan(config: Config, anchors: Anchors | None, coder: Coder, arrays: Sequence[Array]) -> Plan:
+    heads = locate(config, anchors, arrays)
+    columns = limits.CLASSES if heads.class_ids else heads.listed_classes or heads.score_columns
+    corners, rotated = coder.formula != "centres", coder.angle is not None
+    selection = make_selection(config.nms, config.scores, config.rules, columns, corners, rotated)
+    if heads.classes_chosen:
+        selection = replace(selection, classes_per_box=1)
+    if heads.listed_classes:  # a row whose score is 0 is padding, whatever the threshold
+        selection = replace(selection, floors=np.maximum(selection.floors, np.finfo(np.float32).tiny))
+    selection = _with_levels(selection, anchors, heads)
+    return Plan(config, heads, coder, selection, Masking.of(config, heads.prototype_grid))
+
+
+def _with_levels(selection: Selection, anchors: Anchors | None, heads: Heads) -> Selection:
+    levels = anchors.levels if anchors else ()
+    if selection.nms.local_peaks:
+        if not (anchors and levels):
+            raise DetcliError("nms.local_peaks needs the grid of the scores.", "set anchors.type to points.")
+        selection = replace(selection, peak_levels=levels, anchor_major=anchors.anchor_major)
+    if selection.nms.level_top_k:
+        if not levels and len(heads.scores) == 1:
+            raise DetcliError(
+                "nms.level_top_k needs the levels, but there is only one scores tensor, and no generated anchors.",
+                "generate the anchors, list a tensor for each level, or use nms.max_candidates for the whole frame.",
+            )
+        counts = [level.count for level in levels] or [head.rows for head in heads.scores]
+        selection = replace(selection, level_ends=tuple(accumulate(counts)))
+    return selection
+
+
+def spaces_of(config: Config, coder: Coder) -> tuple[Space, Space, Space]:
+    """Return the spaces of the decoded boxes, of NMS, and of the results where the photo's size is known."""
+    nms = config.nms
+    decoded: Space = "input_pixels" if coder.pixels else "input_normalized"
+    # A step of one pixel, the length of a diagonal, or an angle means nothing in normalised units.
+    needs_pixels = nms.overlap in ("iou_plus_one", "diou") or nms.clip == "last_pixel" or coder.angle
+    middle: Space = "input_pixels" if needs_pixels else decoded
+    if nms.space == "image":
+        middle = "image_pixels"
+    return decoded, middle, "image_pixels" if config.output.coordinates == "pixels" else "image_normalized"
+
+
+def make_route(config: Config, coder: Coder, image_size: Size | None) -> Route:
+    """Without an image size, results are normalised to the network's input."""
+    model, nms = config.model, config.nms
+    image = image_size or model.input_size
+    decoded, middle, result = spaces_of(config, coder)
+    result = result if image_size else "image_normalized"
+    to_nms = transform(decoded, middle, model, image)
+    to_output = transform("image_pixels" if coder.angle else middle, result, model, image)
+    if nms.clip:
+        width, height = extent(middle, model, image)
+        last = nms.clip == "last_pixel"
+        to_nms = replace(to_nms, limit=(width - last, height - last))
+    if config.output.clip:
+        to_output = replace(to_output, limit=extent(result, model, image))
+    if coder.angle:
+        to_pixels = transform(middle, "image_pixels", model, image)
+        return Route(to_nms, to_output, to_pixels, stretches(model, to_pixels))
+    if config.masks:
+        photo = image_size if config.masks.size == "photo" else None
+        pixels: Space = "image_pixels" if photo or middle == "image_pixels" else "input_pixels"
+        return Route(to_nms, to_output, transform(middle, pixels, model, image), mask_photo=photo)
+    return Route(to_nms, to_output)

@@ -1,0 +1,1 @@
+"""Where each role's numbers lie in a frame's arrays."""

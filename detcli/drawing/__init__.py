@@ -1,0 +1,1 @@
+"""Pictures, fonts, plots and the gallery."""

@@ -1,0 +1,1 @@
+"""Whole-or-nothing writes, and the one guard on what may be replaced."""

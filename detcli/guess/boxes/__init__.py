@@ -1,0 +1,1 @@
+"""How codes become boxes: grids, anchors and decodes."""

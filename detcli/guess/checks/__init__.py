@@ -1,0 +1,1 @@
+"""Signs that a config does not fit its tensors."""

@@ -1,0 +1,1 @@
+"""`doctor`: a config's faults, and their fixes."""

@@ -1,0 +1,1 @@
+"""The search for the config that the frames support best."""

@@ -1,0 +1,301 @@
+"""Evidence without a reference: the rows that see one object must give it one box."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import msgspec
+import numpy as np
+
+from detcli.config.schema import Scores
+from detcli.config.values import Size
+from detcli.core.anchors.table import Level
+from detcli.core.arrays import Array, Floats, Indices
+from detcli.core.decode.codes import Coder, decode, decode_rotated
+from detcli.core.geometry import rotated
+from detcli.core.geometry.boxes import to_cxcywh, to_xyxy
+from detcli.core.nms.candidates import read_class_ids, score_matrix
+from detcli.core.tensors.heads import Heads, read
+from detcli.guess import thresholds
+from detcli.guess.tensors.columns import weighted_median
+
+_POWER = 3  # of a pair's IoU, so that two objects that touch count for little
+_BESIDE = 12  # rows this close in a tensor lie in the same cell or the next
+
+
+def box_codes(heads: Heads, arrays: Sequence[Array], rows: Indices | None = None) -> Floats:
+    """Return all that a box is made from: its codes, and then its angle's if it has one."""
+    return np.hstack([read(role, arrays, rows) for role in (heads.boxes, heads.sizes, heads.angle) if role])
+
+
+class Readout(msgspec.Struct, frozen=True, eq=False):
+    """One frame's rows. The scores of a background column, and of a row that is not real, are 0."""
+
+    codes: Floats  # [rows, columns of a box]
+    scores: Floats  # [rows, columns]
+    best: Floats  # [rows]
+    columns: Indices  # [rows]: of the best score, or the class that the model has chosen
+
+    @staticmethod
+    def of(heads: Heads, spec: Scores, arrays: Sequence[Array], per_class: bool = False) -> "Readout":
+        scores = score_matrix(heads, spec, arrays)
+        scores[:, [-1 if column == "last" else column for column in spec.background]] = 0
+        rows, columns = np.arange(len(scores)), scores.argmax(axis=1)
+        codes, chosen = box_codes(heads, arrays), read_class_ids(heads, arrays)
+        codes = codes.reshape(*scores.shape, -1)[rows, columns] if per_class else codes
+        return Readout(codes, scores, scores[rows, columns].clip(0), columns if chosen is None else chosen)
+
+
+class Pairs(msgspec.Struct, frozen=True, eq=False):
+    """Top rows of one frame and class, by their places among all top rows. The first has the better score."""
+
+    first: Indices
+    second: Indices
+    weights: Array
+
+    def __getitem__(self, which: Array | np.bool_ | slice) -> "Pairs":
+        return Pairs(self.first[which], self.second[which], self.weights[which])
+
+    def apart(self, values: Array) -> Array:
+        return np.asarray(values[self.first] - values[self.second])
+
+    def most(self, values: Array, rows: int) -> Array:
+        """Return each row's largest value among its pairs, or 0."""
+        most = np.zeros(rows, values.dtype)
+        for side in (self.first, self.second):
+            np.maximum.at(most, side, values)
+        return most
+
+
+class TopRows(msgspec.Struct, frozen=True, eq=False, dict=True):
+    """The best-scoring rows of all frames. They do not depend on how boxes are decoded."""
+
+    frames: Indices
+    rows: Indices
+    columns: Indices
+    scores: Floats
+    codes: Floats
+
+    @staticmethod
+    def of(readouts: Sequence[Readout], count: int = thresholds.TOP_ROWS) -> "TopRows":
+        rows = [np.argsort(-readout.best, kind="stable")[:count] for readout in readouts]
+        columns, scores, codes = (
+            np.concatenate([getattr(readout, name)[best] for readout, best in zip(readouts, rows, strict=True)])
+            for name in ("columns", "best", "codes")
+        )
+        return TopRows(np.repeat(np.arange(len(rows)), len(rows[0])), np.concatenate(rows), columns, scores, codes)
+
+    @cached_property
+    def weights(self) -> Array:
+        """The rows below a frame's few objects show nothing, so a row counts by the square of its score."""
+        return np.asarray(np.square(self.scores.clip(0, 1), dtype=np.float64) + 1e-12)
+
+    @cached_property
+    def pairs(self) -> Pairs:
+        """A large object has hundreds of pairs, which say little more than a few: each row shares its weight out."""
+        columns, scores = (values.reshape(self.frames[-1] + 1, -1, 1) for values in (self.columns, self.scores))
+        rivals = (columns == columns.swapaxes(1, 2)) & (scores.swapaxes(1, 2) > 0.03 * scores)
+        frames, first, second = np.nonzero(np.triu(rivals, 1))
+        first, second, weights = first + frames * scores.shape[1], second + frames * scores.shape[1], self.weights
+        crowd = weights + sum(np.bincount(a, weights[b], len(weights)) for a, b in ((first, second), (second, first)))
+        pairs = Pairs(first, second, weights[first] * weights[second] / np.sqrt(crowd[first] * crowd[second]))
+        return pairs[pairs.weights > 1e-4 * pairs.weights.max(initial=0)]
+
+    @cached_property
+    def confident_pairs(self) -> Pairs:
+        return self.pairs[self.scores[self.pairs.second] >= thresholds.CONFIDENT]
+
+    @cached_property
+    def beside(self) -> Array:
+        """Which rows have a rival in their own cell or the next, and so must repeat its box."""
+        pairs = self.pairs[self.scores[self.pairs.second] > 0.3 * self.scores[self.pairs.first]]
+        return pairs.most(abs(pairs.apart(self.rows)) <= _BESIDE, len(self.rows))
+
+
+def unit_of(coder: Coder, input_size: Size) -> Array:
+    """Return the input's width and height in the coder's unit."""
+    return np.array([input_size.width, input_size.height] if coder.pixels else [1, 1], np.float32)
+
+
+def decode_normalized(coder: Coder, codes: Floats, rows: Indices, input_size: Size) -> Array:
+    """Return the upright boxes of `box_codes`, [..., 4], as fractions of the input."""
+    codes, unit = codes.reshape(rows.size, -1), np.tile(unit_of(coder, input_size), 2)
+    if coder.angle is None:
+        return np.asarray(decode(coder, codes, rows.reshape(-1)) / unit).reshape(*rows.shape, 4)
+    boxes = decode_rotated(coder, coder.angle, codes[:, :-1], codes[:, -1:], rows.reshape(-1))
+    pixels = np.array([input_size.width, input_size.height] * 2, np.float32)
+    boxes[:, :4] *= pixels / unit
+    return np.asarray(rotated.hull(boxes) / pixels).reshape(*rows.shape, 4)
+
+
+def overlaps(a: Array, b: Array) -> Array:
+    """Return the IoU of each two boxes, which have an area or are all 0. It is ten times quicker than matching's."""
+    a, b = a.T, b.T
+    sides = (np.minimum(a[2:], b[2:]) - np.maximum(a[:2], b[:2])).clip(0)
+    shared = sides[0] * sides[1]
+    return np.asarray(shared / ((a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1]) - shared + 1e-30))
+
+
+class Slope(msgspec.Struct, frozen=True):
+    """The share of the gap between two anchors that their codes make up. It is 1 under the right scale, or for a
+    trained model a little less. `scatter` is the pairs' quartile range, as a share of it."""
+
+    value: float
+    scatter: float
+    pairs: int
+    frames: int
+
+    @property
+    def is_off(self) -> bool:
+        """One frame of a real model can fall far short; several do not."""
+        low, high = (0.75, 1.12) if self.frames >= 6 else (0.66, 1.15) if self.frames >= 3 else (0.56, 1.3)
+        return not low <= self.value <= high
+
+
+class Evidence(msgspec.Struct, frozen=True, eq=False, dict=True):
+    """What the top rows say of one way to decode them. A box that is flipped, tiny or not finite is all 0."""
+
+    top: TopRows
+    coder: Coder
+    input_size: Size
+    levels: tuple[Level, ...] = ()  # of the anchors, where the decode uses them
+    _qualities: dict[float | None, float] = {}
+
+    @cached_property
+    def boxes(self) -> Array:
+        size = self.input_size
+        boxes = decode_normalized(self.coder, self.top.codes, self.top.rows, size)
+        sides = (boxes[:, 2:] - boxes[:, :2]) * (size.width, size.height)
+        return np.where(((sides > 1.5) & (sides < 1e6)).all(axis=1, keepdims=True), boxes, np.float32(0))
+
+    @cached_property
+    def overlaps(self) -> Array:
+        return overlaps(self.boxes[self.top.pairs.first], self.boxes[self.top.pairs.second])
+
+    @cached_property
+    def inside(self) -> float:
+        """The mean share of a box that lies in the input."""
+        within, areas = (np.prod(each[:, 2:] - each[:, :2], axis=1) for each in (self.boxes.clip(0, 1), self.boxes))
+        return float(np.average(within / (areas + 1e-30), weights=self.top.weights))
+
+    @cached_property
+    def side(self) -> float:
+        """The side of a typical box."""
+        areas = np.prod(self.boxes[:, 2:] - self.boxes[:, :2], axis=1)
+        return float(np.exp(np.average(np.log(areas + 1e-6), weights=self.top.weights) / 2))
+
+    @cached_property
+    def _nearest(self) -> tuple[Array, Array]:
+        """Each row's IoU with its closest rival, and whether it can be expected to have one."""
+        nearest = self.top.pairs.most(self.overlaps, len(self.boxes))
+        return nearest, self.top.beside | (nearest > 0.5)
+
+    @property
+    def agreement(self) -> float:
+        """The mean IoU of a row's box with its closest rival's. This is the number that verdicts rest on."""
+        nearest, expected = self._nearest
+        return float(np.average(nearest, weights=self.top.weights * expected + 1e-30))
+
+    @property
+    def support(self) -> int:
+        """The confident rows on which `agreement` rests."""
+        return int((self._nearest[1] & (self.top.scores >= thresholds.CONFIDENT)).sum())
+
+    def cohesion(self, side: float | None = None) -> Array:
+        """Return, for each frame, how well all its pairs overlap. It is low in a crowd, so it serves only to compare
+        decodes of the same rows. Larger boxes overlap more, right or wrong, so they can be brought to one `side`."""
+        pairs, found = self.top.pairs, self.overlaps
+        if side:
+            boxes = to_xyxy(to_cxcywh(self.boxes) * np.repeat([1, side / self.side], 2).astype(np.float32), "cxcywh")
+            found = overlaps(boxes[pairs.first], boxes[pairs.second])
+        return np.bincount(self.top.frames[pairs.first], pairs.weights * found**_POWER, self.top.frames[-1] + 1)
+
+    def quality(self, side: float | None = None) -> float:
+        """Return a number for ranking, in which 0.01 is 1% of IoU. It means nothing by itself."""
+        if side not in self._qualities:
+            total = self.cohesion(side).sum() + 1e-3 * self.top.weights.sum()
+            self._qualities[side] = float(np.log(total) / _POWER + np.log(min(self.inside / 0.9, 1) + 1e-3))
+        return self._qualities[side]
+
+    def gain(self, other: "Evidence") -> tuple[float, float]:
+        """Return how much better these boxes agree than the other's, and the standard error of that over frames."""
+        side = max(self.side, other.side) if other.inside > thresholds.INSIDE else self.side
+        ours, theirs = self.cohesion(side) + 1e-9, other.cohesion(side) + 1e-9
+        gains, shares = np.log(ours / theirs) / _POWER, (ours + theirs) / (ours + theirs).sum()
+        spread = np.sqrt((shares**2 * (gains - gains @ shares) ** 2).sum() / max(1 - shares @ shares, 0.2))
+        return self.quality(side) - other.quality(side), float(spread)
+
+    def likeness(self, other: "Evidence") -> float:
+        """Return the mean IoU of the same rows' boxes."""
+        return float(np.average(overlaps(self.boxes, other.boxes), weights=self.top.weights))
+
+    @cached_property
+    def anchors(self) -> Array:
+        """The top rows' anchors, as centre and size in fractions of the input."""
+        return np.asarray(self.coder.centres[self.top.rows] / np.tile(unit_of(self.coder, self.input_size), 2))
+
+    @cached_property
+    def neighbours(self) -> tuple[Pairs, Pairs]:
+        """The confident pairs whose anchors lie close: those of one shape, and those of two shapes or levels."""
+        pairs = self.top.confident_pairs
+        if not len(self.coder.centres):
+            return pairs[:0], pairs[:0]
+        apart, sides = pairs.apart(self.anchors), self.anchors[:, 2:].max(axis=1)
+        distance, alike = np.hypot(apart[:, 0], apart[:, 1]), abs(apart[:, 2:]).sum(axis=1) < 1e-4
+        reach = np.maximum(sides[pairs.first], sides[pairs.second])
+        closeness = alike * (distance > 1e-5) / (distance + 1e-9)
+        closest = pairs.most(closeness, len(sides))
+        adjacent = closeness > 0.6 * np.maximum(closest[pairs.first], closest[pairs.second])
+        return pairs[adjacent & (distance < 2.5 * reach)], pairs[~alike & (distance < reach)]
+
+    @cached_property
+    def across_cells(self) -> float | None:
+        return self._among(self.neighbours[0])
+
+    @cached_property
+    def between_shapes(self) -> float | None:
+        return self._among(self.neighbours[1])
+
+    def _closest(self, pairs: Pairs) -> Array:
+        return pairs.most(overlaps(self.boxes[pairs.first], self.boxes[pairs.second]), len(self.boxes))
+
+    def _among(self, pairs: Pairs) -> float | None:
+        """Like `agreement`, for one kind of neighbours. None where there are too few."""
+        paired = pairs.most(np.ones(len(pairs.first)), len(self.boxes))
+        enough = paired.sum() >= 3 * thresholds.SUPPORT
+        return float(np.average(self._closest(pairs), weights=self.top.weights * paired)) if enough else None
+
+    def gain_between(self, other: "Evidence") -> float:
+        """Return how much better levels and shapes agree than the other's. One object may lie within another, so a row
+        counts only if it has a twin under one of the two."""
+        ours, theirs = (each._closest(self.neighbours[1]) for each in (self, other))
+        twinned = np.maximum(ours, theirs) > thresholds.CONVINCING
+        enough = twinned.sum() >= 2 * thresholds.SUPPORT
+        return float(np.average(ours - theirs, weights=self.top.weights * twinned)) if enough else 0.0
+
+    @cached_property
+    def pull(self) -> Slope | None:
+        """How much of the gap between two cells the centres of their boxes make up."""
+        if not len(self.coder.centres):
+            return None
+        return self.slope(self.neighbours[0], self.anchors[:, :2], to_cxcywh(self.boxes)[:, :2] - self.anchors[:, :2])
+
+    def slope(self, pairs: Pairs, base: Array, moved: Array, axes: tuple[int, ...] = (0, 1)) -> Slope | None:
+        """`base + moved`, each [rows, 2], should be the same for both rows of a pair. Crowded frames are left out."""
+        gaps, moves = pairs.apart(base), pairs.apart(moved)
+        # Along an axis on which two anchors nearly coincide, there is only noise to divide.
+        usable = (abs(gaps) > 1e-4) & (abs(gaps) >= 0.5 * abs(gaps).max(axis=1, keepdims=True, initial=0))
+        which, axis = np.nonzero(usable & np.isin([0, 1], axes))
+        ratios, weights = -moves[which, axis] / gaps[which, axis], pairs.weights[which]
+        frames = self.top.frames[pairs.first[which]]
+        clear = [at for at in np.unique(frames) if _scatter(ratios[frames == at], weights[frames == at]) < 0.35]
+        kept = np.isin(frames, clear)
+        if kept.sum() < thresholds.SUPPORT or (scatter := _scatter(ratios[kept], weights[kept])) > 0.7:
+            return None
+        return Slope(weighted_median(ratios[kept], weights[kept]), scatter, int(kept.sum()), len(clear))
+
+
+def _scatter(ratios: Array, weights: Array) -> float:
+    """Few ratios often lie close by chance, so their scatter is taken from further out."""
+    misses = abs(ratios - (middle := weighted_median(ratios, weights)))
+    miss = weighted_median(misses, weights) if len(ratios) > 8 else float(misses.mean())
+    return 2 * miss / middle if middle > 1e-9 and len(ratios) > 1 else np.inf

@@ -1,0 +1,1 @@
+"""What the arrays are: their roles, layouts and columns."""

@@ -1,0 +1,178 @@
+"""Shapes for files that state none, from their sizes and values: cells that lie side by side have similar values."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
+from itertools import product
+
+import numpy as np
+
+from detcli.config.values import Size
+from detcli.core.arrays import Array
+from detcli.guess.boxes.grids import regular_pyramids
+from detcli.guess.tensors.wiring import Shape
+from detcli.guess.thresholds import FEW_ROWS
+
+_GUESSES = 4  # of each kind, grids and tables
+_BEHIND = 0.3  # by which a guess may be less likely than the best
+_MOST_CHANNELS = 2000
+_LAYOUTS = ("HWC", "CHW", "HCW")
+_PAIRS = 3000  # of values, on which one distance is judged
+
+
+def stored_type(data: Array) -> str:
+    """Return the type of bare bytes. Read as any other, they give magnitudes or jumps that no model does."""
+    data = np.frombuffer(data.tobytes(), np.uint8)
+    for name in ("float32", "float16"):
+        width = np.dtype(name).itemsize
+        if data.size % width:
+            continue
+        with np.errstate(all="ignore"):
+            sizes = np.nan_to_num(np.abs(data.view(name).astype(np.float64)), nan=np.inf)
+        usable = (sizes[sizes != 0] > 1e-30).mean() > 0.9 if sizes.any() else True
+        # A float's low byte is noise, and its high byte is not. Two 8-bit values are alike.
+        low, high = (len(np.unique(data[at::width][:2000])) for at in (0, width - 1))
+        if (sizes < 1e5).all() and usable and (name == "float32" or low > 1.5 * high):
+            return name
+    if data.size % 4 == 0 and np.abs(data.view("<i4").astype(np.int64)).max() < 1 << 22:
+        return "int32"
+    if np.median(data) < 8 and data.max() < 248:  # signed values that gather at 0 would also fall just below it
+        return "uint8"
+    signed, unsigned = (np.abs(np.diff(data.view(name).astype(np.int16))).mean() for name in ("int8", "uint8"))
+    if abs(signed - unsigned) < 0.01 * unsigned:  # the values never cross a wrap: probabilities start at the lowest
+        return "int8" if np.median(data) >= 128 else "uint8"
+    return "int8" if signed < unsigned else "uint8"
+
+
+class _Flat:
+    """One file's values as ranks, so that pixels and probabilities count alike."""
+
+    def __init__(self, values: Array) -> None:
+        self.size, some = values.size, np.sort(values[:: values.size // 4000 | 1])
+        self.values, self.some = values, some
+        self.likeness = cache(self._likeness)
+        self.places = np.random.default_rng(0).random(min(_PAIRS, 4 * values.size))
+
+    def _ranks(self, at: Array) -> Array:
+        return np.asarray(np.searchsorted(self.some, self.values[at]) / len(self.some))
+
+    def _likeness(self, distance: int) -> float:
+        """Return 1 if values at this distance are equal, and about 0 if they are unrelated."""
+        if distance >= self.size:
+            return 0.0
+        at = (self.places * (self.size - distance)).astype(np.int64)
+        first, second = self._ranks(at), self._ranks(at + distance)
+        return float(1 - np.abs(first - second).mean() / max(np.abs(first - second[::-1]).mean(), 1e-9))
+
+    def as_grid(self, grid: Size, layout: str) -> float:
+        channels = self.size // (grid.width * grid.height)
+        across = channels if layout == "HWC" else 1
+        down = grid.width * (1 if layout == "CHW" else channels)
+        return (self.likeness(across) + self.likeness(down)) / 2
+
+    def smoothest(self, grids: Sequence[Size], layout: str) -> tuple[float, Size]:
+        """Return the best likeness, and its grid. On a tiny grid any values fit, so that counts for less."""
+        found = [(self.as_grid(grid, layout) - 0.3 / min(grid.width, grid.height), grid) for grid in grids[::-1]]
+        return max(found, key=lambda pair: pair[0])
+
+    def as_table(self, rows: int, layout: str) -> float:
+        if layout == "NC" or rows == self.size:
+            return self.likeness(self.size // rows)
+        # Where one channel changes from row to row, so does the next.
+        at = (self.places * (self.size - rows - 1)).astype(np.int64)
+        steps = [np.abs(self._ranks(start + 1) - self._ranks(start)) for start in (at, at + rows)]
+        together = float(np.corrcoef(*steps)[0, 1]) if min(step.std() for step in steps) else 0.0
+        return self.likeness(1) + 0.2 * (together - 0.5)
+
+
+def guess_shapes(arrays: Mapping[str, Array], size: Size | None, rows: int | None = None) -> list[dict[str, Shape]]:
+    """Return likely shapes for one frame's flat arrays, the likeliest first. `rows` is their number, if known."""
+    files = {name: _Flat(array.reshape(-1)) for name, array in arrays.items() if array.size > 1}
+    if not files:
+        return []
+    found = []
+    for guesses in (_as_grids(files, size), _as_tables(files, size, rows)):
+        distinct = {str(shapes): (merit, shapes) for merit, shapes in sorted(guesses, key=lambda guess: guess[0])}
+        found += sorted(distinct.values(), key=lambda guess: -guess[0])[:_GUESSES]
+    found.sort(key=lambda guess: -guess[0])
+    found = [guess for guess in found if guess[0] > found[0][0] - _BEHIND][: _GUESSES + 1]
+    return [{name: shapes.get(name, (1,)) for name in arrays} for _, shapes in found]
+
+
+def _shape(count: int, grid: Size, layout: str) -> Shape:
+    sides = {"H": grid.height, "W": grid.width, "C": count // (grid.width * grid.height)}
+    return (1, *(sides[axis] for axis in layout))
+
+
+def _fitting(file: _Flat, grids: Sequence[Size]) -> list[Size]:
+    cells = {grid: grid.width * grid.height for grid in grids}
+    return [grid for grid in grids if file.size % cells[grid] == 0 and file.size <= _MOST_CHANNELS * cells[grid]]
+
+
+def _finest_grids(counts: Sequence[int], size: Size | None) -> list[Size]:
+    if size:
+        return [Size(-(-size.width // 4), -(-size.height // 4))]
+    sides = [(width, height) for width in range(8, 321) for height in range(width // 2, 2 * width + 1)]
+    sides = [(w, h) for w, h in sides if w == h or w % 2 == h % 2 == 0]
+    return [Size(w, h) for w, h in sides if max(counts) % (w * h) == 0 and max(counts) <= _MOST_CHANNELS * w * h]
+
+
+def _halvings(grid: Size) -> list[Size]:
+    return list(dict.fromkeys(Size(-(-grid.width >> level), -(-grid.height >> level)) for level in range(8)))
+
+
+def _as_grids(files: Mapping[str, _Flat], size: Size | None) -> Iterator[tuple[float, dict[str, Shape]]]:
+    """Each file takes the level on which it is smoothest."""
+    for finest in _finest_grids([file.size for file in files.values()], size) if len(files) > 1 else ():
+        options = {name: _fitting(file, _halvings(finest)) for name, file in files.items()}
+        for layout in _LAYOUTS if all(options.values()) else ():
+            best = {name: files[name].smoothest(grids, layout) for name, grids in options.items()}
+            shapes = {name: _shape(files[name].size, grid, layout) for name, (_, grid) in best.items()}
+            merit = float(np.mean([likeness for likeness, _ in best.values()]))
+            yield merit + 0.1 - 0.01 * (finest.width != finest.height), shapes
+        for start, count, layout in product(range(3), range(2, 6), _LAYOUTS):
+            if placed := _on_levels(files, _halvings(finest)[start : start + count], layout):
+                merit = float(np.mean([files[name].as_grid(grid, layout) for name, grid in placed.items()]))
+                shapes = {name: _shape(files[name].size, grid, layout) for name, grid in placed.items()}
+                yield merit + 0.25 - 0.01 * (finest.width != finest.height), shapes
+
+
+def _on_levels(files: Mapping[str, _Flat], grids: Sequence[Size], layout: str) -> dict[str, Size] | None:
+    """Return each file's grid, if the files are some roles that each have the same channels on all these levels."""
+    free, placed = dict(files), {}
+    while free:
+        channels, rest = divmod(max(file.size for file in free.values()), grids[0].width * grids[0].height)
+        for grid in grids:
+            names = [name for name, file in free.items() if file.size == channels * grid.width * grid.height]
+            if rest or not names:
+                return None
+            name = max(names, key=lambda name: free[name].as_grid(grid, layout))
+            placed[name] = grid
+            del free[name]
+    return placed
+
+
+def _as_tables(
+    files: Mapping[str, _Flat], size: Size | None, known: int | None
+) -> Iterator[tuple[float, dict[str, Shape]]]:
+    """All files have the same rows, but for one that may hold a mask's prototypes."""
+    groups: list[dict[str, Shape]] = [{}]
+    for name, file in files.items() if len(files) > 1 else ():
+        side = math.isqrt(file.size // 32)
+        for grid in _fitting(file, _finest_grids([], size) if size else [Size(side, side)] * bool(side)):
+            layout = max(("HWC", "CHW"), key=lambda layout: file.as_grid(grid, layout))
+            groups.append({name: _shape(file.size, grid, layout)})
+    for prototypes in groups:
+        tables = {name: file for name, file in files.items() if name not in prototypes}
+        common, largest = math.gcd(*(file.size for file in tables.values())), max(f.size for f in tables.values())
+        for columns in (columns for columns in range(1, _MOST_CHANNELS) if common % columns == 0):
+            if (rows := common // columns) < 8 or not 4 <= largest // rows <= _MOST_CHANNELS:
+                continue
+            usual = any(size in (None, each.input_size) for each in regular_pyramids(rows))
+            # Any few lines of a grid also look like a table's rows, so the stated size must outweigh that.
+            prior = (0.2 if size else 0.1) * usual + 0.05 * (rows <= FEW_ROWS and rows % 50 == 0) + (rows == known)
+            for layout in ("NC", "CN"):
+                merit = float(np.mean([file.as_table(rows, layout) for file in tables.values()]))
+                order = 1 if layout == "NC" else -1
+                shapes = {name: (1, *(rows, file.size // rows)[::order]) for name, file in tables.items()}
+                yield merit + prior, shapes | prototypes

@@ -1,0 +1,1 @@
+"""Pairs two sets of detections."""

@@ -1,0 +1,89 @@
+"""COCO's results format: one list of detections, in any order, in pixels."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from detcli import limits
+from detcli.core.arrays import Floats
+from detcli.core.detections import Detections
+from detcli.errors import DetcliError
+from detcli.readers.annotations.coco import Category, ImageId
+from detcli.readers.labels.labels import Labels
+from detcli.readers.results.frame_result import FrameResult
+from detcli.readers.results.jsonl import RotatedBox, RunLengths, Whole, as_finite, optional_columns
+from detcli.readers.text import read_bytes
+
+
+class _Entry(msgspec.Struct, gc=False):
+    image_id: ImageId
+    category_id: Whole
+    score: float
+    bbox: tuple[float, float, float, float] | None = None  # results for masks or keypoints may leave it out
+    keypoints: tuple[float, ...] = ()
+    rotated: RotatedBox | None = None
+    segmentation: RunLengths | list[msgspec.Raw] | None = None  # polygons are passed over, as COCO's results have none
+
+
+def read_coco_results(path: str, categories: Sequence[Category], labels: Labels | None) -> Iterator[FrameResult]:
+    """Yield the images that have detections. Class ids are the category ids, unless `labels` leads back from them."""
+    try:
+        by_image: dict[ImageId, list[_Entry]] = {}
+        for entry in _entries(path):
+            by_image.setdefault(entry.image_id, []).append(entry)
+        if labels is None:
+            labels = Labels().renamed({item.id: item.name for item in categories if item.name})
+        class_ids = {category: index - labels.offset for index, category in enumerate(labels.category_ids or ())}
+        for image_id, entries in by_image.items():
+            found, has_boxes = _detections(entries, class_ids), all(entry.bbox for entry in entries)
+            yield FrameResult(str(image_id), None, None, "pixels", found, labels, image_id, has_boxes=has_boxes)
+    except DetcliError as error:
+        raise error.within(path) from None
+
+
+def _entries(path: str) -> list[_Entry]:
+    try:
+        return msgspec.json.decode(read_bytes(path, limits.JSON_BYTES), type=list[_Entry], strict=False)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise DetcliError(
+            f"these are not COCO results: {error}.",
+            'expected a list of objects with "image_id", "category_id", "bbox" and "score".',
+        ) from None
+
+
+def _detections(entries: list[_Entry], class_ids: dict[int, int]) -> Detections:
+    entries.sort(key=lambda entry: -entry.score)
+    categories = [entry.category_id for entry in entries]
+    if class_ids and (unknown := set(categories) - class_ids.keys()):
+        raise DetcliError(f"the category {min(unknown)} is not among the labels.", "check model.labels.")
+    lengths = {len(entry.keypoints) for entry in entries}
+    if len(lengths) > 1 or lengths.pop() % 3:
+        raise DetcliError(
+            f"the detections of image {entries[0].image_id} must all have the same number of x, y, v keypoints."
+        )
+    optional = optional_columns(
+        [[entry.keypoints[at : at + 3] for at in range(0, len(entry.keypoints), 3)] for entry in entries],
+        [entry.rotated for entry in entries],
+        [entry.segmentation if isinstance(entry.segmentation, dict) else None for entry in entries],
+    )
+    boxes = [(x, y, x + w, y + h) for x, y, w, h in filter(None, (entry.bbox for entry in entries))]
+    xyxy = as_finite(boxes) if len(boxes) == len(entries) else _boxes_around(optional, entries[0].image_id)
+    classes = np.array([class_ids.get(category, category) for category in categories], np.int64)
+    return Detections(
+        xyxy=xyxy,
+        scores=as_finite([entry.score for entry in entries]),
+        class_ids=classes,
+        anchors=np.full_like(classes, -1),
+        **optional,
+    )
+
+
+def _boxes_around(columns: dict[str, Any], image_id: ImageId) -> Floats:
+    if "masks" in columns:
+        return as_finite(columns["masks"].windows)
+    if "keypoints" not in columns:
+        raise DetcliError(f'a detection of image {image_id} has no "bbox".')
+    points = columns["keypoints"][..., :2]
+    return np.hstack([points.min(axis=1), points.max(axis=1)])

@@ -1,0 +1,1 @@
+"""Dump files into arrays."""

@@ -1,0 +1,1 @@
+"""A model and photos into a result folder."""

@@ -1,0 +1,213 @@
+"""The config for `run`: the user's, or else `init`'s, fitted to what the model gives for a few photos."""
+
+import os
+import tempfile
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
+
+import msgspec
+import numpy as np
+
+from detcli.api import Pipeline
+from detcli.config.convert import convert
+from detcli.config.loading import build_config, load_config
+from detcli.config.overrides import Tree, apply_overrides, split_key, to_plain
+from detcli.config.schema import Config, Model, Preprocess
+from detcli.config.tiles import Tiles
+from detcli.config.values import Size
+from detcli.core.arrays import Array, dequantize
+from detcli.core.tensors.picking import pick_names
+from detcli.errors import DetcliError
+from detcli.importers.draft import Draft, lookup
+from detcli.importers.presets import import_preset
+from detcli.importers.saving import arrays_on_disk
+from detcli.models.inputs import Preparer
+from detcli.models.loading import load_network
+from detcli.models.network import Network
+from detcli.run.folder import write_tensors
+from detcli.run.photo_set import PhotoSet
+from detcli.run.preprocess import choose_way, note_choice, usual_ways
+
+_PHOTOS = 8
+_ROUNDS = 3  # of a config from tensors, and then better tensors from that config
+
+Tensors = dict[str, dict[str, Array]]  # by frame id, and then by name
+
+
+class Request(msgspec.Struct, frozen=True, kw_only=True):
+    model: str
+    photos: PhotoSet
+    source: str | None  # a config or a preset
+    overrides: Mapping[str, object]
+    tensors: Sequence[str]  # to cut the model at
+
+
+class NoRecipeError(DetcliError):
+    """The model runs, but no config reads its `tensors`."""
+
+    tensors: Tensors
+
+
+def configure(request: Request) -> tuple[Network, Draft]:
+    """Return the loaded model and its config. Tensors that give no detections are saved beside the model's outputs."""
+    given = load_config(request.source, request.overrides) if request.source else None
+    network = load_network(request.model, request.tensors)
+    names = [tensor.name or "" for tensor in given.tensors.all()] if given else []
+    if not network.outputs.keys() >= set(names):
+        with suppress(DetcliError):  # a config that names inner tensors cuts the model there
+            network = load_network(request.model, [*names, *request.tensors])
+    try:
+        return network, _Search(request, given, network).draft()
+    except NoRecipeError:
+        if not request.tensors:
+            raise
+        outputs = load_network(request.model).outputs
+        network = load_network(request.model, [*outputs, *request.tensors])
+        with suppress(NoRecipeError):
+            extra = [name for name in request.tensors if name not in outputs]
+            draft = _Search(msgspec.structs.replace(request, tensors=()), given, network, extra).draft()
+            draft.set("tensors.ignore", [*(lookup(draft.tree, "tensors.ignore") or ()), *extra])
+            draft.remarks.append("no config fits the --tensor tensors, so the results come from the model's outputs.")
+            return network, draft
+        raise
+
+
+class _Search:
+    """`extra` are outputs of the network that the config does not read."""
+
+    def __init__(self, request: Request, given: Config | None, network: Network, extra: Collection[str] = ()) -> None:
+        self._request, self._given, self._network, self._extra = request, given, network, extra
+        self._settings = to_plain(given) if given else apply_overrides({}, self._overrides("model", "tiles"))
+        size, tiles = (lookup(self._settings, key) for key in ("model.input_size", "tiles"))
+        if not (size or network.input.size):
+            raise DetcliError(
+                f"{request.model}: the input {network.input} has a dynamic size, and nothing says which to use.",
+                "give one, as in --input-size 640x640.",
+            )
+        self._size = convert(size or to_plain(network.input.size), Size)
+        count = 1 if given and given.preprocess else _PHOTOS
+        self._photos = request.photos.sample(count, self._size, tiles and convert(tiles, Tiles))
+
+    def draft(self) -> Draft:
+        if self._given and self._given.preprocess:
+            return self._draft_for(self._given.model, self._given.preprocess)
+        facts = self._settings if self._given else apply_overrides(self._stated, self._overrides("model", "preprocess"))
+        resize, stated = lookup(facts, "model.resize"), facts.get("preprocess") or {}
+        stated = {key: value for key, value in stated.items() if value is not None}
+        model = convert({"input_size": to_plain(self._size), "resize": resize}, Model)
+        draft, way = self._first_draft(model, usual_ways(self._network.input, None, stated))
+        for rounds_left in reversed(range(_ROUNDS)):
+            with arrays_on_disk(draft) as paths:
+                config = build_config(draft.tree, paths)
+                choice = choose_way(self._network, config, list(self._photos.values()), stated)
+            if self._given or not rounds_left or (choice.preprocess, config.model.resize) == (way, model.resize):
+                break
+            model, way = config.model, choice.preprocess
+            draft = self._draft_for(model, way)
+        note_choice(draft, choice, stated, len(self._photos))
+        if not (self._given or resize):
+            reason = "the file does not say how photos are resized; this is usual for its kind of detector."
+            draft.assume("model.resize", lookup(draft.tree, "model.resize") or "stretch", reason)
+        return draft
+
+    def _overrides(self, *sections: str) -> dict[str, object]:
+        return {key: value for key, value in self._request.overrides.items() if split_key(key)[0] in sections}
+
+    @cached_property
+    def _stated(self) -> Tree:
+        """What the model's file states of its photos and labels, without what the importer only assumes."""
+        from detcli.importers.formats import import_file
+
+        draft, stated = import_file(self._request.model, self._size), {}
+        for section in {"model", "preprocess"} - draft.unknown.keys():
+            values = draft.tree.get(section) or {}
+            if section == "preprocess" and section in draft.tree:  # a stated section may leave its defaults out
+                values = msgspec.structs.asdict(convert(values, Preprocess))
+            stated[section] = {key: values[key] for key in values if f"{section}.{key}" not in draft.unknown}
+        return stated
+
+    def _first_draft(self, model: Model, ways: Sequence[Preprocess]) -> tuple[Draft, Preprocess]:
+        """A wrong scaling may give tensors from which no config follows, so each is tried until one does."""
+        faults = []
+        for way in ways:
+            try:
+                return self._draft_for(model, way), way
+            except NoRecipeError as error:
+                faults.append(error)
+        raise faults[0]
+
+    def _draft_for(self, model: Model, way: Preprocess) -> Draft:
+        prepare = Preparer(self._network.input, model, way)
+        tensors = {frame_id: self._network(prepare(photo)) for frame_id, photo in self._photos.items()}
+        floats = {frame_id: self._as_floats(arrays) for frame_id, arrays in tensors.items()}
+        try:
+            draft = self._as_given(next(iter(floats.values()))) or self._from_init(floats)
+        except DetcliError as error:
+            failure = NoRecipeError(f"{self._request.model}: {error.message}", error.hint)
+            failure.tensors = tensors
+            raise failure from None
+        self._state_tensors(draft, next(iter(tensors.values())))
+        return draft
+
+    def _as_floats(self, arrays: Mapping[str, Array]) -> dict[str, Array]:
+        """The model states its outputs' scales, so `init` need not search for them."""
+        return {
+            name: dequantize(arrays[name], scale.scales[0], scale.zero) if scale else arrays[name]
+            for name, scale in self._network.outputs.items()
+            if name not in self._extra
+        }
+
+    def _as_given(self, arrays: Mapping[str, Array]) -> Draft | None:
+        """Return the user's config, if it reads the tensors as they are."""
+        if not (self._given and self._request.source):
+            return None
+        pipeline = Pipeline(self._given)
+        try:
+            pipeline.plan(pipeline.pick(arrays))
+        except DetcliError:
+            return None
+        draft = import_preset(self._request.source)
+        draft.override(self._request.overrides)
+        return draft
+
+    def _from_init(self, tensors: Tensors) -> Draft:
+        from detcli.guess.init.init import make_draft
+
+        request = self._request
+        facts = {key: value for key, value in request.overrides.items() if split_key(key)[0] not in ("input", "tiles")}
+        if request.source:
+            facts |= dict.fromkeys(("tiles", "input"))
+        elif request.tensors:  # what the file says of its own outputs does not hold for these
+            facts = {f"model.{key}": value for key, value in self._stated["model"].items()} | facts
+        # No sizes are given: `init` would take the padding that we chose for evidence of the resize mode.
+        with tempfile.TemporaryDirectory(prefix="detcli-run-") as dump:
+            for frame_id, arrays in tensors.items():
+                write_tensors(os.path.join(dump, f"{frame_id}.npz"), arrays)
+            facts |= {"model.input_size": to_plain(self._size), "input.path": dump}
+            model = None if request.source or request.tensors else request.model
+            draft = make_draft(facts, preset=request.source, model=model)
+        draft.tree.pop("input", None)
+        if tiles := self._settings.get("tiles"):
+            draft.set("tiles", tiles)
+        return draft
+
+    def _state_tensors(self, draft: Draft, arrays: Mapping[str, Array]) -> None:
+        """Give each tensor its name in the model, and each integer one the model's own scale."""
+        with arrays_on_disk(draft) as paths:
+            tensors = build_config(draft.tree, paths).tensors
+        names = pick_names(tensors.all(), arrays, (*tensors.ignore, *self._extra))
+        for (role, tensor), name in zip(tensors.by_role(), names, strict=True):
+            stated: Tree = {"name": name} if tensor.index is None else {"name": name, "index": None}
+            if scale := self._network.outputs[name]:
+                dtype = arrays[name].dtype.name
+                stated["quantization"] = {"dtype": dtype, "scale": scale.scale, "zero_point": scale.zero}
+                if (own := tensor.quantization) and not (
+                    own.zeros == scale.zeros and np.allclose(own.scales, scale.scales, rtol=1e-3)
+                ):
+                    draft.warnings.append(
+                        f'the config gives "{name}" the scale {own.scale} and zero point {own.zero_point}. The model '
+                        f"states {scale.scale:.8g} and {scale.zero}, and those are used."
+                    )
+            place = f".{getattr(tensors, role).index(tensor)}" if isinstance(draft.tree["tensors"][role], list) else ""
+            draft.override({f"tensors.{role}{place}": stated})

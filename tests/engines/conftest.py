@@ -1,8 +1,0 @@
-import pytest
-
-from support import ENGINES
-
-
-@pytest.fixture(params=ENGINES)
-def engine(request):
-    return request.param
