@@ -5,7 +5,11 @@ BIN := .venv/bin
 BUILD_INPUTS := pyproject.toml $(wildcard detcli/native/*/*.cpp detcli/native/*/*.h detcli/native/CMakeLists.txt)
 SANITIZE := -O1 -g1 -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
 
-.PHONY: demo test lint test-install test-baseline test-sanitize test-arm test-embed test-boards test-windows bench bench-boards studies clean
+# embed's templates are left out, because their @placeholders@ are not C.
+C_FILES := $(wildcard detcli/native/*/*.cpp detcli/native/*/*.h tests/native/*.cpp tests/embed/programs/*.c benchmarks/*/*.c)
+PRETTIER := npx --yes prettier@3.10.3 --print-width 120 --log-level warn detcli/drawing/gallery/page/*.js
+
+.PHONY: demo test format lint test-install test-baseline test-sanitize test-arm test-embed test-boards test-windows bench bench-boards studies clean
 
 demo: .venv/product
 	$(BIN)/detcli postprocess --config configs/ssd_fast.yaml --output out/demo --overwrite
@@ -14,9 +18,17 @@ test: .venv/dev
 	$(BIN)/python -m compileall -q detcli
 	$(BIN)/pytest --numprocesses auto --dist worksteal -q
 
+# These two need clang-format and Node.js.
+format: .venv/dev
+	$(BIN)/ruff format .
+	clang-format -i $(C_FILES)
+	$(PRETTIER) --write
+
 lint: .venv/dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	clang-format --dry-run --Werror $(C_FILES)
+	$(PRETTIER) --check
 	$(BIN)/mypy
 
 # A wheel, the sdist, a git URL and a machine with no compiler, each in a new environment.

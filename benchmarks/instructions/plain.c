@@ -14,11 +14,11 @@ static Candidate candidates[1 << 16]; /* enough for the frames that are measured
 #if defined(SSD)
 
 /* Out of line, or GCC spends twice the instructions on each score in the loop below. */
-__attribute__((noinline)) static void add(Candidate *next, const uint8_t *codes, int row, int class_id, int score) {
+__attribute__((noinline)) static void add(Candidate* next, const uint8_t* codes, int row, int class_id, int score) {
     if (next > candidates && next[-1].anchor == row) {
         *next = next[-1];
     } else {
-        const float *anchor = anchors[row]; /* cx, cy, w, h */
+        const float* anchor = anchors[row]; /* cx, cy, w, h */
         const float y = (float)(codes[0] - BOX_ZERO) * BOX_SCALE / 10 * anchor[3] + anchor[1];
         const float x = (float)(codes[1] - BOX_ZERO) * BOX_SCALE / 10 * anchor[2] + anchor[0];
         const float h = expf((float)(codes[2] - BOX_ZERO) * BOX_SCALE / 5) * anchor[3] / 2;
@@ -29,12 +29,12 @@ __attribute__((noinline)) static void add(Candidate *next, const uint8_t *codes,
     next->class_id = class_id;
 }
 
-static int find_candidates(const void *const tensors[]) {
+static int find_candidates(const void* const tensors[]) {
     const uint8_t *codes = tensors[0], *scores = tensors[1];
     const int floor = (int)ceilf(SCORE_THRESHOLD / SCORE_SCALE);
-    Candidate *next = candidates;
+    Candidate* next = candidates;
     for (int row = 0; row < ROWS; row++, codes += 4, scores += CLASSES + 1) {
-        for (const uint8_t *score = scores + 1; score <= scores + CLASSES; score++) {
+        for (const uint8_t* score = scores + 1; score <= scores + CLASSES; score++) {
             if (*score >= floor) add(next++, codes, row, (int)(score - scores) - 1, *score);
         }
     }
@@ -45,7 +45,7 @@ static int find_candidates(const void *const tensors[]) {
 
 #define BINS 16
 
-static float mean_bin(const int8_t *logits, int step) {
+static float mean_bin(const int8_t* logits, int step) {
     float total = 0, weighted = 0;
     for (int bin = 0; bin < BINS; bin++) {
         const float power = expf((float)(logits[bin * step] - ZERO) * SCALE);
@@ -55,7 +55,7 @@ static float mean_bin(const int8_t *logits, int step) {
     return weighted / total;
 }
 
-static int find_candidates(const void *const tensors[]) {
+static int find_candidates(const void* const tensors[]) {
     const int floor = (int)ceilf(logf(SCORE_THRESHOLD / (1 - SCORE_THRESHOLD)) / SCALE) + ZERO;
     int count = 0, first_row = 0;
     for (int level = 0; level < 3; level++) {
@@ -92,13 +92,13 @@ static int find_candidates(const void *const tensors[]) {
 #endif
 
 /* Equal scores go in the framework's order, so that the results can be compared. */
-static int better_first(const void *left, const void *right) {
+static int better_first(const void* left, const void* right) {
     const Candidate *a = left, *b = right;
     if (a->score != b->score) return a->score > b->score ? -1 : 1;
     return CLASS_FIRST && a->class_id != b->class_id ? a->class_id - b->class_id : a->anchor - b->anchor;
 }
 
-static int overlap_too_much(const Candidate *a, const Candidate *b) {
+static int overlap_too_much(const Candidate* a, const Candidate* b) {
     const float w = (a->x2 < b->x2 ? a->x2 : b->x2) - (a->x1 > b->x1 ? a->x1 : b->x1);
     const float h = (a->y2 < b->y2 ? a->y2 : b->y2) - (a->y1 > b->y1 ? a->y1 : b->y1);
     if (w <= 0 || h <= 0) return 0;
@@ -106,13 +106,13 @@ static int overlap_too_much(const Candidate *a, const Candidate *b) {
 }
 
 /* Coordinates are fractions of the network's input. */
-int detector_run(const void *const tensors[], int photo_width, int photo_height, void *work, size_t work_bytes,
-                 detector_detection *found, int capacity) {
+int detector_run(const void* const tensors[], int photo_width, int photo_height, void* work, size_t work_bytes, detector_detection* found,
+                 int capacity) {
     const int count = find_candidates(tensors);
     int kept = 0;
     (void)photo_width, (void)photo_height, (void)work, (void)work_bytes;
     qsort(candidates, (size_t)count, sizeof *candidates, better_first);
-    for (const Candidate *next = candidates; next < candidates + count && kept < capacity; next++) {
+    for (const Candidate* next = candidates; next < candidates + count && kept < capacity; next++) {
         int at = 0;
         while (at < kept && !(found[at].class_id == next->class_id && overlap_too_much(&found[at], next))) at++;
         if (at == kept) found[kept++] = *next;

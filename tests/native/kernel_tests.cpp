@@ -150,7 +150,8 @@ void test_correlation(bool subtract) {
 int main(int count, char** arguments) {
     std::printf("instruction set: %s\n", kernels().name);
     if (count > 1) CHECK(std::string(arguments[1]) == kernels().name);
-    [](auto... items) { (test_scans<decltype(items)>(), ...); }(float(), Half(), double(), uint8_t(), int8_t(), uint16_t(), int16_t(), int32_t());
+    [](auto... items) { (test_scans<decltype(items)>(), ...); }(float(), Half(), double(), uint8_t(), int8_t(), uint16_t(), int16_t(),
+                                                                int32_t());
     test_halves();
     for (int measure = 0; measure <= int(Measure::ioe); measure++) {
         for (float limit : {0.0f, 0.25f, 0.6f}) test_index(Measure(measure), limit, below(3) ? 200'000 : 3000);

@@ -75,9 +75,7 @@ DETCLI_INLINE int bit_width(uint32_t value) {
 }
 
 DETCLI_INLINE bool is_finite(float value) { return value - value == 0; }
-DETCLI_INLINE bool is_finite(const Box& box) {
-    return (box.x1 - box.x1) + (box.y1 - box.y1) + (box.x2 - box.x2) + (box.y2 - box.y2) == 0;
-}
+DETCLI_INLINE bool is_finite(const Box& box) { return (box.x1 - box.x1) + (box.y1 - box.y1) + (box.x2 - box.x2) + (box.y2 - box.y2) == 0; }
 
 // GCC 12's vectoriser fuses a sum of products that stands beside a difference of products, whatever it is told.
 template <class T>

@@ -145,7 +145,8 @@ private:
     }
 
     DETCLI_INLINE bool belongs(const Candidate& candidate, const Walk& walk) const {
-        return !goes_before(candidate, walk.from, walk.class_first) && goes_before(candidate, until_, walk.class_first) && !is_cut(candidate);
+        return !goes_before(candidate, walk.from, walk.class_first) && goes_before(candidate, until_, walk.class_first) &&
+               !is_cut(candidate);
     }
 
     // Fills the band from `walk.from` on, and moves that to the band's end; false if the walk is over.
@@ -212,8 +213,8 @@ private:
             if (first.score == -infinity) continue;
             const float least_bound = bound_reaching(first.score), raw_floor = rows_differ() ? 0 : raw_reaching(first.score, {});
             for (uint32_t row = level.first_row; row < level.first_row + level.rows; row++) {
-                if (bounds[row] < least_bound ||
-                    (selection.level_top_k_of_anchors && !goes_before(first_of(row, first.score, raw_floor), first, selection.class_first))) {
+                if (bounds[row] < least_bound || (selection.level_top_k_of_anchors &&
+                                                  !goes_before(first_of(row, first.score, raw_floor), first, selection.class_first))) {
                     bounds[row] = -infinity;
                 }
             }

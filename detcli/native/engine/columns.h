@@ -25,7 +25,8 @@ public:
                     const T* data = values.data + first * values.stride;
                     const auto found = [&](uint32_t index) DETCLI_INLINED {
                         const T stored = load<T>(data + index * values.stride);
-                        const float* sigmoid = sizeof(T) == 1 && head.sigmoids.count ? head.sigmoids.items + load<uint8_t>(&stored) : nullptr;
+                        const float* sigmoid =
+                            sizeof(T) == 1 && head.sigmoids.count ? head.sigmoids.items + load<uint8_t>(&stored) : nullptr;
                         return take(first + index, Raw{real_value(stored, values.quantization), sigmoid});
                     };
                     const Lane<T> least = row_floor_.of<T>(head, floor);
@@ -70,7 +71,8 @@ private:
     template <class T>
     bool list_planes(const Head& head, const T* data, float floor) {
         constexpr size_t lanes = register_bytes / sizeof(Lane<T>);
-        if (&head == list_floor_.head && floor >= list_floor_.real && size_t(data - static_cast<const T*>(list_start_)) < lanes) return true;
+        if (&head == list_floor_.head && floor >= list_floor_.real && size_t(data - static_cast<const T*>(list_start_)) < lanes)
+            return true;
         const size_t count = plan.scoring.class_count, stride = head.column_stride, span = (count - 1) * stride + lanes;
         if (head.array_size < span) return false;
         const T* start = smaller(data, data_of<T>(head.array, head.array_size - span));

@@ -31,8 +31,8 @@ struct Decoder : Frame {
         const float* anchor = entry(coder.references, row);
         const float u = (codes[2] - codes[0]) / 2, v = (codes[3] - codes[1]) / 2, cos = cos32(angle), sin = sin32(angle);
         const float x = unfused(u * cos) - unfused(v * sin), y = unfused(u * sin) + unfused(v * cos);
-        return {x * anchor[2] + anchor[0], y * anchor[3] + anchor[1], (codes[0] + codes[2]) * anchor[2],
-                (codes[1] + codes[3]) * anchor[3], angle};
+        return {x * anchor[2] + anchor[0], y * anchor[3] + anchor[1], (codes[0] + codes[2]) * anchor[2], (codes[1] + codes[3]) * anchor[3],
+                angle};
     }
 
     // Writes the row's keypoints, with x and y moved by `way`.
@@ -64,7 +64,9 @@ private:
         float low, high;
     };
 
-    static DETCLI_INLINE const float* entry(const Span<float>& table, uint32_t row) { return table.items + (table.count > 4 ? 4 * size_t(row) : 0); }
+    static DETCLI_INLINE const float* entry(const Span<float>& table, uint32_t row) {
+        return table.items + (table.count > 4 ? 4 * size_t(row) : 0);
+    }
 
     // Writes one code for each side or size, x first.
     DETCLI_INLINE void read_codes(uint32_t row, uint32_t column, float* codes) const {

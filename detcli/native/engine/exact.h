@@ -3,14 +3,17 @@
 
 #include <float.h>
 
-#if defined(__FAST_MATH__) || defined(__ASSOCIATIVE_MATH__) || defined(__RECIPROCAL_MATH__) || __FINITE_MATH_ONLY__ || \
-    defined(_M_FP_FAST)
-#error "-ffast-math (or -Ofast) reorders arithmetic and hides NaN, so the detections would differ from detcli's. Compile this file with -fno-fast-math."
+#if defined(__FAST_MATH__) || defined(__ASSOCIATIVE_MATH__) || defined(__RECIPROCAL_MATH__) || __FINITE_MATH_ONLY__ || defined(_M_FP_FAST)
+#error \
+    "-ffast-math (or -Ofast) reorders arithmetic and hides NaN, so the detections would differ from detcli's. Compile this file with -fno-fast-math."
 #endif
 #if FLT_EVAL_METHOD == 1 || FLT_EVAL_METHOD == 2
-#error "This target keeps floats at a higher precision, so the detections would differ from detcli's. On 32-bit x86, compile with -msse2 -mfpmath=sse."
+#error \
+    "This target keeps floats at a higher precision, so the detections would differ from detcli's. On 32-bit x86, compile with -msse2 -mfpmath=sse."
 #endif
-static_assert(sizeof 0.1 == 8, "Constants must have 64 bits, or the detections would differ from detcli's. Compile this file without -fsingle-precision-constant.");
+static_assert(
+    sizeof 0.1 == 8,
+    "Constants must have 64 bits, or the detections would differ from detcli's. Compile this file without -fsingle-precision-constant.");
 
 // A fused multiply-add rounds once where the frameworks round twice, and compilers fuse unless told not to.
 #if defined(__clang__)

@@ -72,9 +72,9 @@ public:
 
 private:
     static constexpr uint32_t lanes = sizeof Block().ids / sizeof(uint32_t);
-    static constexpr uint32_t first_grid = 128;  // boxes; below this the list is quicker
+    static constexpr uint32_t first_grid = 128;     // boxes; below this the list is quicker
     static constexpr uint32_t cached_boxes = 4096;  // more do not fit the processor's cache, so they are loaded ahead
-    static constexpr double most_cells = 36;     // for one box
+    static constexpr double most_cells = 36;        // for one box
 
     struct Query {
         Box box;
@@ -122,7 +122,9 @@ private:
         prefetch_block(block.older);
     }
 
-    static DETCLI_INLINE Box box_in(const Block& block, uint32_t lane) { return {block.x1[lane], block.y1[lane], block.x2[lane], block.y2[lane]}; }
+    static DETCLI_INLINE Box box_in(const Block& block, uint32_t lane) {
+        return {block.x1[lane], block.y1[lane], block.x2[lane], block.y2[lane]};
+    }
 
     // Tests one box, or a vector of them. Where the overlap is at most the IoU, that must also come near the limit.
     template <class V>
@@ -259,8 +261,11 @@ private:
         group.grid = take_for_grid(sizeof(Grid) + buckets * sizeof(List));
         if (!group.grid) return;
         Grid& grid = item<Grid>(group.grid);
-        grid = {cells_per_unit(group.all, &Box::x1, &Box::x2), cells_per_unit(group.all, &Box::y1, &Box::y2),
-                group.grid + uint32_t(sizeof(Grid) / sizeof(uint32_t)), uint32_t(65 - bit_width(group.all.count)), {}};
+        grid = {cells_per_unit(group.all, &Box::x1, &Box::x2),
+                cells_per_unit(group.all, &Box::y1, &Box::y2),
+                group.grid + uint32_t(sizeof(Grid) / sizeof(uint32_t)),
+                uint32_t(65 - bit_width(group.all.count)),
+                {}};
         memset(pool_ + grid.buckets, 0, buckets * sizeof(List));
         each_member(group.all, 1, [&](const Box& box, uint32_t id) {
             if (group.grid) add_to_grid(group, box, id);

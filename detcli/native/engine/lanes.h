@@ -98,11 +98,13 @@ DETCLI_INLINE Vector<L, 16> folded(Vector<L, 16> a, Vector<L, 16> b) {
     using V = Vector<L, 16>;
 #if defined(__aarch64__)
     if constexpr (sizeof(L) == 1) return larger(V(vzip1q_u8(uint8x16_t(a), uint8x16_t(b))), V(vzip2q_u8(uint8x16_t(a), uint8x16_t(b))));
-    else if constexpr (sizeof(L) == 2) return larger(V(vzip1q_u16(uint16x8_t(a), uint16x8_t(b))), V(vzip2q_u16(uint16x8_t(a), uint16x8_t(b))));
+    else if constexpr (sizeof(L) == 2)
+        return larger(V(vzip1q_u16(uint16x8_t(a), uint16x8_t(b))), V(vzip2q_u16(uint16x8_t(a), uint16x8_t(b))));
     else return larger(vzip1q_f32(a, b), vzip2q_f32(a, b));
 #else
     if constexpr (sizeof(L) == 1) return larger(V(_mm_unpacklo_epi8(__m128i(a), __m128i(b))), V(_mm_unpackhi_epi8(__m128i(a), __m128i(b))));
-    else if constexpr (sizeof(L) == 2) return larger(V(_mm_unpacklo_epi16(__m128i(a), __m128i(b))), V(_mm_unpackhi_epi16(__m128i(a), __m128i(b))));
+    else if constexpr (sizeof(L) == 2)
+        return larger(V(_mm_unpacklo_epi16(__m128i(a), __m128i(b))), V(_mm_unpackhi_epi16(__m128i(a), __m128i(b))));
     else return larger(V(_mm_unpacklo_ps(a, b)), V(_mm_unpackhi_ps(a, b)));
 #endif
 }

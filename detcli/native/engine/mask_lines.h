@@ -67,7 +67,7 @@ template <int32_t Block = 32, class Step>
 DETCLI_INLINE void in_blocks(int32_t count, Step step) {
 #if defined(DETCLI_VECTORS)
     if constexpr (Block > 1) {
-        if (count < Block) return in_blocks<Block == 32 ? 8 : 1>(count, step);
+        if (count < Block) return in_blocks < Block == 32 ? 8 : 1 > (count, step);
     }
     for (int32_t start = 0; start < count; start += Block) {
         const ptrdiff_t first = smaller(start, count - Block);
@@ -99,7 +99,8 @@ inline void blend_down(const float* __restrict above, const float* __restrict be
     in_blocks(count, [=](ptrdiff_t i) { out[i] = blend(above[i], below[i], share); });
 }
 
-inline void threshold_down(const float* __restrict above, const float* __restrict below, float share, int32_t count, uint8_t* __restrict out) {
+inline void threshold_down(const float* __restrict above, const float* __restrict below, float share, int32_t count,
+                           uint8_t* __restrict out) {
     in_blocks(count, [=](ptrdiff_t i) { out[i] = blend(above[i], below[i], share) > 0; });
 }
 

@@ -9,7 +9,8 @@ namespace detcli {
 
 constexpr uint32_t no_limit = UINT32_MAX;
 
-template <class T> struct Span {
+template <class T>
+struct Span {
     const T* items;
     size_t count;
 };
@@ -17,7 +18,8 @@ template <class T> struct Span {
 struct Region {
     size_t offset, count;  // bytes into the workspace, and items
 };
-template <class T> struct Buffer {
+template <class T>
+struct Buffer {
     size_t offset, count;  // as in Region
 };
 
@@ -58,7 +60,7 @@ struct Head {
     size_t array_size, offset, outer_stride, inner_stride, column_stride;
     Quantization quantization;
     Packing packing;
-    Span<double> powers;  // for bins of 8 bits: exp of each byte's real value
+    Span<double> powers;   // for bins of 8 bits: exp of each byte's real value
     Span<float> sigmoids;  // for scores of 8 bits: the sigmoid of each
 };
 

@@ -24,8 +24,9 @@ public:
 
     // `turned` is null for an upright box. Returns false if a number is not finite.
     bool emit(const Candidate& candidate, const Box& box, const Turned* turned) const {
-        Detection found = {box, candidate.score + 0.0f, int32_t(candidate.column) + plan.scoring.class_offset, candidate.row,
-                           at(plan.room.points), {}, {}, {}};
+        Detection found = {
+            box, candidate.score + 0.0f, int32_t(candidate.column) + plan.scoring.class_offset, candidate.row, at(plan.room.points), {}, {},
+            {}};
         if (plan.angle.count && !place(turned->box, found)) return false;
         // Adding 0 turns -0 into 0, so that both engines write the same text.
         const Box placed = route.to_output(found.box);

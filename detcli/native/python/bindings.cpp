@@ -40,12 +40,14 @@ nb::bytes join_rows(size_t count, const nb::list& columns) {
     return nb::bytes(text.data(), text.size());
 }
 
-std::vector<std::string> run_lengths(Contiguous<const int32_t, 2> windows, Contiguous<const uint8_t, 1> pixels, size_t width, size_t height) {
+std::vector<std::string> run_lengths(Contiguous<const int32_t, 2> windows, Contiguous<const uint8_t, 1> pixels, size_t width,
+                                     size_t height) {
     require(windows.shape(1) == 4, "a window has four numbers");
     std::vector<std::string> texts;
     for (size_t i = 0, start = 0; i < windows.shape(0); i++) {
         const Window window = {windows(i, 0), windows(i, 1), windows(i, 2), windows(i, 3)};
-        require(window.left <= window.right && window.top <= window.bottom && pixels_of(window) <= pixels.size() - start, "windows and pixels disagree");
+        require(window.left <= window.right && window.top <= window.bottom && pixels_of(window) <= pixels.size() - start,
+                "windows and pixels disagree");
         texts.push_back(run_length_text(window, pixels.data() + start, width, height));
         start += pixels_of(window);
     }
@@ -53,7 +55,8 @@ std::vector<std::string> run_lengths(Contiguous<const int32_t, 2> windows, Conti
 }
 
 void resize(Contiguous<const uint8_t, 3> source, Contiguous<const int32_t, 2> across, Contiguous<const int32_t, 2> down,
-            nb::ndarray<nb::ro, nb::ndim<2>, nb::c_contig, nb::device::cpu> tables, bool bgr, nb::ndarray<nb::ndim<3>, nb::device::cpu> out) {
+            nb::ndarray<nb::ro, nb::ndim<2>, nb::c_contig, nb::device::cpu> tables, bool bgr,
+            nb::ndarray<nb::ndim<3>, nb::device::cpu> out) {
     require(source.shape(2) == 4 && out.shape(1) == down.shape(0) && out.shape(2) == across.shape(0), "shapes disagree");
     require(tables.dtype() == out.dtype() && tables.shape(1) == 256 && tables.shape(0) == 3 && out.shape(0) <= 3, "tables disagree");
     const auto blends = [](const auto& table, size_t length) {
@@ -62,19 +65,21 @@ void resize(Contiguous<const uint8_t, 3> source, Contiguous<const int32_t, 2> ac
         require(table.shape(1) == 4 && std::all_of(first, first + table.shape(0), inside), "a pixel lies outside the photo");
         return first;
     };
-    const Resizing resizing = {source.data(), source.shape(1), blends(across, source.shape(1)), blends(down, source.shape(0)), out.shape(2), out.shape(1)};
+    const Resizing resizing = {source.data(), source.shape(1), blends(across, source.shape(1)), blends(down, source.shape(0)),
+                               out.shape(2),  out.shape(1)};
     nb::gil_scoped_release release;
     resize_into(resizing, {out.data(), out.itemsize(), out.shape(0), out.stride(0), out.stride(1), out.stride(2), tables.data(), bgr});
 }
 
 void correlate(Contiguous<const float, 4> first, Contiguous<const float, 4> second, Contiguous<float, 4> out,
-               Contiguous<const int32_t, 2> shifts, ptrdiff_t top, ptrdiff_t left, size_t kernel_size, size_t stride,
-               bool subtract, bool absolute, size_t threads) {
+               Contiguous<const int32_t, 2> shifts, ptrdiff_t top, ptrdiff_t left, size_t kernel_size, size_t stride, bool subtract,
+               bool absolute, size_t threads) {
     require(std::equal(first.shape_ptr(), first.shape_ptr() + 4, second.shape_ptr()), "the maps differ in shape");
     require(out.shape(0) == first.shape(0) && out.shape(1) == shifts.shape(0) && shifts.shape(1) == 2, "shapes disagree");
     const auto* pairs = reinterpret_cast<const std::array<int32_t, 2>*>(shifts.data());
-    const Correlation correlation = {first.shape(1), first.shape(2), first.shape(3), out.shape(2), out.shape(3),
-                                     {pairs, pairs + shifts.shape(0)}, top, left, kernel_size, stride, subtract, absolute};
+    const Correlation correlation = {
+        first.shape(1), first.shape(2), first.shape(3), out.shape(2), out.shape(3), {pairs, pairs + shifts.shape(0)}, top,
+        left,           kernel_size,    stride,         subtract,     absolute};
     nb::gil_scoped_release release;
     for (size_t image = 0, images = first.shape(0); image < images; image++) {
         const size_t from = image * (first.size() / images), to = image * (out.size() / images);
@@ -89,8 +94,16 @@ NB_MODULE(_kernels, module) {
     const nb::module_ numpy = nb::module_::import_("numpy");
     const auto member = [&](const char* name) { return nb::object(numpy.attr(name)).release(); };
     const auto type = [&](const char* name) { return numpy.attr("dtype")(name).release(); };
-    names = {member("empty"), member("ascontiguousarray"), member("ndarray"), type("float32"), type("int64"), type("int32"), type("uint8"),
-             PyUnicode_InternFromString("width"), PyUnicode_InternFromString("height"), PyUnicode_InternFromString("dtype")};
+    names = {member("empty"),
+             member("ascontiguousarray"),
+             member("ndarray"),
+             type("float32"),
+             type("int64"),
+             type("int32"),
+             type("uint8"),
+             PyUnicode_InternFromString("width"),
+             PyUnicode_InternFromString("height"),
+             PyUnicode_InternFromString("dtype")};
     module.def("instruction_set", [] { return kernels().name; });
     module.def("join_rows", &join_rows);
     module.def("run_lengths", &run_lengths);

@@ -55,8 +55,8 @@ void Correlation::run(const float* first, const float* second, float* out, size_
                 while (end < shifts.size() && shifts[end][0] == dy) end++;
                 for (ptrdiff_t row = window; row < window + ptrdiff_t(kernel_size); row++) {
                     if (!subtract && !(a.has(row) && b.has(row + dy))) continue;
-                    kernels().correlate_row({a[row], b[row + dy], channels, span, second_span, &offsets[start],
-                                                    end - start, subtract, &sums[start * span]});
+                    kernels().correlate_row(
+                        {a[row], b[row + dy], channels, span, second_span, &offsets[start], end - start, subtract, &sums[start * span]});
                 }
             }
             for (size_t shift = 0; shift < shifts.size(); shift++) {

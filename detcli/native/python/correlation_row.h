@@ -55,9 +55,7 @@ void correlate_tiles(const RowCorrelation& row) {
     }
 }
 
-void correlate_row(const RowCorrelation& row) {
-    row.subtract ? correlate_tiles<true>(row) : correlate_tiles<false>(row);
-}
+void correlate_row(const RowCorrelation& row) { row.subtract ? correlate_tiles<true>(row) : correlate_tiles<false>(row); }
 
 }  // namespace
 }  // namespace detcli

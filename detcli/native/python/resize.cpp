@@ -24,7 +24,10 @@ static void store_row(const uint8_t* pixels, size_t width, ptrdiff_t row, const 
 
 void resize_into(const Resizing& resizing, const InputPlanes& planes) {
     const size_t values = 4 * resizing.width, size = planes.item_size;
-    const auto store = size == 1 ? store_row<uint8_t> : size == 2 ? store_row<uint16_t> : size == 4 ? store_row<uint32_t> : store_row<uint64_t>;
+    const auto store = size == 1   ? store_row<uint8_t>
+                       : size == 2 ? store_row<uint16_t>
+                       : size == 4 ? store_row<uint32_t>
+                                   : store_row<uint64_t>;
     std::vector<int16_t> above(values), below(values);
     std::vector<uint8_t> pixels(values);
     for (size_t row = 0; row < resizing.height; row++) {

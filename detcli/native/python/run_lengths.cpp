@@ -28,7 +28,8 @@ std::vector<Edge> edges_of(const uint8_t* pixels, uint32_t width, uint32_t heigh
     edges.reserve(4 * size_t(width));
     const std::vector<uint8_t> empty(width);
     for (uint32_t y = 0; y <= height; y++) {
-        const uint8_t *row = y < height ? pixels + size_t(y) * width : empty.data(), *above = y ? pixels + size_t(y - 1) * width : empty.data();
+        const uint8_t *row = y < height ? pixels + size_t(y) * width : empty.data(),
+                      *above = y ? pixels + size_t(y - 1) * width : empty.data();
         for (uint32_t x = 0; x < width && width < 16; x++) {
             if (row[x] != above[x]) edges.push_back({x, y});
         }
@@ -60,7 +61,8 @@ std::string run_length_text(const Window& window, const uint8_t* pixels, size_t 
     for (const Edge& edge : edges) starts[edge.x + 1]++;
     std::partial_sum(starts.begin(), starts.end(), starts.begin());
     std::vector<int64_t> places(edges.size());  // down each column in turn
-    for (const Edge& edge : edges) places[starts[edge.x]++] = int64_t((size_t(window.left) + edge.x) * height + size_t(window.top) + edge.y);
+    for (const Edge& edge : edges)
+        places[starts[edge.x]++] = int64_t((size_t(window.left) + edge.x) * height + size_t(window.top) + edge.y);
 
     std::string text;
     const int64_t total = int64_t(width * height);

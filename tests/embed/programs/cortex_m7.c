@@ -5,7 +5,7 @@
 void _start(void); /* newlib's */
 
 static void reset(void) {
-    *(volatile uint32_t *)0xE000ED88 |= 0xFu << 20; /* CPACR: turns the FPU on */
+    *(volatile uint32_t*)0xE000ED88 |= 0xFu << 20; /* CPACR: turns the FPU on */
     __asm__ volatile("dsb\n\tisb");
     _start();
 }

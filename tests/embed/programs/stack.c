@@ -8,9 +8,9 @@
 
 __typeof__(detector_run) __real_detector_run, __wrap_detector_run;
 
-int __wrap_detector_run(const void *const tensors[], int width, int height, void *work, size_t work_bytes,
-                        detector_detection *found, int capacity) {
-    volatile uint32_t *top;
+int __wrap_detector_run(const void* const tensors[], int width, int height, void* work, size_t work_bytes, detector_detection* found,
+                        int capacity) {
+    volatile uint32_t* top;
     int words, count;
     __asm__ volatile("mov %0, sp" : "=r"(top));
     for (words = 1; words <= WORDS; words++) top[-words] = PAINT;

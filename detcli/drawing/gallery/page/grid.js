@@ -81,7 +81,8 @@ function renderGrid(shown) {
     for (const card of cards.values()) watcher.observe(card.node);
   }
   cards.forEach(paintCard);
-  if (indexLoaded()) // until then a frame may yet match, or the message says why the index is missing
+  if (indexLoaded())
+    // until then a frame may yet match, or the message says why the index is missing
     Object.assign($("nothing"), { hidden: listed.length > 0, textContent: "No frame matches these filters." });
   $("range").textContent = listed.length
     ? `${number(first + 1)}–${number(first + listed.length)} of ${number(shown.length)}`
