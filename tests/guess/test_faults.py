@@ -7,28 +7,18 @@ import pytest
 
 from detcli.api import Pipeline
 from detcli.config.loading import load_config, override
-from detcli.frames.inventory import find_sources
-from detcli.frames.sizes import ImageSizes
 from detcli.guess.checks.quick import quick_warning
 from detcli.guess.doctor.doctor import diagnose
-from detcli.readers.tensors.wanted import Wanted
 
 from tests.support import ROOT, run
 from tests.support import planted_faults as faults
 from tests.support import planted_forms as forms
-from tests.support.detectors import KINDS, made_up
+from tests.support.detectors import KINDS, made_up, sample_detector
 
 FAULTS = {fault.name: fault for fault in faults.FAULTS}
 # These need a preset, or the model's own numbers.
 BEYOND_THE_DATA = ("another family's anchors", "boxes' scale left out")
 NOT_FOR_PRIORS = ("sigmoid missing",)
-
-
-def sample(name, folder):
-    config = load_config(ROOT / "configs" / f"{name}.yaml")
-    frames = {source.id: dict(source.load()) for source in find_sources(config.input, Wanted.of(config))}
-    sizes = {frame: ImageSizes(config.input).lookup(frame) for frame in frames}
-    return forms.Detector(override(config, {"input.images": None}), frames, sizes, folder)
 
 
 def examine(detector, reference=None):
@@ -81,12 +71,12 @@ def test_other_families(kind, name, tmp_path):
     ],
 )
 def test_real_tensors(config, name, tmp_path):
-    check_mended(sample(config, tmp_path), FAULTS[name])
+    check_mended(sample_detector(config, tmp_path), FAULTS[name])
 
 
 @pytest.mark.parametrize("name", [name for name in FAULTS if FAULTS[name].referenced])
 def test_a_reference_shows_the_rest(name, tmp_path):
-    detector = sample("prior_box", tmp_path).set({"nms.score_threshold": 0.65})
+    detector = sample_detector("prior_box", tmp_path).set({"nms.score_threshold": 0.65})
     run("postprocess", "-c", ROOT / "configs/prior_box.yaml", "--set", "nms.score_threshold=0.65", "--no-annotate",
         "--output", tmp_path / "trusted")  # fmt: skip
     check_mended(detector, FAULTS[name], str(tmp_path / "trusted"))
@@ -122,7 +112,7 @@ def test_a_missing_scale_is_estimated(tmp_path):
 
 
 def test_signed_bytes_keep_the_scale_of_unsigned_ones(tmp_path):
-    detector = sample("ssd_fast", tmp_path)
+    detector = sample_detector("ssd_fast", tmp_path)
     frames = {
         frame: {name: (array ^ 128).view("i1") for name, array in own.items()} for frame, own in detector.frames.items()
     }
@@ -133,7 +123,7 @@ def test_signed_bytes_keep_the_scale_of_unsigned_ones(tmp_path):
 
 
 def test_bare_bytes_in_the_other_order_get_a_shape_and_a_layout(tmp_path):
-    detector = forms.heads(sample("prior_box", tmp_path), "CHW")
+    detector = forms.heads(sample_detector("prior_box", tmp_path), "CHW")
     overrides = {"input.path": str(tmp_path)}
     for frame, own in detector.frames.items():
         for name, array in own.items():
@@ -151,7 +141,7 @@ def test_bare_bytes_in_the_other_order_get_a_shape_and_a_layout(tmp_path):
 
 @pytest.mark.parametrize(("preset", "config"), [("ssd-mobilenet-v1", "yolox"), ("ultraface-rfb-320", "ssd_fast")])
 def test_the_wrong_preset_gives_way_to_the_right_one(preset, config, tmp_path):
-    sound = sample(config, tmp_path)
+    sound = sample_detector(config, tmp_path)
     faulty = replace(sound, config=load_config(preset))
     [finding] = errors(examine(faulty))
     assert faults.same_results(sound.results(), faulty.set(finding.fix).results())
@@ -181,12 +171,12 @@ def test_no_error_for_a_correct_config_on_one_frame(kind, scene, tmp_path):
 
 @pytest.mark.parametrize("form", forms.FORMS)
 def test_no_error_for_any_form_of_a_real_model(form, tmp_path):
-    check_sound(forms.FORMS[form](sample("prior_box", tmp_path)))
+    check_sound(forms.FORMS[form](sample_detector("prior_box", tmp_path)))
 
 
 @pytest.mark.parametrize("config", ["ssd_fast", "prior_box", "yolox", "blazeface"])
 def test_no_error_for_any_one_real_frame(config, tmp_path):
-    detector = sample(config, tmp_path)
+    detector = sample_detector(config, tmp_path)
     for frame, own in detector.frames.items():
         check_sound(replace(detector, frames={frame: own}))
 
@@ -245,7 +235,7 @@ def test_decoded_pixels_show_the_input_size(tmp_path):
 
 def test_the_input_size_is_found_where_the_coarsest_grids_are_both_one_cell(tmp_path):
     """At 256x256, strides of 256 and 512 give the same grid."""
-    sound = sample("ssd_fast", tmp_path).set({"anchors": {"type": "points"}}).set({"anchors": {"type": "ssd"}})
+    sound = sample_detector("ssd_fast", tmp_path).set({"anchors": {"type": "points"}}).set({"anchors": {"type": "ssd"}})
     [finding] = errors(examine(sound.set({"model.input_size": "256x256"})))
     assert finding.fix == {"model.input_size": {"width": 300, "height": 300}}
 
@@ -253,7 +243,7 @@ def test_the_input_size_is_found_where_the_coarsest_grids_are_both_one_cell(tmp_
 @pytest.mark.parametrize("scale", [64, 96, 192])
 def test_linear_codes_are_in_pixels_of_the_input(scale, tmp_path):
     """The scales of another size of the model, with only one frame to show it."""
-    sound = sample("blazeface", tmp_path)
+    sound = sample_detector("blazeface", tmp_path)
     sound = replace(sound, frames={"astronaut": sound.frames["astronaut"]})
     faulty = sound.set({"decode.unit": None, "decode.scales": dict.fromkeys("xywh", scale)})
     [fix] = [finding.fix for finding in examine(faulty) if finding.fix]
@@ -262,7 +252,7 @@ def test_linear_codes_are_in_pixels_of_the_input(scale, tmp_path):
 
 @pytest.mark.parametrize("box_format", ["xyxy", "yxyx", "cxcywh"])
 def test_decoded_boxes_under_anchors_of_another_count(box_format, tmp_path):
-    sound = forms.decoded(sample("ssd_fast", tmp_path), box_format, "normalized").set({"anchors": None})
+    sound = forms.decoded(sample_detector("ssd_fast", tmp_path), box_format, "normalized").set({"anchors": None})
     faulty = mended = sound.set({"anchors": {"type": "points"}, "decode": {"type": "grid"}})
     for finding in errors(examine(faulty)):
         assert finding.fix
@@ -272,7 +262,7 @@ def test_decoded_boxes_under_anchors_of_another_count(box_format, tmp_path):
 
 def test_a_class_taken_for_an_objectness(tmp_path):
     """YOLOX's scores, multiplied out as YOLOv8 gives them, under YOLOX's fields."""
-    faulty = sample("yolox", tmp_path)
+    faulty = sample_detector("yolox", tmp_path)
     for tensors in faulty.frames.values():
         [(name, table)] = tensors.items()
         tensors[name] = np.concatenate([table[..., :4], table[..., 4:5] * table[..., 5:]], axis=-1)

@@ -2,10 +2,14 @@
 
 import numpy as np
 
-from detcli.config.loading import build_config
+from detcli.config.loading import build_config, load_config, override
 from detcli.core.geometry.boxes import to_cxcywh
+from detcli.frames.inventory import find_sources
+from detcli.frames.sizes import ImageSizes
 from detcli.readers.anchors import load_anchors
+from detcli.readers.tensors.wanted import Wanted
 
+from tests.support import ROOT
 from tests.support import planted_forms as forms
 
 WIDTH, HEIGHT = 352, 224
@@ -99,3 +103,11 @@ def made_up(kind, folder, frames=4, objects=3, classes=5, noise=0.015, seed=0):
             tensors |= {"objectness": _logit(best), "scores": _logit(0.95 * (chances / best) ** 3)}
         made[f"frame{frame}"] = {name: array[None].astype("f4") for name, array in tensors.items()}
     return forms.Detector(config, made, {}, folder)
+
+
+def sample_detector(name, folder):
+    """Return the real detector of `configs/NAME.yaml`, with its frames from sample_data."""
+    config = load_config(ROOT / "configs" / f"{name}.yaml")
+    frames = {source.id: dict(source.load()) for source in find_sources(config.input, Wanted.of(config))}
+    sizes = {frame: ImageSizes(config.input).lookup(frame) for frame in frames}
+    return forms.Detector(override(config, {"input.images": None}), frames, sizes, folder)
