@@ -12,7 +12,7 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import cache
 from pathlib import Path
 
-COMMIT = "5df2ddc"
+COMMIT = "c2768d1"
 NAME = "released"
 _ROOT = Path(__file__).resolve().parents[2]
 _timer = None  # in the second process
