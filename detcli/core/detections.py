@@ -71,22 +71,22 @@ class Detections(msgspec.Struct, frozen=True, eq=False):
                 joined[name] = Masks.join(columns) if name == "masks" else np.concatenate(columns)
         return Detections(**joined) if joined else Detections.empty()
 
-    def moved(self, way: Transform) -> "Detections":
+    def moved(self, transform: Transform) -> "Detections":
         """Return the detections in other coordinates. Masks stay as they are, and a value may overflow to infinity."""
         with np.errstate(all="ignore"):
             return replace(
                 self,
-                xyxy=way.boxes(self.xyxy),
-                keypoints=None if self.keypoints is None else way.keypoints(self.keypoints),
-                rotated=None if self.rotated is None else way.rotated(self.rotated),
+                xyxy=transform.boxes(self.xyxy),
+                keypoints=None if self.keypoints is None else transform.keypoints(self.keypoints),
+                rotated=None if self.rotated is None else transform.rotated(self.rotated),
             )
 
-    def in_pixels(self, way: Transform, stretched: bool) -> "Detections":
+    def in_pixels(self, transform: Transform, stretched: bool) -> "Detections":
         """Move between two spaces of pixels, where an angle has its meaning: a rotated box gets a new upright box."""
         if self.rotated is None:
-            return self.moved(way)
-        boxes = unstretched(self.rotated, way) if stretched else way.rotated(self.rotated)
-        return replace(self.moved(way), xyxy=hull(boxes), rotated=boxes)
+            return self.moved(transform)
+        boxes = unstretched(self.rotated, transform) if stretched else transform.rotated(self.rotated)
+        return replace(self.moved(transform), xyxy=hull(boxes), rotated=boxes)
 
     def finite(self) -> Array:
         """Return whether each detection's numbers are all finite."""

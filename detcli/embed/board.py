@@ -46,7 +46,7 @@ class Board(msgspec.Struct, frozen=True, eq=False):
         return {
             "TENSORS": len(arrays),
             **{f"TENSOR_{index}_BYTES": array.nbytes for index, array in enumerate(arrays)},
-            "WORKSPACE_BYTES": self.plan["room"]["bytes"],
+            "WORKSPACE_BYTES": self.plan["workspace"]["bytes"],
             "MAX_DETECTIONS": self.max_detections,
             "KEYPOINTS": keypoints.count if keypoints else 0,
             "KEYPOINT_VALUES": keypoints.values if keypoints else 0,
@@ -69,7 +69,7 @@ class Board(msgspec.Struct, frozen=True, eq=False):
     def needs(self) -> list[str]:
         labels = sum(len((name or "").encode(errors="replace")) + 3 for name in self.labels.names)
         lines = [
-            f"workspace: {self.plan['room']['bytes']:,} bytes of RAM",
+            f"workspace: {self.plan['workspace']['bytes']:,} bytes of RAM",
             f"constants: about {round(literals.Constant('Plan', self.plan).bytes + labels, -2):,} bytes",
             f"results: at most {self.max_detections:,} detections",
         ]

@@ -44,7 +44,7 @@ def test_engines_give_the_same_bits(seed):
 
 @settings(max_examples=150)
 @given(st.integers(0, 2**32))
-def test_the_least_room_gives_the_same_bits(seed):
+def test_the_smallest_workspace_gives_the_same_bits(seed):
     """A board has little. Here every band overflows, every cache misses, and a mask takes many strips."""
     config, tensors, size = random_model(np.random.default_rng(seed))
     pipeline, expected = Pipeline(config), outcome(config, "numpy", tensors, size)

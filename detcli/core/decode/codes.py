@@ -48,7 +48,7 @@ class Coder(msgspec.Struct, frozen=True, kw_only=True, eq=False):
     squared: bool = False
     squash: bool = False  # yolo: the codes have not been through the sigmoid
     keypoints: Keypoints | None = None
-    point_way: Transform = Transform()  # for keypoints that are decoded already: from their unit to that of the boxes
+    point_transform: Transform = Transform()  # for decoded keypoints: from their unit to that of the boxes
     angle: AngleCoder | None = None
 
 
@@ -63,8 +63,8 @@ def make_coder(
     coder = msgspec.structs.replace(_box_coder(decode, anchors, rules, input_size), keypoints=keypoints)
     if keypoints and keypoints.unit == ("normalized" if coder.pixels else "pixels"):
         sides = (input_size.width, input_size.height)
-        way = Transform(factor=sides) if coder.pixels else Transform(divisor=sides)
-        coder = msgspec.structs.replace(coder, point_way=way)
+        transform = Transform(factor=sides) if coder.pixels else Transform(divisor=sides)
+        coder = msgspec.structs.replace(coder, point_transform=transform)
     if angle is None:
         return coder
     factor = _RADIANS[angle.unit] if angle.clockwise else -_RADIANS[angle.unit]
@@ -223,7 +223,7 @@ def decode_keypoints(coder: Coder, keypoints: Keypoints, codes: Floats, rows: In
     if xyxy is not None:
         xy = xy * (xyxy[:, np.newaxis, 2:] - xyxy[:, np.newaxis, :2]) + xyxy[:, np.newaxis, :2]
     elif keypoints.unit != "anchors":
-        xy = coder.point_way.points(xy)
+        xy = coder.point_transform.points(xy)
     elif len(coder.centres):
         anchor = coder.centres[rows, np.newaxis]
         if coder.formula != "yolo":

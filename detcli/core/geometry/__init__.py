@@ -1,1 +1,1 @@
-"""Boxes, their overlaps, and the way between the input and the photo."""
+"""Boxes, their overlaps, and the transform between the input and the photo."""

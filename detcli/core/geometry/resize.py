@@ -74,9 +74,9 @@ def placement(model: Model, image: Size) -> tuple[Pair, Pair]:
     return (pads[0], pads[1]), (gains[0], gains[1])
 
 
-def stretches(model: Model, way: Transform) -> bool:
-    """Whether a way between pixels changes angles. A letterbox's two gains differ only by rounding."""
-    return model.resize == "stretch" and len(set(way.divisor)) > 1
+def stretches(model: Model, to_pixels: Transform) -> bool:
+    """Whether a transform between pixels changes angles. A letterbox's two gains differ only by rounding."""
+    return model.resize == "stretch" and len(set(to_pixels.divisor)) > 1
 
 
 def extent(space: Space, model: Model, image: Size) -> Pair:
@@ -86,7 +86,7 @@ def extent(space: Space, model: Model, image: Size) -> Pair:
 
 
 def transform(source: Space, target: Space, model: Model, image: Size) -> Transform:
-    """Return the way from one space to another; none leads from the photo back to the input."""
+    """Return the transform from one space to another; none leads from the photo back to the input."""
     if source == target:
         return Transform()
     if source[:5] == target[:5]:

@@ -28,14 +28,14 @@ def regularized(rotated: Floats) -> Floats:
     return np.hstack([rotated[:, :2], sides, angle % (half_turn / 2)])
 
 
-def unstretched(rotated: Floats, way: Transform) -> Floats:
+def unstretched(rotated: Floats, transform: Transform) -> Floats:
     """Move boxes between two spaces of pixels, where x and y are scaled differently.
 
     That turns a rectangle into a parallelogram. As in detectron2, the result has the lengths of its sides, and the
     direction of its w side.
     """
-    divisor, angle = np.array(way.divisor, np.float32), rotated[:, 4:]
+    divisor, angle = np.array(transform.divisor, np.float32), rotated[:, 4:]
     along, across = np.hstack([cos(angle), sin(angle)]) / divisor, np.hstack([sin(angle), cos(angle)]) / divisor
     gains = np.column_stack([np.sqrt(x * x + y * y) for x, y in (along.T, across.T)])
     turned = np.arctan2(along[:, 1:].astype(np.float64), along[:, :1].astype(np.float64)).astype(np.float32)
-    return np.hstack([way.points(rotated[:, :2]), rotated[:, 2:4] * gains, turned])
+    return np.hstack([transform.points(rotated[:, :2]), rotated[:, 2:4] * gains, turned])

@@ -1,6 +1,7 @@
 """A plan, handed to the native engine."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 from msgspec.structs import replace
@@ -12,13 +13,26 @@ from detcli.core.detections import Detections
 from detcli.core.masks import Masks
 from detcli.core.plan.flat import flatten
 from detcli.core.plan.plan import Plan
-from detcli.core.plan.structs import Tree, choices, pack
+from detcli.core.plan.structs import Tree, choices, pack, size_of
 from detcli.core.plan.workspace import DESK, Budget
+from detcli.errors import DetcliError
 from detcli.native import kernels
+
+
+@cache
+def check_struct_sizes() -> None:
+    """Refuse a compiled module that was built from other headers, and so would misread every plan."""
+    for name, built in kernels.struct_sizes().items():
+        if built != size_of(name):
+            raise DetcliError(
+                f"the native engine is out of date: its {name} has {built} bytes, but {size_of(name)} in the source.",
+                "install detcli again.",
+            )
 
 
 def load(flat: Tree, like: Sequence[Array] = (), names: Sequence[str] = (), masks: bool = True) -> Any:
     """Give the binding a flat plan for arrays of the shapes and types of `like`, which a dict may have by `names`."""
+    check_struct_sizes()
     return kernels.Plan(*pack("Plan", flat), list(like), tuple(names), limits.MASK_PIXELS * masks)
 
 
@@ -37,7 +51,7 @@ class Compiled:
     def run(self, arrays: list[Array], image_size: Size | None) -> Detections | None:
         """Return the detections in C-ordered arrays, or None for a bad frame. The workspace grows as it must."""
         while type(found := self.kernel.run(arrays, image_size)) is int:
-            if choices("Status")[found] != "out_of_room":
+            if choices("Status")[found] != "workspace_full":
                 return None
             self.budget = replace(self.budget, entries=self.budget.entries * 2)
             self._load()

@@ -49,7 +49,7 @@ def flatten(plan: Plan, arrays: Sequence[Array], budget: Budget) -> Tree:
         else blank("Masking"),
         "overlap": _overlap(plan.selection),
         "selection": selection,
-        "room": lay_out(_needs(plan, selection, budget)),
+        "workspace": lay_out(_needs(plan, selection, budget)),
     }
 
 
@@ -57,7 +57,7 @@ def flatten_nms(selection: Selection, boxes: int, groups: int, budget: Budget) -
     """Return the plan for NMS on at most so many boxes that are given outright."""
     flat, rotated = _selection(selection, boxes), selection.overlap.formula in ("probiou", "polygon")
     needs = nms_needs(flat, boxes, groups, rotated, budget) | {"band": boxes, "spare": boxes, "classes": groups}
-    parts = {"overlap": _overlap(selection), "selection": {**flat, "together": False}, "room": lay_out(needs)}
+    parts = {"overlap": _overlap(selection), "selection": {**flat, "together": False}, "workspace": lay_out(needs)}
     return {**blank("Plan"), **parts}
 
 
@@ -104,8 +104,8 @@ def _coder(coder: Coder) -> Tree:
         points = {name: getattr(keypoints, name) for name in ("count", "values", "scale", "offset")} | {
             "unit": keypoints.unit if by_anchors or keypoints.unit == "box" else "decoded",
             "squash_visibility": keypoints.activation == "sigmoid",
-            "divisor": coder.point_way.divisor,
-            "factor": coder.point_way.factor,
+            "divisor": coder.point_transform.divisor,
+            "factor": coder.point_transform.factor,
         }
     plain = ("formula", "y_first", "per_class", "wide", "squared", "squash", "bins", "scales", "extra", "max_log_size")
     return {name: getattr(coder, name) for name in plain} | {

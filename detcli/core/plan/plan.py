@@ -30,10 +30,10 @@ class Plan(msgspec.Struct, frozen=True, eq=False):
 
 
 class Route(msgspec.Struct, frozen=True):
-    """A box's way from the decoder to the space of NMS, and from there to the results.
+    """The transforms from the decoder to the space of NMS, and from there to the results.
 
     `to_pixels` leads from the space of NMS to the pixels in which a mask is made, or the upright box around a rotated
-    one. A rotated box takes that step on its way, so its `to_output` starts from there.
+    one. A rotated box always takes that step, so its `to_output` starts from there.
     """
 
     to_nms: Transform

@@ -51,11 +51,11 @@ def nms_needs(selection: Tree, entries: int, groups: int, rotated: bool, budget:
 
 
 def lay_out(needs: Mapping[str, int]) -> Tree:
-    """Return a `Room` with these counts of items. A buffer that is not named is empty."""
-    room: dict[str, object] = {"list_words": needs["list_words"]}
+    """Return a `Workspace` with these counts of items. A buffer that is not named is empty."""
+    layout: dict[str, object] = {"list_words": needs["list_words"]}
     end = 0
-    for field in fields("Room"):
+    for field in fields("Workspace"):
         if field.type == "Region":
-            room[field.name] = {"offset": end, "count": (count := needs.get(field.name, 0))}
+            layout[field.name] = {"offset": end, "count": (count := needs.get(field.name, 0))}
             end += -(-count * size_of(field.holds) // 16) * 16
-    return room | {"bytes": end}
+    return layout | {"bytes": end}

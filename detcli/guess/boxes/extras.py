@@ -52,8 +52,8 @@ class KeypointFit:
         """Return [rows, count, 2] as fractions of the input."""
         evidence, size = self.evidence, self.evidence.input_size
         decode = decoders.Decoded(format="xyxy", unit="pixels" if evidence.coder.pixels else "normalized")
-        way = make_coder(decode, None, self.config.rules, size, keypoints).point_way
-        coder, unit = replace(evidence.coder, point_way=way), unit_of(evidence.coder, size)
+        transform = make_coder(decode, None, self.config.rules, size, keypoints).point_transform
+        coder, unit = replace(evidence.coder, point_transform=transform), unit_of(evidence.coder, size)
         boxes = evidence.boxes * np.tile(unit, 2) if keypoints.unit == "box" else None
         points = decode_keypoints(coder, keypoints, self.codes, evidence.top.rows, boxes)
         return np.asarray(points[..., :2] / unit)

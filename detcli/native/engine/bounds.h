@@ -43,9 +43,9 @@ struct Bounds : Scores {
         for (uint32_t row = 0; plan.class_ids.count && row < real_rows; row++) {
             const float value = read(plan.class_ids, row), id = nearest_whole(value);
             if (!(id >= -1 && id < most_classes && fabsf(value - id) <= plan.scoring.class_id_slack)) return Status::bad_class_id;
-            if (id < 0) at(plan.room.bounds)[row] = -infinity;  // an unused row
+            if (id < 0) at(plan.workspace.bounds)[row] = -infinity;  // an unused row
         }
-        for (uint32_t row = real_rows; row < plan.rows; row++) at(plan.room.bounds)[row] = -infinity;
+        for (uint32_t row = real_rows; row < plan.rows; row++) at(plan.workspace.bounds)[row] = -infinity;
         return Status::ok;
     }
 
@@ -65,7 +65,7 @@ private:
     template <class T>
     bool run(const Sweep& sweep) const {
         const bool in_place = is_float<T> && sweep.first && sweep.row_step == 1;
-        const uint32_t most = uint32_t(smaller<size_t>(plan.room.spare.count * sizeof(Candidate), 16384) / sizeof(Lane<T>));
+        const uint32_t most = uint32_t(smaller<size_t>(plan.workspace.spare.count * sizeof(Candidate), 16384) / sizeof(Lane<T>));
         const Quantization quantization = sweep.quantization;
         const size_t step = sweep.row_step;
         bool finite = true;
@@ -73,8 +73,8 @@ private:
             for (uint32_t start = 0; start < sweep.rows; start += most) {
                 const size_t rows = smaller(most, sweep.rows - start), row_stride = sweep.planes ? 1 : sweep.stride;
                 const T* data = data_of<T>(sweep.array, sweep.offset + pass * sweep.pass_stride + start * row_stride);
-                float* __restrict bounds = at(plan.room.bounds) + sweep.first_row + pass * sweep.pass_step + start * step;
-                auto* maxima = static_cast<Lane<T>*>(in_place ? static_cast<void*>(bounds) : at(plan.room.spare));
+                float* __restrict bounds = at(plan.workspace.bounds) + sweep.first_row + pass * sweep.pass_step + start * step;
+                auto* maxima = static_cast<Lane<T>*>(in_place ? static_cast<void*>(bounds) : at(plan.workspace.spare));
                 finite &= sweep.planes ? max_of_planes(data, rows, sweep.stride, sweep.columns, maxima)
                                        : max_of_rows(data, rows, sweep.stride, sweep.lead, sweep.columns, maxima);
                 if (in_place) continue;
@@ -112,7 +112,7 @@ private:
     }
 
     void bound_softmax(uint32_t rows) const {
-        float *bounds = at(plan.room.bounds), *values = at(plan.room.values);
+        float *bounds = at(plan.workspace.bounds), *values = at(plan.workspace.values);
         for (uint32_t row = 0; row < rows; row++) {
             if (plan.scoring.background >= 0) {  // a class's share is at most what it would be against the background alone
                 bounds[row] = larger(bounds[row] - read(plan.scores, row, uint32_t(plan.scoring.background)), -FLT_MAX);
@@ -129,7 +129,7 @@ private:
         const float floor = plan.selection.lowest_floor;
         const bool both_squashed = classes_are_logits() && scoring.squash_objectness && floor > 0;
         const float least = both_squashed ? logit_reaching(scoring.geometric_mean ? floor * floor : floor) : -infinity;
-        float* bounds = at(plan.room.bounds);
+        float* bounds = at(plan.workspace.bounds);
         for (uint32_t row = 0; row < rows; row++) {
             const float best = bounds[row];
             bounds[row] = -infinity;

@@ -15,7 +15,7 @@ namespace {
 class Candidates : Bounds {
 public:
     Candidates(const Frame& frame, const Classes& classes)
-        : Bounds{{frame}}, classes_(classes), columns_(frame), band_(at(plan.room.band)), spare_(at(plan.room.spare)) {}
+        : Bounds{{frame}}, classes_(classes), columns_(frame), band_(at(plan.workspace.band)), spare_(at(plan.workspace.spare)) {}
 
     Status start() {
         const Status status = scan();
@@ -47,7 +47,7 @@ public:
 
     // Returns a row's `classes_per_box` best classes, the lower first among equals.
     const Candidate* best_classes(uint32_t row) {
-        Candidate* best = at(plan.room.best);
+        Candidate* best = at(plan.workspace.best);
         const uint32_t most = plan.selection.classes_per_box;
         const RowScale scale = scale_of(row);
         uint32_t count = 0;
@@ -67,7 +67,7 @@ private:
     // The place in any order just after all the candidates with this score.
     static Candidate after(float score) { return {score, no_limit, no_limit}; }
 
-    // A way through the candidates of some rows.
+    // One pass through the candidates of some rows.
     struct Walk {
         uint32_t first_row, rows;
         bool class_first;
@@ -94,7 +94,7 @@ private:
         Candidate best = {-infinity, row, 0};
         float best_raw = 0;
         const float band_floor = rows_differ() ? -infinity : raw_floor;
-        columns_.each(row, settled ? at(plan.room.bounds)[row] : raw_floor, band_floor, [&](uint32_t column, Raw raw) DETCLI_INLINED {
+        columns_.each(row, settled ? at(plan.workspace.bounds)[row] : raw_floor, band_floor, [&](uint32_t column, Raw raw) DETCLI_INLINED {
             if (one && column > plan.scoring.first_class && rule_of(column).background) return true;
             const Candidate candidate = {score_of(raw, scale), row, column};
             if (!one) offer(candidate, raw.value);
@@ -119,10 +119,10 @@ private:
 
     // Returns a score that the bounds of about `walk.width` rows reach, or the lowest floor if there are too few.
     float floor_for(const Walk& walk) {
-        const float* bounds = at(plan.room.bounds) + walk.first_row;
+        const float* bounds = at(plan.workspace.bounds) + walk.first_row;
         // The best rows are few, so they mostly stay apart when the bounds are folded onto each other.
-        const size_t room = plan.room.spare.count * sizeof(Candidate) / sizeof(float);
-        const size_t folds = larger<size_t>(walk.rows / 4 / (size_t(walk.width) + 8), (walk.rows + room - 1) / room);
+        const size_t capacity = plan.workspace.spare.count * sizeof(Candidate) / sizeof(float);
+        const size_t folds = larger<size_t>(walk.rows / 4 / (size_t(walk.width) + 8), (walk.rows + capacity - 1) / capacity);
         const uint32_t length = folds ? uint32_t(walk.rows / folds) : 0;
         if (length <= walk.width) return lowest_;
         uint32_t count = 0;
@@ -167,9 +167,9 @@ private:
             const bool inside = candidate.score < start && (until_.row == no_limit || candidate.score > until_.score) && !has_cuts;
             if (!inside && !belongs(candidate, walk)) return;
             band_[size_] = candidate;
-            if (++size_ == plan.room.band.count) keep_better_half(walk);
+            if (++size_ == plan.workspace.band.count) keep_better_half(walk);
         };
-        const float* bounds = at(plan.room.bounds) + walk.first_row;
+        const float* bounds = at(plan.workspace.bounds) + walk.first_row;
         each_reaching(bounds, walk.rows, 1, least_bound_, [&](uint32_t index) {
             if (bounds[index] < least_bound_) return true;
             if (selection.level_top_k_of_anchors && walk.firsts_only) add(first_of(walk.first_row + index, until_.score, raw_floor_));
@@ -198,13 +198,13 @@ private:
         if (selection.level_top_k == no_limit || selection.level_top_k_of_anchors) return false;
         size_t level = 0;
         while (candidate.row - selection.levels.items[level].first_row >= selection.levels.items[level].rows) level++;
-        return !goes_before(candidate, at(plan.room.cuts)[level], selection.class_first);
+        return !goes_before(candidate, at(plan.workspace.cuts)[level], selection.class_first);
     }
 
     void cut_levels() {
         const Selection& selection = plan.selection;
-        Candidate* cut = at(plan.room.cuts);
-        float* bounds = at(plan.room.bounds);
+        Candidate* cut = at(plan.workspace.cuts);
+        float* bounds = at(plan.workspace.bounds);
         for (const Level& level : selection.levels) {
             const Walk walk = {level.first_row, level.rows, selection.class_first, true, width_for(selection.level_top_k)};
             *cut = after(-infinity);

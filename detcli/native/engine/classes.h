@@ -8,8 +8,8 @@ namespace {
 
 class Classes : Frame {
 public:
-    explicit Classes(const Frame& frame) : Frame(frame), states_(at(plan.room.classes)) {
-        for (uint32_t place = 0; place < plan.room.classes.count; place++) {
+    explicit Classes(const Frame& frame) : Frame(frame), states_(at(plan.workspace.classes)) {
+        for (uint32_t place = 0; place < plan.workspace.classes.count; place++) {
             states_[place] = is_hashed() ? ClassState{} : fresh(place, rule_of(place).group);
         }
     }
@@ -26,7 +26,7 @@ private:
     }
 
     uint32_t find(uint32_t column) const {
-        const uint32_t mask = uint32_t(plan.room.classes.count) - 1;
+        const uint32_t mask = uint32_t(plan.workspace.classes.count) - 1;
         uint32_t place = column & mask;
         while (states_[place].key && states_[place].key != column + 1) place = (place + 1) & mask;
         if (!states_[place].key) states_[place] = fresh(column, place);

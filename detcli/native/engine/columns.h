@@ -32,7 +32,7 @@ public:
                     const Lane<T> least = row_floor_.of<T>(head, floor);
 #if defined(DETCLI_VECTORS)
                     if (values.stride > 1 && shared_floor > -infinity && list_planes(head, data, shared_floor)) {
-                        for (const uint32_t *index = at(plan.room.columns), *end = index + listed_; index < end; index++) {
+                        for (const uint32_t *index = at(plan.workspace.columns), *end = index + listed_; index < end; index++) {
                             if (to_lane(load<T>(data + *index * values.stride)) >= least && !found(*index)) return;
                         }
                         return;
@@ -77,7 +77,7 @@ private:
         if (head.array_size < span) return false;
         const T* start = smaller(data, data_of<T>(head.array, head.array_size - span));
         const Lane<T> least = list_floor_.of<T>(head, floor);
-        uint32_t *columns = at(plan.room.columns), listed = 0;
+        uint32_t *columns = at(plan.workspace.columns), listed = 0;
         for (uint32_t index = 0; index < count; index++) {
             columns[listed] = index;
             listed += bool(Hits<Lane<T>>(load_lanes(start + index * stride) >= least));

@@ -35,8 +35,8 @@ struct Decoder : Frame {
                 angle};
     }
 
-    // Writes the row's keypoints, with x and y moved by `way`.
-    void keypoints_of(uint32_t row, const Transform& way, float* points) const {
+    // Writes the row's keypoints, with x and y moved by `transform`.
+    void keypoints_of(uint32_t row, const Transform& transform, float* points) const {
         const Coder& coder = plan.coder;
         const PointCoder& rule = coder.points;
         read(plan.keypoints, row, 0, rule.count * rule.values, points);
@@ -53,7 +53,7 @@ struct Decoder : Frame {
                     if (coder.formula != Formula::yolo) value = value / coder.scales[axis] * entry(coder.factors, row)[axis];
                     value = value * entry(coder.centres, row)[axis + 2] + entry(coder.centres, row)[axis];
                 }
-                point[axis] = way.moved(value, axis);
+                point[axis] = transform.moved(value, axis);
             }
             if (rule.values > 2 && rule.squash_visibility) point[2] = sigmoid32(point[2]);
         }
@@ -91,7 +91,7 @@ private:
 
     void expected_from_exp(const Head& head, uint32_t row, uint32_t first, float* codes) const {
         const uint32_t bins = plan.coder.bins;
-        float* logits = at(plan.room.values);
+        float* logits = at(plan.workspace.values);
         for (uint32_t side = 0; side < 4; side++) {
             read(head, row, first + side * bins, bins, logits);
             float largest = logits[0];

@@ -19,7 +19,7 @@ public:
     Status run() {
         status_ = candidates_.start();
         if (status_ != Status::ok) return status_;
-        memset(at(plan.room.decoded_rows), 0, plan.room.decoded.count);
+        memset(at(plan.workspace.decoded_rows), 0, plan.workspace.decoded.count);
         if (uses(Method::soft) || uses(Method::matrix)) run_rescored();
         else if (uses(Method::weighted)) run_weighted();
         else run_greedy();
@@ -38,11 +38,11 @@ private:
     // A row's box is decoded once, however many of its classes are visited, as long as it stays in the cache. A cache
     // of one box is none.
     DETCLI_INLINE const Box& nms_box(const Candidate& candidate) const {
-        const size_t slots = plan.room.decoded.count, slot = candidate.row & (slots - 1);
+        const size_t slots = plan.workspace.decoded.count, slot = candidate.row & (slots - 1);
         const uint8_t wanted = uint8_t((candidate.row >> (bit_width(uint32_t(slots)) - 1)) + 1);
-        Box& box = at(plan.room.decoded)[slot];
-        if (slots > 1 && at(plan.room.decoded_rows)[slot] == wanted) return box;
-        at(plan.room.decoded_rows)[slot] = wanted;
+        Box& box = at(plan.workspace.decoded)[slot];
+        if (slots > 1 && at(plan.workspace.decoded_rows)[slot] == wanted) return box;
+        at(plan.workspace.decoded_rows)[slot] = wanted;
         decode(candidate, box);
         return box;
     }
@@ -59,7 +59,7 @@ private:
         return entries_.next_is_finite() || (matters && fail(Status::overflow));
     }
 
-    bool hold_next() { return entries_.hold() || fail(Status::out_of_room); }
+    bool hold_next() { return entries_.hold() || fail(Status::workspace_full); }
 
     // Makes a detection of an entry, unless its class is full.
     void keep(uint32_t id) {
@@ -79,8 +79,8 @@ private:
 
     void run_greedy() {
         for (Candidate candidate; goes_on() && candidates_.next(candidate);) {
-            const bool has_room = !uses(Method::yolact) || classes_[candidate.column].kept < plan.selection.class_cap;
-            if (!load_next(candidate, has_room)) continue;
+            const bool under_cap = !uses(Method::yolact) || classes_[candidate.column].kept < plan.selection.class_cap;
+            if (!load_next(candidate, under_cap)) continue;
             const uint32_t id = entries_.next();
             if (uses(Method::none)) {
                 keep(id);
@@ -100,7 +100,7 @@ private:
     // better than all that wait with their lowered scores. A negative score rises, so then all are taken first.
     void run_rescored() {
         const bool class_first = plan.selection.class_first, rising = plan.selection.lowest_floor < 0;
-        Heap waiting(at(plan.room.heap), [&](const Waiting& a, const Waiting& b) {
+        Heap waiting(at(plan.workspace.heap), [&](const Waiting& a, const Waiting& b) {
             return a.score != b.score ? a.score > b.score : goes_before(entries_[a.id].candidate, entries_[b.id].candidate, class_first);
         });
         const auto wait = [&](uint32_t id) { waiting.push({entries_[id].candidate.score, id}); };
@@ -124,7 +124,7 @@ private:
                     continue;
                 }
                 entries_.enter(classes_.group_of(entries_[id].candidate.column).members, id, chosen_);
-                at(plan.room.order)[chosen_++] = id;
+                at(plan.workspace.order)[chosen_++] = id;
                 if (rising) {
                     waiting.rebuild([&](Waiting& other) {
                         const bool alive = decay_softly(other.id);
@@ -137,7 +137,7 @@ private:
             keep(id);
         }
         if (!uses(Method::soft) || !rising) return;
-        for (uint32_t i = 0; i < chosen_; i++) wait(at(plan.room.order)[i]);
+        for (uint32_t i = 0; i < chosen_; i++) wait(at(plan.workspace.order)[i]);
         while (goes_on() && waiting.size()) keep(waiting.pop().id);
     }
 
@@ -145,8 +145,8 @@ private:
     bool decay_softly(uint32_t id) {
         const Selection& selection = plan.selection;
         Entry& entry = entries_[id];
-        const uint32_t* order = at(plan.room.order);
-        Heap near(at(plan.room.near), [](uint32_t a, uint32_t b) { return a < b; });
+        const uint32_t* order = at(plan.workspace.order);
+        Heap near(at(plan.workspace.near), [](uint32_t a, uint32_t b) { return a < b; });
         searches_++;
         const Members& group = classes_.group_of(entry.candidate.column).members;
         entries_.any_near(group, id, selection.gaussian ? 0 : selection.limit, entry.applied, [&](uint32_t rank, const Box&) {
@@ -200,7 +200,7 @@ private:
                 if (other < leader && entries_.positive_overlap(id, other) > plan.selection.limit) leader = other;
                 return false;
             });
-            double* sums = at(plan.room.sums) + size_t(leader) * width;
+            double* sums = at(plan.workspace.sums) + size_t(leader) * width;
             if (leader == id) {
                 if (id == plan.selection.max_detections || !hold_next()) continue;
                 entries_.enter(group, id, id);
@@ -213,7 +213,7 @@ private:
             for (uint32_t i = 5; i < width; i++) sums[i] += weight * points[i - 5];
         }
         for (uint32_t id = 0; goes_on() && id < entries_.next(); id++) {
-            const double* sums = at(plan.room.sums) + size_t(id) * width;
+            const double* sums = at(plan.workspace.sums) + size_t(id) * width;
             const auto mean = [&](uint32_t i) { return float(sums[i] / sums[0]); };
             float* points = results_.load_keypoints(entries_[id].candidate.row);
             if (sums[0] > 0) {
@@ -233,7 +233,7 @@ private:
     uint32_t chosen_ = 0, searches_ = 0;  // soft
 };
 
-// `frame.work` has the plan's `room.bytes`, aligned to 8.
+// `frame.work` has the plan's `workspace.bytes`, aligned to 8.
 inline Status detect(const Frame& frame, Photo photo, Sink sink) { return Engine(frame, photo, sink).run(); }
 
 }  // namespace

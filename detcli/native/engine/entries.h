@@ -9,11 +9,11 @@ namespace {
 
 class Entries : Frame {
 public:
-    explicit Entries(const Frame& frame) : Frame(frame), entries_(at(plan.room.entries)), index_(frame) {}
+    explicit Entries(const Frame& frame) : Frame(frame), entries_(at(plan.workspace.entries)), index_(frame) {}
 
     DETCLI_INLINE Entry& operator[](uint32_t id) const { return entries_[id]; }
-    DETCLI_INLINE Turned& turned_of(uint32_t id) const { return at(plan.room.turned)[id]; }
-    DETCLI_INLINE bool are_rotated() const { return plan.room.turned.count; }
+    DETCLI_INLINE Turned& turned_of(uint32_t id) const { return at(plan.workspace.turned)[id]; }
+    DETCLI_INLINE bool are_rotated() const { return plan.workspace.turned.count; }
     const Index& index() const { return index_; }
 
     DETCLI_INLINE void prefetch_entry(uint32_t id) const {
@@ -25,7 +25,7 @@ public:
     DETCLI_INLINE uint32_t next() const { return count_; }
 
     // Holds on to that entry; false if that leaves no room for the next.
-    DETCLI_INLINE bool hold() { return ++count_ < plan.room.entries.count; }
+    DETCLI_INLINE bool hold() { return ++count_ < plan.workspace.entries.count; }
 
     // Lets later searches of the group find an entry, by the number `name`.
     DETCLI_INLINE void enter(Members& group, uint32_t id, uint32_t name) { index_.add(group, reach(id), name); }

@@ -16,7 +16,7 @@ namespace {
 
 class Index : Frame {
 public:
-    explicit Index(const Frame& frame) : Frame(frame), pool_(at(plan.room.pool)) {}
+    explicit Index(const Frame& frame) : Frame(frame), pool_(at(plan.workspace.pool)) {}
 
     // Ids must rise.
     void add(Members& group, const Box& box, uint32_t id) {
@@ -97,14 +97,14 @@ private:
     DETCLI_INLINE T& item(uint32_t link) const {
         return *reinterpret_cast<T*>(pool_ + link);
     }
-    DETCLI_INLINE bool has_grids() const { return plan.room.pool.count > plan.room.list_words; }
+    DETCLI_INLINE bool has_grids() const { return plan.workspace.pool.count > plan.workspace.list_words; }
     static uint32_t take(uint32_t& next, size_t bytes) {
         const uint32_t link = next;
         next += uint32_t(bytes / sizeof(uint32_t));
         return link;
     }
     uint32_t take_for_grid(size_t bytes) {
-        return bytes / sizeof(uint32_t) <= plan.room.pool.count - next_grid_ ? take(next_grid_, bytes) : 0;
+        return bytes / sizeof(uint32_t) <= plan.workspace.pool.count - next_grid_ ? take(next_grid_, bytes) : 0;
     }
 
     DETCLI_INLINE bool rescores() const { return plan.selection.method == Method::soft || plan.selection.method == Method::matrix; }
@@ -115,9 +115,9 @@ private:
     // Soft and matrix NMS look at the entry of every box that is near. Soft-NMS names them by their place in its order.
     DETCLI_INLINE void prefetch_entries(const Block& block) const {
         for (const uint32_t name : block.ids) {
-            const uint32_t id = plan.selection.method == Method::soft ? at(plan.room.order)[name] : name;
-            prefetch(at(plan.room.entries) + id, sizeof(Entry) / 2);
-            if (plan.room.turned.count) prefetch(at(plan.room.turned) + id, sizeof(Turned) / 2);
+            const uint32_t id = plan.selection.method == Method::soft ? at(plan.workspace.order)[name] : name;
+            prefetch(at(plan.workspace.entries) + id, sizeof(Entry) / 2);
+            if (plan.workspace.turned.count) prefetch(at(plan.workspace.turned) + id, sizeof(Turned) / 2);
         }
         prefetch_block(block.older);
     }
@@ -273,7 +273,7 @@ private:
     }
 
     uint32_t* pool_;
-    uint32_t next_list_ = 1, next_grid_ = uint32_t(plan.room.list_words);
+    uint32_t next_list_ = 1, next_grid_ = uint32_t(plan.workspace.list_words);
 };
 
 }  // namespace

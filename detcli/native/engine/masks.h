@@ -162,7 +162,7 @@ private:
 
     // Returns a row of the logits, of which the columns that `stage` needs are filled in.
     const float* logits_for(const Stage& stage, int32_t row) const {
-        float* logits = at(plan.room.logits);
+        float* logits = at(plan.workspace.logits);
         const int32_t left = stage.source_left(), right = stage.source_right();
         const Head& head = plan.prototypes.items[0];
         const uint32_t width = plan.masking.grid[0], first = uint32_t(row) * width;
@@ -170,7 +170,7 @@ private:
             using T = decltype(item);
             const Row<T> cells = row_of<T>(head, first);
             const size_t step = width > 1 ? size_t(row_of<T>(head, first + 1).data - cells.data) : 0;
-            add_prototypes(cells, step, at(plan.room.weights), head.columns, uint32_t(left), uint32_t(right), width, logits);
+            add_prototypes(cells, step, at(plan.workspace.weights), head.columns, uint32_t(left), uint32_t(right), width, logits);
         });
         for (int32_t i = left; plan.masking.crop_first && crop_first_ && i < right; i++) {
             if (i < crop_.left || i >= crop_.right || row < crop_.top || row >= crop_.bottom) logits[i] = 0;
@@ -179,7 +179,7 @@ private:
     }
 
     const float* source_of_last(int32_t row) {
-        if (!plan.room.fine_lines.count || !refined_) return logits_for(last_, row);
+        if (!plan.workspace.fine_lines.count || !refined_) return logits_for(last_, row);
         const auto source = [&](int32_t line) { return logits_for(fine_, line); };
         const Tap tap = fine_.y.tap(row);
         const float *above = fine_.line(tap.low, source), *below = fine_.line(tap.high, source);
@@ -192,10 +192,10 @@ private:
     // `skip` below the window's top, and wrap around.
     template <class Visit>
     bool each_line(uint32_t anchor, const Box& box, const Window& window, int32_t skip, Visit visit) {
-        read(plan.mask_coefficients, anchor, 0, plan.prototypes.items[0].columns, at(plan.room.weights));
+        read(plan.mask_coefficients, anchor, 0, plan.prototypes.items[0].columns, at(plan.workspace.weights));
         if (crop_first_) crop_ = crop_of(box);
         const auto source = [&](int32_t row) { return source_of_last(row); };
-        const int32_t strip = int32_t(plan.room.strip_taps.count), height = window.bottom - window.top;
+        const int32_t strip = int32_t(plan.workspace.strip_taps.count), height = window.bottom - window.top;
         for (int32_t left = window.left; left < window.right; left += strip) {
             last_.begin(left, smaller(left + strip, window.right));
             if (refined_) fine_.begin(last_.source_left(), last_.source_right());
@@ -209,8 +209,10 @@ private:
         return false;
     }
 
-    Stage fine_ = {{0, 1, 1}, {0, 1, 1}, taps_in(plan.room.fine_taps), at(plan.room.fine_lines), plan.room.fine_lines.count / 3};
-    Stage last_ = {{0, 1, 1}, {0, 1, 1}, taps_in(plan.room.strip_taps), at(plan.room.strip_lines), plan.room.strip_lines.count / 2};
+    Stage fine_ = {
+        {0, 1, 1}, {0, 1, 1}, taps_in(plan.workspace.fine_taps), at(plan.workspace.fine_lines), plan.workspace.fine_lines.count / 3};
+    Stage last_ = {
+        {0, 1, 1}, {0, 1, 1}, taps_in(plan.workspace.strip_taps), at(plan.workspace.strip_lines), plan.workspace.strip_lines.count / 2};
     bool refined_ = false, crop_first_ = false;
     Window crop_ = {};
 };

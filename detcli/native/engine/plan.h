@@ -189,7 +189,7 @@ struct Waiting;
 struct Turned;
 struct Tap;
 
-struct Room {
+struct Workspace {
     size_t bytes;
     Buffer<float> bounds;       // one for each row
     Buffer<float> values;       // one row's scores or box codes
@@ -228,12 +228,12 @@ struct Plan {
     Masking masking;
     Overlap overlap;
     Selection selection;
-    Room room;
+    Workspace workspace;
 };
 
 // What comes out
 
-enum class Status : uint8_t { ok, not_finite, bad_class_id, bad_count, overflow, out_of_room };
+enum class Status : uint8_t { ok, not_finite, bad_class_id, bad_count, overflow, workspace_full };
 
 struct Photo {
     double width, height;  // 0 x 0 if it is not known

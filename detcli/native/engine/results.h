@@ -1,4 +1,4 @@
-// A kept candidate into a detection: its keypoints, its way to the photo, and the test that its mask is not empty.
+// A kept candidate into a detection: its keypoints, its place in the photo, and the test that its mask is not empty.
 #pragma once
 
 #include "decode.h"
@@ -18,15 +18,14 @@ public:
 
     // Decodes a row's keypoints into the space of NMS, where `emit` takes them from.
     float* load_keypoints(uint32_t row) const {
-        if (point_width()) keypoints_of(row, route.to_nms, at(plan.room.points));
-        return at(plan.room.points);
+        if (point_width()) keypoints_of(row, route.to_nms, at(plan.workspace.points));
+        return at(plan.workspace.points);
     }
 
     // `turned` is null for an upright box. Returns false if a number is not finite.
     bool emit(const Candidate& candidate, const Box& box, const Turned* turned) const {
-        Detection found = {
-            box, candidate.score + 0.0f, int32_t(candidate.column) + plan.scoring.class_offset, candidate.row, at(plan.room.points), {}, {},
-            {}};
+        const int32_t class_id = int32_t(candidate.column) + plan.scoring.class_offset;
+        Detection found = {box, candidate.score + 0.0f, class_id, candidate.row, at(plan.workspace.points), {}, {}, {}};
         if (plan.angle.count && !place(turned->box, found)) return false;
         // Adding 0 turns -0 into 0, so that both engines write the same text.
         const Box placed = route.to_output(found.box);
@@ -45,9 +44,10 @@ public:
 
 private:
     bool place(Rotated box, Detection& found) const {
-        const Transform& way = route.to_pixels;
+        const Transform& transform = route.to_pixels;
         if (plan.coder.angle.regularize) box = regularized(box);
-        box = plan.spaces.resize == Resize::stretch && way.divisor[0] != way.divisor[1] ? unstretched(box, way) : way(box);
+        const bool stretched = plan.spaces.resize == Resize::stretch && transform.divisor[0] != transform.divisor[1];
+        box = stretched ? unstretched(box, transform) : transform(box);
         found.box = hull_of(turned(box));
         box = route.to_output(box);
         found.rotated = {box.x + 0.0f, box.y + 0.0f, box.width + 0.0f, box.height + 0.0f, box.angle + 0.0f};
@@ -55,7 +55,7 @@ private:
     }
 
     bool place_keypoints() const {
-        float* points = at(plan.room.points);
+        float* points = at(plan.workspace.points);
         for (uint32_t i = 0; i < point_width(); i++) {
             float value = points[i];
             if (const int axis = int(i % plan.coder.points.values); axis < 2) {

@@ -35,11 +35,11 @@ inline Rotated regularized(Rotated box) {
     return box;
 }
 
-inline Rotated unstretched(const Rotated& box, const Transform& way) {
+inline Rotated unstretched(const Rotated& box, const Transform& transform) {
     const auto length = [](float x, float y) { return sqrtf(x * x + y * y); };
-    const float cos = cos32(box.angle), sin = sin32(box.angle), x = cos / way.divisor[0], y = sin / way.divisor[1];
-    return {way.moved(box.x, 0), way.moved(box.y, 1), box.width * length(x, y),
-            box.height * length(sin / way.divisor[0], cos / way.divisor[1]), float(atan2(double(y), double(x)))};
+    const float cos = cos32(box.angle), sin = sin32(box.angle), x = cos / transform.divisor[0], y = sin / transform.divisor[1];
+    return {transform.moved(box.x, 0), transform.moved(box.y, 1), box.width * length(x, y),
+            box.height * length(sin / transform.divisor[0], cos / transform.divisor[1]), float(atan2(double(y), double(x)))};
 }
 
 // The matrix [[a, c], [c, b]] of a box's Gaussian.

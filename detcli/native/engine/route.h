@@ -1,4 +1,4 @@
-// A box's way from the decoder to the space of NMS and on to the photo, with the arithmetic of core/geometry/resize.py.
+// The transforms from the decoder to the space of NMS and on to the photo, with the arithmetic of core/geometry/resize.py.
 #pragma once
 
 #include "frame.h"
@@ -92,9 +92,9 @@ private:
     }
 
     static Transform between(Space source, Space target, const Sizes& sizes, const Placement& placed) {
-        Transform way;
-        way.moves = source != target;
-        for (int axis = 0; axis < 2 && way.moves; axis++) {
+        Transform transform;
+        transform.moves = source != target;
+        for (int axis = 0; axis < 2 && transform.moves; axis++) {
             double offset = 0, divisor = sizes.extent(source, axis), factor = sizes.extent(target, axis);
             if (source == Space::input_pixels && target == Space::image_pixels) {
                 offset = placed.pad[axis];
@@ -105,11 +105,11 @@ private:
                 offset = placed.pad[axis] / side;
                 divisor = placed.gain[axis] * sizes.photo[axis] / side;
             }
-            way.offset[axis] = float(offset);
-            way.divisor[axis] = float(divisor);
-            way.factor[axis] = float(factor);
+            transform.offset[axis] = float(offset);
+            transform.divisor[axis] = float(divisor);
+            transform.factor[axis] = float(factor);
         }
-        return way;
+        return transform;
     }
 };
 

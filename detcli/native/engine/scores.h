@@ -46,7 +46,7 @@ struct Scores : Frame {
     }
 
     void add_up(uint32_t row, RowScale& scale) const {
-        float* values = at(plan.room.values);
+        float* values = at(plan.workspace.values);
         read(plan.scores, row, 0, plan.score_columns, values);
         float largest = values[0];
         for (uint32_t i = 1; i < plan.score_columns; i++) largest = larger(largest, values[i]);

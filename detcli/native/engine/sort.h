@@ -138,7 +138,7 @@ struct Counters {
 };
 
 inline Counters counters_of(const Frame& frame) {
-    return {frame.at(frame.plan.room.counters), bit_width(uint32_t(frame.plan.room.counters.count)) - 1};
+    return {frame.at(frame.plan.workspace.counters), bit_width(uint32_t(frame.plan.workspace.counters.count)) - 1};
 }
 
 }  // namespace

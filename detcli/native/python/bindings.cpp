@@ -1,5 +1,6 @@
 // The Python module. Each function checks sizes, and releases the GIL around its kernel. Only this file and its two
 // headers, objects.h and loaded.h, know Python.
+#include "../engine/records.h"
 #include "correlation.h"
 #include "loaded.h"
 #include "resize.h"
@@ -87,6 +88,17 @@ void correlate(Contiguous<const float, 4> first, Contiguous<const float, 4> seco
     }
 }
 
+// core/plan lays these out from the headers' text, and checks that it gets the same sizes. They are the plan, and all
+// that it points to or keeps in the workspace.
+nb::dict struct_sizes() {
+    nb::dict sizes;
+#define DETCLI_SIZE(name) (sizes[#name] = sizeof(name))
+    DETCLI_SIZE(Plan), DETCLI_SIZE(Head), DETCLI_SIZE(Channel), DETCLI_SIZE(Sweep), DETCLI_SIZE(Check), DETCLI_SIZE(ClassRule);
+    DETCLI_SIZE(Level), DETCLI_SIZE(Box), DETCLI_SIZE(Candidate), DETCLI_SIZE(Block), DETCLI_SIZE(ClassState), DETCLI_SIZE(Entry);
+    DETCLI_SIZE(Waiting), DETCLI_SIZE(Turned), DETCLI_SIZE(Tap);
+    return sizes;
+}
+
 }  // namespace
 
 NB_MODULE(_kernels, module) {
@@ -105,6 +117,7 @@ NB_MODULE(_kernels, module) {
              PyUnicode_InternFromString("height"),
              PyUnicode_InternFromString("dtype")};
     module.def("instruction_set", [] { return kernels().name; });
+    module.def("struct_sizes", &struct_sizes);
     module.def("join_rows", &join_rows);
     module.def("run_lengths", &run_lengths);
     module.def("resize", &resize);

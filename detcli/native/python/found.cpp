@@ -10,10 +10,10 @@ void* workspace(const Plan& plan) {
     thread_local std::unique_ptr<char[]> memory;
     thread_local size_t bytes = 0;
     constexpr size_t kept = 64 << 20;  // a larger one is given back when the next plan needs much less
-    if (bytes < plan.room.bytes || bytes > 4 * plan.room.bytes + kept) {
+    if (bytes < plan.workspace.bytes || bytes > 4 * plan.workspace.bytes + kept) {
         bytes = 0;
-        memory.reset(new char[plan.room.bytes]);
-        bytes = plan.room.bytes;
+        memory.reset(new char[plan.workspace.bytes]);
+        bytes = plan.workspace.bytes;
     }
     return memory.get();
 }

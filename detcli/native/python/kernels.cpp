@@ -28,7 +28,7 @@ Status suppress_boxes(const Call& call, uint32_t count, Sink sink) {
     const Classes classes(frame);
     Entries entries(frame);
     const void *boxes = call.arrays[0], *scores = call.arrays[1], *groups = call.arrays[2];
-    Candidate *band = frame.at(call.plan.room.band), *spare = frame.at(call.plan.room.spare);
+    Candidate *band = frame.at(call.plan.workspace.band), *spare = frame.at(call.plan.workspace.spare);
     uint32_t size = 0;
     for (uint32_t row = 0; row < count; row++) {
         const float score = load<float>(scores, row);
@@ -52,7 +52,7 @@ Status suppress_boxes(const Call& call, uint32_t count, Sink sink) {
         Members& group = classes[band[i].column].members;
         const bool suppressed = entries.suppress_next(group, selection.limit);
         if (suppressed && selection.method != Method::yolact) continue;
-        if (!entries.hold()) return Status::out_of_room;
+        if (!entries.hold()) return Status::workspace_full;
         entries.enter(group, id, id);
         if (suppressed) continue;
         sink.take(sink.context, {{}, 0, 0, row, nullptr, {}, {}, {}});

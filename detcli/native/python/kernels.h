@@ -16,7 +16,7 @@ struct RowCorrelation {
     float* sums;
 };
 
-// What one call works from. `work` has the plan's `room.bytes`.
+// What one call works from. `work` has the plan's `workspace.bytes`.
 struct Call {
     const Plan& plan;
     const void* const* arrays;

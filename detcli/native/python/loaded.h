@@ -87,8 +87,8 @@ public:
     nb::object suppress_boxes(Contiguous<const float, 2> boxes, Contiguous<const float, 1> scores,
                               std::optional<Contiguous<const int64_t, 1>> groups) const {
         const size_t count = scores.size();
-        require(boxes.shape(0) == count && boxes.shape(1) == (plan_.room.turned.count ? 5 : 4), "shapes disagree");
-        require(count <= plan_.room.band.count && (!groups || groups->size() == count), "sizes disagree");
+        require(boxes.shape(0) == count && boxes.shape(1) == (plan_.workspace.turned.count ? 5 : 4), "shapes disagree");
+        require(count <= plan_.workspace.band.count && (!groups || groups->size() == count), "sizes disagree");
         const void* arrays[] = {boxes.data(), scores.data(), groups ? groups->data() : nullptr};
         Found found;
         const Status status = without_gil([&] { return found.suppress_boxes(plan_, arrays, uint32_t(count)); });
