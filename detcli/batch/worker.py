@@ -197,13 +197,11 @@ class Worker:
 
 @contextmanager
 def _recording(frame_id: str, tally: Tally) -> Iterator[None]:
-    """Record a frame's fault and go on. An OSError is a fault of the output, and ends the run."""
+    """Record a frame's fault and go on. An OSError is a fault of the output and ends the run, as a MemoryError does."""
     try:
         yield
     except DetcliError as error:
         tally.failed.append(FailedFrame(printable(frame_id), printable(error.message), error.hint))
-    except MemoryError:
-        tally.failed.append(FailedFrame(printable(frame_id), "there is not enough memory.", "try fewer --jobs."))
 
 
 def printable(text: str) -> str:

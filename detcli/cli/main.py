@@ -77,5 +77,9 @@ def main() -> None:
         place = f"{error.filename}: " if error.filename else ""
         terminal.error(DetcliError(f"{place}{error.strerror or error}."))
         sys.exit(2)
+    except MemoryError:
+        in_threads = sys.argv[1:2] in (["postprocess"], ["run"])
+        terminal.error(DetcliError("there is not enough memory.", "try fewer --jobs." if in_threads else None))
+        sys.exit(2)
     except KeyboardInterrupt:
         sys.exit(130)

@@ -50,6 +50,11 @@ def dequantize(stored: Array, scale: float | Floats, zero: int | Floats) -> Floa
     return (stored.astype(np.float32) - np.asarray(zero, np.float32)) * np.asarray(scale, np.float32)
 
 
+def ranges(starts: Indices, lengths: Indices) -> Indices:
+    """Return `range(start, start + length)` for each start and length, one after another."""
+    return np.repeat(starts - np.cumsum(lengths) + lengths, lengths) + np.arange(lengths.sum())
+
+
 def squeezed_shape(shape: Sequence[int], axes: Sequence[int] | None = None, lenient: bool = False) -> tuple[int, ...]:
     rank = len(shape)
     for axis in axes or ():

@@ -1,9 +1,8 @@
-"""Instance masks, each cut to a window of its image."""
+"""Instance masks, each cut to a window of its image: as pixels from the engines, and as run-length codes from files."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -17,15 +16,27 @@ from detcli.native import kernels
 Patch = tuple[int, int, NDArray[np.bool_]]  # the left and the top of a window, and its [height, width] pixels
 
 
-class Masks(msgspec.Struct, frozen=True, eq=False, kw_only=True):
+_LONGEST_SIDE = 2**31 - 1  # as for any Size
+
+
+class Masks:
     """A mask for each detection, all in an image of `size`. Outside its window a mask is empty."""
 
-    size: Size
-    windows: NDArray[np.int32]  # [K, 4]: x1, y1, x2, y2, inside the image; x2 and y2 are one past the last pixel
-    pixels: NDArray[np.uint8]  # 0 or 1: one window after another, each row by row
+    def __init__(self, size: Size, windows: NDArray[np.int32], pixels: NDArray[np.uint8]) -> None:
+        self.size, self._windows, self._pixels = size, windows, pixels
+
+    @property
+    def windows(self) -> NDArray[np.int32]:
+        """[K, 4]: x1, y1, x2, y2, inside the image; x2 and y2 are one past the last pixel."""
+        return self._windows
+
+    @property
+    def pixels(self) -> NDArray[np.uint8]:
+        """0 or 1: one window after another, each row by row."""
+        return self._pixels
 
     def __len__(self) -> int:
-        return len(self.windows)
+        return len(self._windows)
 
     def __getitem__(self, which: Array | slice | int) -> "Masks":
         patches = self.patches()
@@ -37,7 +48,7 @@ class Masks(msgspec.Struct, frozen=True, eq=False, kw_only=True):
         return len(self), self.size.height, self.size.width
 
     def patches(self) -> list[Patch]:
-        """Return each mask as (left, top, the booleans of its window). Nothing is copied."""
+        """Return each mask as (left, top, the booleans of its window)."""
         patches, start = [], 0
         for left, top, right, bottom in self.windows.tolist():
             end = start + (bottom - top) * (right - left)
@@ -56,14 +67,15 @@ class Masks(msgspec.Struct, frozen=True, eq=False, kw_only=True):
             mask[top : top + patch.shape[0], left : left + patch.shape[1]] = patch
         return whole
 
+    def codes(self) -> list[str]:
+        """Return the text of each mask's run-length code."""
+        if kernels:
+            return list(kernels.run_lengths(self.windows, self.pixels, self.size.width, self.size.height))
+        return [run_lengths.from_patch(*patch, self.size) for patch in self.patches()]
+
     def rle(self) -> list[dict[str, Any]]:
         """Return each mask in COCO's run-length code: `{"size": [height, width], "counts": "..."}`."""
-        size = self.size
-        if kernels:
-            codes = kernels.run_lengths(self.windows, self.pixels, size.width, size.height)
-        else:
-            codes = [run_lengths.to_text(run_lengths.from_patch(*patch, size)) for patch in self.patches()]
-        return [{"size": [int(size.height), int(size.width)], "counts": code} for code in codes]
+        return [{"size": [int(self.size.height), int(self.size.width)], "counts": code} for code in self.codes()]
 
     @staticmethod
     def from_patches(size: Size, patches: Sequence[Patch]) -> "Masks":
@@ -89,23 +101,49 @@ class Masks(msgspec.Struct, frozen=True, eq=False, kw_only=True):
         if len(sizes) != 1:
             raise DetcliError(f"a frame's masks must all have one size, but they have {len(sizes)} sizes.")
         sides = sizes.pop()
-        if len(sides) != 2 or min(sides) < 1 or sides[0] * sides[1] > limits.PHOTO_PIXELS:
-            raise DetcliError(
-                f"a mask's size is {list(sides)}, but [height, width] is expected, within the limit of "
-                f"{limits.PHOTO_PIXELS:,} pixels."
-            )
-        size, patches, total = Size(width=sides[1], height=sides[0]), [], 0
-        for counts in (code["counts"] for code in codes):
-            patches.append(
-                run_lengths.to_patch(run_lengths.from_text(counts) if isinstance(counts, str) else counts, size)
-            )
-            check_total(total := total + patches[-1][2].size)
-        return Masks.from_patches(size, patches)
+        if len(sides) != 2 or min(sides) < 1 or max(sides) > _LONGEST_SIDE:
+            raise DetcliError(f"a mask's size is {list(sides)}, but its image's [height, width] is expected.")
+        size = Size(width=sides[1], height=sides[0])
+        return _CodedMasks(size, [run_lengths.checked(code["counts"], size) for code in codes])
 
     @staticmethod
     def join(parts: Sequence["Masks"]) -> "Masks":
         """Return the masks of one or more parts, which have one size, in turn."""
+        if all(isinstance(part, _CodedMasks) for part in parts):
+            return _CodedMasks(parts[0].size, [code for part in parts for code in part.codes()])
         return Masks.from_patches(parts[0].size, [patch for part in parts for patch in part.patches()])
+
+
+class _CodedMasks(Masks):
+    """Masks that stay run-length codes. Their pixels are made whenever they are asked for, and are not kept."""
+
+    def __init__(self, size: Size, codes: list[str]) -> None:
+        self.size, self._codes = size, codes
+
+    @property
+    def windows(self) -> NDArray[np.int32]:
+        return np.array([run_lengths.window(code, self.size.height) for code in self._codes], np.int32).reshape(-1, 4)
+
+    @property
+    def pixels(self) -> NDArray[np.uint8]:
+        return Masks.from_patches(self.size, self.patches()).pixels
+
+    def __len__(self) -> int:
+        return len(self._codes)
+
+    def __getitem__(self, which: Array | slice | int) -> Masks:
+        return _CodedMasks(self.size, [self._codes[at] for at in np.atleast_1d(np.arange(len(self))[which]).tolist()])
+
+    def patches(self) -> list[Patch]:
+        check_windows(self.windows)
+        return [run_lengths.to_patch(code, self.size.height) for code in self._codes]
+
+    def codes(self) -> list[str]:
+        return self._codes
+
+
+def check_windows(windows: NDArray[np.int32]) -> None:
+    check_total(sum((right - left) * (bottom - top) for left, top, right, bottom in windows.tolist()))
 
 
 def check_total(pixels: int) -> None:

@@ -13,6 +13,7 @@ from detcli.config.values import Size, Unit
 from detcli.core.arrays import Array
 from detcli.core.detections import Detections
 from detcli.core.geometry.resize import Transform
+from detcli.core.masks import Masks
 from detcli.errors import DetcliError, plural
 from detcli.frames.stacks import Fits, Planner, stack_length
 
@@ -133,5 +134,5 @@ def in_unit(pixels: Detections, photo: Size, unit: Unit) -> Detections:
 def _on_photo(found: Detections, box: Tile, photo: Size) -> Detections:
     masks = found.masks
     if masks is not None:
-        masks = replace(masks, size=photo, windows=masks.windows + np.array(box[:2] * 2, np.int32))
+        masks = Masks(photo, masks.windows + np.array(box[:2] * 2, np.int32), masks.pixels)
     return replace(found.moved(Transform(offset=(-box.x1, -box.y1))), masks=masks)

@@ -5,8 +5,10 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from detcli import limits
 from detcli.core.arrays import Floats
 from detcli.core.geometry.rotated import corners
+from detcli.core.masks import check_windows
 from detcli.errors import DetcliError
 from detcli.files.writing import filling, safe_name
 from detcli.readers.results.frame_result import FrameResult
@@ -43,7 +45,9 @@ def _coordinates(result: FrameResult) -> list[list[str]]:
     if masks is not None:
         result.require_photo_masks("YOLO labels")
         sides = masks.size.width, masks.size.height
-        return [numbers((outline(patch) + _INSIDE_PIXEL) / sides) for patch in masks.patches()]
+        if sides[0] * sides[1] > limits.PHOTO_PIXELS:  # in any photo, an outline is short enough
+            check_windows(masks.windows)
+        return [numbers((outline(code, sides[1]) + _INSIDE_PIXEL) / sides) for code in masks.codes()]
     if result.detections.rotated is not None:
         size, rotated = result.require_size(), result.in_unit("pixels").rotated
         assert rotated is not None

@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from detcli import DetcliError, Detections
+from detcli.core import run_lengths
 from detcli.core.geometry.resize import Transform
 from detcli.core.geometry.rotated import corners, hull
 from detcli.core.masks import Masks
@@ -69,6 +70,38 @@ def test_counts_may_be_numbers():
     assert Masks.from_rle([{"size": [2, 3], "counts": [1, 2, 0, 1, 2]}]).dense().tolist() == [[[0, 1, 0], [1, 1, 0]]]
 
 
+@pytest.mark.parametrize("counts", [[1, 2, 0, 1, 2], "120O2"])
+def test_empty_runs_are_left_out(counts):
+    assert Masks.from_rle([{"size": [2, 3], "counts": counts}]).codes() == ["132"]
+
+
+@pytest.mark.parametrize("native", [True, False])
+def test_codes_give_what_their_pixels_do(native, monkeypatch):
+    if not native:
+        monkeypatch.setattr(run_lengths, "kernels", None)
+    random = np.random.default_rng(0)
+    for share in (0, 0.05, 0.5, 0.95, 1) * 10:
+        dense = random.random((2, *random.integers(1, 9, 2))) < share
+        masks = Masks.from_rle(Masks.from_dense(dense).rle())
+        assert_array_equal(Masks.join([masks[1], masks[:1]]).dense(), dense[::-1])
+        assert_array_equal(masks.windows, Masks.from_dense(dense).windows)
+        either = dense.any(axis=0).sum()
+        assert run_lengths.iou(*masks.codes()) == (dense.all(axis=0).sum() / either if either else 1)
+
+
+def test_a_huge_mask_takes_memory_only_for_its_pixels_and_only_within_the_limit():
+    side = 10**6
+    dot, whole = (
+        {"size": [side, side], "counts": counts} for counts in ([side + 5, 2, side**2 - side - 7], [0, side**2])
+    )
+    masks = Masks.from_rle([dot, whole])
+    assert masks.windows.tolist() == [[1, 5, 2, 7], [0, 0, side, side]]
+    assert run_lengths.iou(*masks.codes()) == 2 / side**2
+    assert masks[0].areas().tolist() == [2]
+    with pytest.raises(DetcliError, match="limit of 1,000,000,000"):
+        masks.patches()
+
+
 @pytest.mark.parametrize(
     ("size", "counts", "words"),
     [
@@ -76,7 +109,10 @@ def test_counts_may_be_numbers():
         ([2, 3], [7, -1], "do not add up"),
         ([2, 3], "6 ", "not in COCO's"),
         ([2, 3], "6a", "middle of a number"),
-        ([10**6, 10**6], "6", "limit of 100,000,000"),
+        ([2, 3], "6\u00e9", "not in COCO's"),
+        ([2, 3], "", "do not add up"),
+        ([2, 3], "7O", "do not add up"),  # 7 and -1
+        ([2**31, 1], "6", "size is"),
     ],
 )
 def test_a_broken_code_is_refused(size, counts, words):

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
+from detcli import Size
 from detcli.core.masks import Masks
 from detcli.errors import DetcliError
 from detcli.frames.results import FrameResult, read_results
@@ -71,6 +72,16 @@ def test_they_are_read_back_exactly(format, tmp_path):
     assert (next(read_results(tmp_path / format)).detections.masks.dense() == noise).all()
     written(tmp_path, format, rotated())
     assert (next(read_results(tmp_path / format)).detections.rotated == np.float32([TURNED])).all()
+
+
+def test_masks_of_more_than_100_megapixels_are_read_back(tmp_path):
+    masks = Masks.from_patches(Size(20_000, 10_000), [(15_000, 9_000, BLOCK > 0)])
+    found = replace(detections((15_001, 9_001, 15_004, 9_003, 0.5, 2, -1)), masks=masks)
+    written(tmp_path, "jsonl", FrameResult("a", 20_000, 10_000, "pixels", found))
+    call("export", tmp_path / "jsonl", "--format", "coco", "--output", tmp_path / "coco")
+    call("compare", tmp_path / "jsonl", tmp_path / "coco", "--exact")
+    (row,) = yolo_rows(next(read_results(tmp_path / "jsonl")))
+    assert np.reshape(row[1:], (-1, 2)).min(axis=0) == pytest.approx([15_001 / 20_000, 9_001 / 10_000], abs=2e-6)
 
 
 def test_coco_masks_may_have_plain_counts_and_no_box(tmp_path):

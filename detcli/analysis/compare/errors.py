@@ -4,10 +4,10 @@ import msgspec
 import numpy as np
 
 from detcli.config.values import Unit
+from detcli.core import run_lengths
 from detcli.core.arrays import Array, Indices
 from detcli.core.detections import Detections
 from detcli.core.geometry.rotated import corners
-from detcli.core.masks import Patch
 from detcli.matching.assignment import Pairs, assign
 
 EXACT_SCORE = 1e-5  # also for a keypoint's visibility
@@ -57,9 +57,9 @@ def measure(a: Detections, b: Detections, rows: Indices, columns: Indices) -> Er
         if values == 3:
             errors["visibility"] = abs(gaps[..., 2]).max(axis=1)
     if a.masks is not None and b.masks is not None and a.masks.size == b.masks.size:
-        own, others = a.masks.patches(), b.masks.patches()
+        own, others = a.masks.codes(), b.masks.codes()
         errors["mask"] = np.array(
-            [1 - _mask_iou(own[row], others[column]) for row, column in zip(rows, columns, strict=True)]
+            [1 - run_lengths.iou(own[row], others[column]) for row, column in zip(rows, columns, strict=True)]
         )
     return Errors(**errors)
 
@@ -93,13 +93,3 @@ def _corner_error(a: Array, b: Array) -> Array:
     """A quarter turn with the sides swapped is the same rectangle, so any corner may be the first."""
     own, others = corners(a.astype(float)), corners(b.astype(float))
     return np.asarray(np.min([abs(own - np.roll(others, turn, axis=1)).max(axis=(1, 2)) for turn in range(4)], axis=0))
-
-
-def _mask_iou(a: Patch, b: Patch) -> float:
-    """Two empty masks are equal."""
-    left, top = max(a[0], b[0]), max(a[1], b[1])
-    own, other = (pixels[top - y :, left - x :] for x, y, pixels in (a, b))
-    height, width = np.minimum(own.shape, other.shape)
-    shared = np.count_nonzero(own[:height, :width] & other[:height, :width])
-    union = np.count_nonzero(a[2]) + np.count_nonzero(b[2]) - shared
-    return float(shared / union) if union else 1.0

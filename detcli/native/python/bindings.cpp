@@ -120,6 +120,10 @@ NB_MODULE(_kernels, module) {
     module.def("struct_sizes", &struct_sizes);
     module.def("join_rows", &join_rows);
     module.def("run_lengths", &run_lengths);
+    module.def("run_ends", [](const nb::str& text) {
+        const std::vector<int64_t> ends = run_ends({text.c_str(), nb::len(text)});
+        return to_numpy(ends, names.int64, ends.size());
+    });
     module.def("resize", &resize);
     module.def("correlate", &correlate);
     nb::class_<Loaded>(module, "Plan")

@@ -82,4 +82,25 @@ std::string run_length_text(const Window& window, const uint8_t* pixels, size_t 
     return text;
 }
 
+std::vector<int64_t> run_ends(std::string_view text) {
+    std::vector<int64_t> ends(text.size());
+    int64_t end = 0, previous = 0, before_previous = 0;
+    size_t runs = 0;
+    for (size_t at = 0; at < text.size(); runs++) {
+        int64_t count = 0;
+        unsigned group = 32, shift = 0;
+        for (; group & 32; shift += 5) {
+            if (at == text.size() || shift > 55 || (group = unsigned(text[at++] - 48)) >= 64) return {-1};
+            count |= int64_t(group & 31) << shift;
+        }
+        count += (runs > 2 ? before_previous : 0) - (int64_t(group & 16) << (shift - 4));
+        if (count < int64_t(runs > 0) || (end += count) >> 62) return {-1};
+        before_previous = previous;
+        previous = count;
+        ends[runs] = end;
+    }
+    ends.resize(std::max<size_t>(runs, 1), -1);
+    return ends;
+}
+
 }  // namespace detcli

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <string>
+#include <string_view>
+#include <vector>
 
 #include "../engine/plan.h"
 
@@ -9,5 +11,8 @@ namespace detcli {
 
 // Returns the text of the counts, for an image that is empty outside the window. Pixels are 0 or 1, row by row.
 std::string run_length_text(const Window& window, const uint8_t* pixels, size_t width, size_t height);
+
+// Returns where each run ends. For a broken text, or one with an empty run after the first, that is just -1.
+std::vector<int64_t> run_ends(std::string_view text);
 
 }  // namespace detcli

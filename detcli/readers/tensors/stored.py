@@ -81,8 +81,6 @@ def naming(path: str) -> Iterator[None]:
         raise error.within(path) from None
     except OSError as error:
         raise DetcliError(f"{path}: {error.strerror or error}.") from None
-    except MemoryError:
-        raise DetcliError(f"{path}: there is not enough memory to read it.", "try fewer --jobs.") from None
 
 
 def check_total(arrays: Iterable[Opened]) -> None:
