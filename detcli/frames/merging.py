@@ -5,19 +5,18 @@ takes the free boxes that match it. In `nmm` the members take boxes for their le
 the other two grow each leader's box around its members.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
 from detcli.config.tiles import Tiles
-from detcli.core.arrays import Array, Floats, Indices
+from detcli.core.arrays import Array, Indices
 from detcli.core.detections import Detections
 from detcli.core.geometry.overlap import Overlap
+from detcli.core.geometry.sweep import Sweep
 from detcli.core.masks import Masks, Patch, check_total
-
-_WIDE = 4  # times the median width; it decides how much work is done, never the result
 
 
 class Merged(NamedTuple):
@@ -53,7 +52,7 @@ def merge(found: Detections, exact: Array, tiles: Tiles) -> Merged:
 
 def _groups(found: Detections, tiles: Tiles, chained: bool) -> list[list[int]]:
     """Return the groups in their leaders' order: each a leader, and then its members in the order of taking."""
-    boxes, scores, overlap, near = found.xyxy, found.scores, measure(tiles), _neighbours(found.xyxy)
+    boxes, scores, overlap, sweep = found.xyxy, found.scores, measure(tiles), Sweep(found.xyxy)
     order = np.lexsort((*boxes.T[::-1], -scores))
     turns, free = np.argsort(order), np.ones(len(found), bool)
     groups: list[list[int]] = []
@@ -64,7 +63,7 @@ def _groups(found: Detections, tiles: Tiles, chained: bool) -> list[list[int]]:
             groups.append(group_of.setdefault(index, [index]))
         elif not chained:
             continue
-        others = near(index)
+        others = sweep.near(boxes[index])
         others = others[free[others] & (tiles.class_agnostic | (found.class_ids[others] == found.class_ids[index]))]
         if not len(others):
             continue
@@ -77,17 +76,6 @@ def _groups(found: Detections, tiles: Tiles, chained: bool) -> list[list[int]]:
         group_of[index] += others.tolist()
         group_of |= dict.fromkeys(others.tolist(), group_of[index])
     return groups
-
-
-def _neighbours(boxes: Floats) -> Callable[[int], Indices]:
-    """Return a function that gives the boxes that may meet a box: the few wide ones, and the others in its columns."""
-    widths = boxes[:, 2].astype(np.float64) - boxes[:, 0]
-    reach = min(_WIDE * np.median(np.abs(widths)), widths.max())
-    wide, narrow = np.flatnonzero(widths > reach), np.flatnonzero(widths <= reach)
-    narrow = narrow[np.argsort(boxes[narrow, 0])]
-    lefts = boxes[narrow, 0].astype(np.float64)
-    starts, stops = np.searchsorted(lefts, boxes[:, 0].astype(np.float64) - reach), np.searchsorted(lefts, boxes[:, 2])
-    return lambda index: np.concatenate([wide, narrow[starts[index] : stops[index]]])
 
 
 def _grow(boxes: Array, group: list[int], tiles: Tiles) -> tuple[Array, list[int]]:

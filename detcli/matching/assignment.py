@@ -2,79 +2,93 @@
 
 from collections.abc import Callable, Iterator
 
+import msgspec
 import numpy as np
 
 from detcli.core.arrays import Array, Indices
+from detcli.core.geometry.sweep import Pairs, Sweep
 
-Pairs = tuple[Indices, Indices]  # rows of A, and their partners in B
 Cost = Callable[[Indices, Indices], Array]  # of each of these pairs; infinite where the two cannot be partners
 
 _CHOICES = 8  # the cheapest partners of a row that are remembered
-_BLOCK = 20_000  # pairs that are tested at one time
 
 
-def assign(a: Array, b: Array, reach: Array, cost: Cost, most_pairs: bool = False) -> Pairs:
-    """Return pairs in A's order, taking the cheapest first. Partners differ by at most `reach` in every column.
+class Places(msgspec.Struct, frozen=True, eq=False):
+    """Where a table's rows are. Partners are in the same group, and their boxes meet."""
 
-    `reach` has A's shape. With `most_pairs`, rows then change partners where that lets another row have one.
+    boxes: Array
+    groups: Indices
+
+    @staticmethod
+    def around(points: Array, reach: Array | float, groups: Indices) -> "Places":
+        with np.errstate(invalid="ignore"):
+            return Places(np.hstack([points - reach, points + reach]), groups)
+
+
+def assign(a: Places, b: Places, cost: Cost, most_pairs: bool = False) -> Pairs:
+    """Return pairs in A's order, taking the cheapest first. Of equal costs, the earlier rows go first.
+
+    With `most_pairs`, rows then change partners where that lets another row have one.
     """
-    partners, owners = [-1] * len(a), [-1] * len(b)
+    partners, owners = np.full(len(a.groups), -1), np.full(len(b.groups), -1)
     edges, costs, crowded = [np.empty((2, 0), np.int64)], [np.empty(0)], [np.empty(0, np.int64)]
-    for rows, columns, values in _ranked(a, b, reach, cost, np.arange(len(a)), np.arange(len(b))):
-        ranks = np.arange(len(rows)) - np.searchsorted(rows, rows)
-        edges.append(np.stack([rows, columns])[:, ranks < _CHOICES])
-        costs.append(values[ranks < _CHOICES])
-        crowded.append(rows[ranks == _CHOICES])
-    choices = np.concatenate(edges, axis=1)
-    choices = choices[:, np.lexsort((choices[0], np.concatenate(costs)))]
-
-    def take(rows: Indices, columns: Indices) -> None:
-        for row, column in zip(rows.tolist(), columns.tolist(), strict=True):
-            if partners[row] < 0 and owners[column] < 0:
-                partners[row], owners[column] = column, row
-
-    take(*choices)
+    for rows, columns, values in _possible(a, b, cost, np.arange(len(partners)), np.arange(len(owners))):
+        if (rows[_CHOICES:] == rows[:-_CHOICES]).any():
+            order = np.lexsort((columns, values, rows))
+            ranks = np.arange(len(rows)) - np.searchsorted(rows, rows)
+            crowded.append(rows[ranks == _CHOICES])
+            rows, columns, values = (each[order[ranks < _CHOICES]] for each in (rows, columns, values))
+        edges.append(np.stack([rows, columns]))
+        costs.append(values)
+    choices, values = np.concatenate(edges, axis=1), np.concatenate(costs)
+    _take_unrivalled(choices, values, partners, owners)
+    are_free = (partners[choices[0]] < 0) & (owners[choices[1]] < 0)
+    _take_in_turn(_cheapest_first(choices[:, are_free], values[are_free]), partners, owners)
     # In a pile of like rows, a row's few choices may all be taken. It then takes the cheapest that is still free.
-    if waiting := [row for row in np.concatenate(crowded).tolist() if partners[row] < 0]:
-        for rows, columns, _ in _ranked(a, b, reach, cost, np.sort(waiting), np.flatnonzero(np.less(owners, 0))):
-            take(rows, columns)
-    if most_pairs and -1 in partners and -1 in owners:
-        _add_pairs(choices, partners, owners)
-    found = np.array(partners, np.int64)
-    return np.flatnonzero(found >= 0), found[found >= 0]
+    piled = np.concatenate(crowded)
+    if len(waiting := piled[partners[piled] < 0]):
+        for rows, columns, own_costs in _possible(a, b, cost, waiting, np.flatnonzero(owners < 0)):
+            _take_in_turn(np.stack([rows, columns])[:, np.lexsort((columns, own_costs, rows))], partners, owners)
+    if most_pairs and (partners[choices[0]] < 0).any() and (owners[choices[1]] < 0).any():
+        _add_pairs(_cheapest_first(choices, values), partners, owners)
+    paired = np.flatnonzero(partners >= 0)
+    return paired, partners[paired]
 
 
-def _ranked(
-    a: Array, b: Array, reach: Array, cost: Cost, rows: Indices, columns: Indices
+def _possible(
+    a: Places, b: Places, cost: Cost, rows: Indices, columns: Indices
 ) -> Iterator[tuple[Indices, Indices, Array]]:
-    """Yield the possible pairs and their costs, some rows at a time, sorted by row and then by cost."""
-    for near_rows, near_columns in _within_reach(a, b, reach, rows[np.isfinite(a[rows]).all(axis=1)], columns):
-        values = cost(near_rows, near_columns)
-        order = np.lexsort((values, near_rows))
-        order = order[np.isfinite(values[order])]
-        yield near_rows[order], near_columns[order], values[order]
+    """Yield the possible pairs among these rows and their costs, some rows at a time, in the order of the rows."""
+    sweep = Sweep(b.boxes.take(columns, axis=0), b.groups[columns])
+    for in_a, in_b in sweep.pairs(a.boxes.take(rows, axis=0), a.groups[rows]):
+        if len(in_a):
+            values = cost(rows[in_a], columns[in_b])
+            finite = np.flatnonzero(np.isfinite(values))
+            yield rows[in_a[finite]], columns[in_b[finite]], values[finite]
 
 
-def _within_reach(a: Array, b: Array, reach: Array, rows: Indices, columns: Indices) -> Iterator[Pairs]:
-    """Halve A's rows as a k-d tree does, keeping for each half only the rows of B that it can reach."""
-    if not len(rows) or not len(columns):
-        return
-    own, others = a[rows], b[columns]
-    low, high = own - reach[rows], own + reach[rows]
-    if len(rows) == 1 or len(rows) * len(columns) <= _BLOCK:
-        near = np.ones((len(rows), len(columns)), bool)
-        for least, values, most in zip(low.T, others.T, high.T, strict=True):
-            near &= (least[:, None] <= values) & (values <= most[:, None])
-        in_a, in_b = np.nonzero(near)
-        yield rows[in_a], columns[in_b]
-        return
-    columns = columns[((low.min(axis=0) <= others) & (others <= high.max(axis=0))).all(axis=1)]
-    widest = (np.ptp(own, axis=0) / (reach[rows].mean(axis=0) + 1e-30)).argmax()
-    for half in np.array_split(rows[np.argsort(own[:, widest], kind="stable")], 2):
-        yield from _within_reach(a, b, reach, half, columns)
+def _cheapest_first(choices: Indices, values: Array) -> Indices:
+    return choices[:, np.lexsort((choices[1], choices[0], values))]
 
 
-def _add_pairs(choices: Indices, partners: list[int], owners: list[int]) -> None:
+def _take_unrivalled(choices: Indices, values: Array, partners: Indices, owners: Indices) -> None:
+    """Take the pairs that are cheaper than any other of their row or column. That is most, and needs no loop."""
+    (rows, columns), unrivalled = choices, np.ones(len(values), bool)
+    for side, count in ((rows, len(partners)), (columns, len(owners))):
+        least = np.full(count, np.inf)
+        np.minimum.at(least, side, values)
+        is_least = values == least[side]
+        unrivalled &= is_least & (np.bincount(side[is_least], minlength=count)[side] == 1)
+    partners[rows[unrivalled]], owners[columns[unrivalled]] = columns[unrivalled], rows[unrivalled]
+
+
+def _take_in_turn(choices: Indices, partners: Indices, owners: Indices) -> None:
+    for row, column in zip(*choices.tolist(), strict=True):
+        if partners[row] < 0 and owners[column] < 0:
+            partners[row], owners[column] = column, row
+
+
+def _add_pairs(choices: Indices, partners: Indices, owners: Indices) -> None:
     """Find each row without a partner an augmenting path, as in Kuhn's algorithm."""
     options: dict[int, list[int]] = {}
     for row, column in choices.T.tolist():

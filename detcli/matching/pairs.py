@@ -12,8 +12,10 @@ from numpy.typing import NDArray
 
 from detcli.core.arrays import Array, Indices
 from detcli.core.detections import Detections
+from detcli.core.geometry.boxes import to_cxcywh
 from detcli.core.geometry.overlap import Overlap
-from detcli.matching.assignment import Pairs, assign
+from detcli.core.geometry.sweep import Pairs
+from detcli.matching.assignment import Places, assign
 
 MIN_IOU = 0.5
 MAX_SCORE_GAP = 0.25
@@ -62,15 +64,13 @@ def match_rate(matched: int, lost: int, new: int) -> float:
 def iou(a: Array, b: Array) -> NDArray[np.float64]:
     """Return the IoU of xyxy boxes, which broadcast. Corners come in any order; a box without area equals itself."""
     a, b = a.astype(np.float64), b.astype(np.float64)
+    found = Overlap(sort_corners=True)(a, b).astype(np.float64, copy=False)
     with np.errstate(all="ignore"):
-        shared, area_a, area_b, same = 1.0, 1.0, 1.0, True
-        for axis in (0, 1):
-            a0, a1 = np.minimum(a[..., axis], a[..., axis + 2]), np.maximum(a[..., axis], a[..., axis + 2])
-            b0, b1 = np.minimum(b[..., axis], b[..., axis + 2]), np.maximum(b[..., axis], b[..., axis + 2])
-            shared = shared * np.maximum(np.minimum(a1, b1) - np.maximum(a0, b0), 0)
-            area_a, area_b = area_a * (a1 - a0), area_b * (b1 - b0)
-            same = same & (abs(a0 - b0) + abs(a1 - b1) <= 1e-3 * (a1 - a0) + 1e-6 * (abs(a0) + abs(a1)))
-        return np.nan_to_num(np.where(shared > 0, np.divide(shared, area_a + area_b - shared), same))
+        if any(((box[..., 0] == box[..., 2]) | (box[..., 1] == box[..., 3])).any() for box in (a, b)):
+            own, other = (np.sort(box.reshape(*box.shape[:-1], 2, 2), axis=-2) for box in (a, b))
+            rounding = 1e-3 * np.ptp(own, axis=-2) + 1e-6 * abs(own).sum(axis=-2)
+            found = np.where(found > 0, found, (abs(own - other).sum(axis=-2) <= rounding).all(axis=-1))
+    return np.where(np.isnan(found), 0.0, found)
 
 
 def rotated_iou(a: Array, b: Array) -> Array:
@@ -82,7 +82,7 @@ def overlaps(a: Detections, b: Detections, rows: Indices, columns: Indices) -> A
     """Return the IoU of each pair of `a[rows]` and `b[columns]`: of the rotated boxes, where both sides have them."""
     if a.rotated is not None and b.rotated is not None:
         return rotated_iou(a.rotated[rows], b.rotated[columns])
-    return iou(a.xyxy[rows], b.xyxy[columns])
+    return iou(a.xyxy.take(rows, axis=0), b.xyxy.take(columns, axis=0))
 
 
 def pair(
@@ -91,24 +91,23 @@ def pair(
     """Return one frame's pairs, in A's order. The most alike, in box and score, pair first. `min_iou` is above 0."""
 
     def cost(rows: Indices, columns: Indices) -> Array:
-        shared = overlaps(a, b, rows, columns)
-        return np.where(shared >= min_iou, 1 - shared + abs(a.scores[rows] - b.scores[columns]), np.inf)
+        shared, gaps = overlaps(a, b, rows, columns), abs(a.scores[rows] - b.scores[columns])
+        return np.where((shared >= min_iou) & (gaps <= max_score_gap + 1e-7), 1 - shared + gaps, np.inf)
 
-    own, others = _table(a), _table(b)
     with np.errstate(invalid="ignore"):
-        # At this IoU, an edge is within a fixed multiple of the box's side. The rest allows for rounding.
-        sides = own[:, 2:4] - own[:, :2]
-        edges = np.tile(sides, 2) * (1.01 / min_iou - 1) + 1e-5 * abs(own[:, :4])
+        own, others = (to_cxcywh(found.xyxy.astype(float)) for found in (a, b))
+        # At this IoU, the centres are within a fixed multiple of the box's side. The rest allows for rounding.
+        sides = abs(own[:, 2:])
+        reach = sides * (1.01 / min_iou - 1) / 2 + 1e-5 * abs(own[:, :2])
         if a.rotated is not None:  # the other box touches this one, and its sides are at most this diagonal / IoU
-            edges += 2 * np.hypot(*sides.T)[:, None] / min_iou
-    reach = np.column_stack([edges, np.tile([max_score_gap + 1e-7, 0 if by_class else np.inf], (len(a), 1))])
-    return assign(own, others, reach, cost)
+            reach += 2 * np.hypot(*sides.T)[:, None] / min_iou
+    groups = class_groups(a, b) if by_class else (np.zeros(len(a), np.int64), np.zeros(len(b), np.int64))
+    return assign(Places.around(own[:, :2], reach, groups[0]), Places.around(others[:, :2], 0, groups[1]), cost)
 
 
-def _table(found: Detections) -> Array:
-    """Return rows of the two corners in order, the score and the class."""
-    first, second = found.xyxy[:, :2], found.xyxy[:, 2:]
-    return np.column_stack([np.minimum(first, second), np.maximum(first, second), found.scores, found.class_ids])
+def class_groups(a: Detections, b: Detections) -> Pairs:
+    groups = np.unique(np.concatenate([a.class_ids, b.class_ids]), return_inverse=True)[1]
+    return groups[: len(a)], groups[len(a) :]
 
 
 def match(

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from detcli.matching.assignment import assign
+from detcli.matching.assignment import Places, assign
 from detcli.matching.pairs import iou, match, pair
 
 from tests.support.questions import found
@@ -92,6 +92,10 @@ def test_the_search_by_place_pairs_as_trying_every_pair_does(min_iou):
     assert dict(zip(*(side.tolist() for side in pair(a, b, min_iou)), strict=True)) == expected
 
 
+def around(points, reach):
+    return Places.around(points, reach, np.zeros(len(points), int))
+
+
 def test_the_pairs_that_are_tried_grow_with_the_boxes_and_not_with_their_square():
     places, tried = np.argwhere(np.ones((100, 100))).astype(float), []
 
@@ -99,14 +103,13 @@ def test_the_pairs_that_are_tried_grow_with_the_boxes_and_not_with_their_square(
         tried.append(len(rows))
         return abs(places[rows] - places[columns]).sum(axis=1)
 
-    rows, columns = assign(places, places, np.ones_like(places), cost)
+    rows, columns = assign(around(places, 1), around(places, 0), cost)
     assert rows.tolist() == columns.tolist() == list(range(10_000))
     assert sum(tried) < 9 * 10_000
-    assert len(tried) < 300  # of at most 20,000 pairs each
 
 
 def test_rows_change_partners_to_make_room_for_another():
-    a, b = np.array([[0.0], [1], [2]]), np.array([[1.0], [2], [3]])
-    question = a, b, np.ones((3, 1)), lambda rows, columns: abs(a[rows, 0] - b[columns, 0])
+    a, b = np.array([[0.0, 0], [1, 0], [2, 0]]), np.array([[1.0, 0], [2, 0], [3, 0]])
+    question = around(a, 1), around(b, 0), lambda rows, columns: abs(a[rows, 0] - b[columns, 0])
     assert [side.tolist() for side in assign(*question)] == [[1, 2], [0, 1]]
     assert [side.tolist() for side in assign(*question, most_pairs=True)] == [[0, 1, 2], [0, 1, 2]]

@@ -8,7 +8,9 @@ from detcli.core import run_lengths
 from detcli.core.arrays import Array, Indices
 from detcli.core.detections import Detections
 from detcli.core.geometry.rotated import corners
-from detcli.matching.assignment import Pairs, assign
+from detcli.core.geometry.sweep import Pairs
+from detcli.matching.assignment import Places, assign
+from detcli.matching.pairs import class_groups
 
 EXACT_SCORE = 1e-5  # also for a keypoint's visibility
 # Where no size is known, the photo is taken to be 1,000 pixels wide and high.
@@ -78,10 +80,15 @@ def equal_pairs(a: Detections, b: Detections, unit: Unit) -> Pairs:
 
     def cost(rows: Indices, columns: Indices) -> Array:
         errors = measure(a, b, rows, columns)
-        equal = errors.box <= reach[rows, 2:6].max(axis=1)
+        equal = (errors.box <= reach[rows, 2:6].max(axis=1)) & (abs(own[rows] - others[columns]) <= reach[rows]).all(
+            axis=1
+        )
         return np.where(equal & (errors.mask == 0) if len(errors.mask) else equal, errors.box, np.inf)
 
-    return assign(own, others, reach, cost, most_pairs=True)
+    groups = class_groups(a, b)
+    return assign(
+        Places.around(own[:, 2:4], reach[:, 2:4], groups[0]), Places.around(others[:, 2:4], 0, groups[1]), cost, True
+    )
 
 
 def _numbers(found: Detections) -> Array:

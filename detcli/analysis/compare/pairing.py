@@ -7,7 +7,7 @@ from detcli.analysis.compare.aligning import Aligned, Both
 from detcli.analysis.compare.errors import Errors, equal_pairs, measure
 from detcli.config.values import Unit
 from detcli.core.arrays import Array, Indices
-from detcli.matching.assignment import Pairs
+from detcli.core.geometry.sweep import Pairs
 from detcli.matching.pairs import MAX_SCORE_GAP, Agreement, Match, agreement_of, pair
 
 

@@ -5,7 +5,7 @@ import numpy as np
 
 from detcli.analysis.compare.errors import measure
 from detcli.core.detections import Detections
-from detcli.matching.assignment import Pairs
+from detcli.core.geometry.sweep import Pairs
 from detcli.matching.pairs import agreement_of, boxes_only, pair
 
 MIN_SCORE = 0.1  # fainter detections come and go with any noise

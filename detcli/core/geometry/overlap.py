@@ -7,9 +7,10 @@ import numpy as np
 
 from detcli.config.compat import Rules
 from detcli.config.schema import Nms
-from detcli.core.arrays import Floats
+from detcli.core.arrays import Array, Floats
 
 Formula = Literal["plain", "touching", "signed", "diou", "ios", "ioc", "ioe", "probiou", "polygon"]
+_Corners = tuple[Array, ...]  # x1, y1, x2 and y2 apart: NumPy is several times slower along a last axis of two
 
 
 class Overlap(msgspec.Struct, frozen=True, kw_only=True):
@@ -59,52 +60,69 @@ class Overlap(msgspec.Struct, frozen=True, kw_only=True):
                 return polygon(kept, candidate, self.nested_is_whole)
             return self._measure(_corners(kept, self.sort_corners), _corners(candidate, self.sort_corners))
 
-    def _measure(self, a: tuple[Floats, Floats], b: tuple[Floats, Floats]) -> Floats:
+    def _measure(self, a: _Corners, b: _Corners) -> Floats:
         if self.formula == "signed":
             return _signed(a, b)
-        extra = np.float32(self.extra)
-        sides = np.minimum(a[1], b[1]) - np.maximum(a[0], b[0]) + extra
-        shared, area_a, area_b = _area(sides), _area(a[1] - a[0] + extra), _area(b[1] - b[0] + extra)
-        meet = (sides > 0).all(axis=-1)
+        width, height = _sides(_common(a, b), self.extra)
+        shared, area_a, area_b = width * height, _area(a, self.extra), _area(b, self.extra)
+        meet = (width > 0) & (height > 0)
         if self.formula == "touching":
-            meet = ((b[0] <= a[1]) & (a[0] <= b[1])).all(axis=-1)
-            area_a = np.where((a[1] < a[0]).any(axis=-1), np.float32(0), area_a)
-            area_b = np.where((b[1] < b[0]).any(axis=-1), np.float32(0), area_b)
-        hull = np.maximum(a[1], b[1]) - np.minimum(a[0], b[0])
+            meet = (b[0] <= a[2]) & (a[0] <= b[2]) & (b[1] <= a[3]) & (a[1] <= b[3])
+            area_a = np.where((a[2] < a[0]) | (a[3] < a[1]), np.float32(0), area_a)
+            area_b = np.where((b[2] < b[0]) | (b[3] < b[1]), np.float32(0), area_b)
         if self.formula == "ios":
             whole = np.minimum(area_a, area_b)
         elif self.formula == "ioc":
             whole = area_b
         elif self.formula == "ioe":
-            whole = _area(hull)
+            whole = _area(_hull(a, b))
         else:
             whole = area_a + area_b - shared + np.float32(self.union_epsilon)
         ratio = np.where(meet, shared / whole, np.float32(0))
         if self.formula != "diou":
             return ratio
-        diagonal = _squared_length(hull)
-        distance = _squared_length((a[0] + a[1]) / np.float32(2) - (b[0] + b[1]) / np.float32(2)) / diagonal
+        diagonal = _squared_length(*_sides(_hull(a, b)))
+        apart = ((a[axis] + a[axis + 2]) / np.float32(2) - (b[axis] + b[axis + 2]) / np.float32(2) for axis in (0, 1))
+        distance = _squared_length(*apart) / diagonal
         penalty = (distance.astype(np.float64) ** float(np.float32(self.beta))).astype(np.float32)
         return np.where(diagonal == 0, ratio, ratio - penalty)
 
 
-def _corners(xyxy: Floats, in_order: bool) -> tuple[Floats, Floats]:
-    low, high = xyxy[..., :2], xyxy[..., 2:]
-    return (np.minimum(low, high), np.maximum(low, high)) if in_order else (low, high)
+plain_iou = Overlap()  # in the boxes' own type; 0 where a box is flipped or has no area
 
 
-def _area(sides: Floats) -> Floats:
-    return sides[..., 0] * sides[..., 1]
+def _corners(xyxy: Floats, in_order: bool) -> _Corners:
+    x1, y1, x2, y2 = xyxy[..., 0], xyxy[..., 1], xyxy[..., 2], xyxy[..., 3]
+    if in_order:
+        return np.minimum(x1, x2), np.minimum(y1, y2), np.maximum(x1, x2), np.maximum(y1, y2)
+    return x1, y1, x2, y2
 
 
-def _squared_length(xy: Floats) -> Floats:
-    return xy[..., 0] * xy[..., 0] + xy[..., 1] * xy[..., 1]
+def _common(a: _Corners, b: _Corners) -> _Corners:
+    return np.maximum(a[0], b[0]), np.maximum(a[1], b[1]), np.minimum(a[2], b[2]), np.minimum(a[3], b[3])
 
 
-def _signed(a: tuple[Floats, Floats], b: tuple[Floats, Floats]) -> Floats:
-    a_low, a_high, b_low, b_high = (corner.astype(np.float64) for corner in (*a, *b))
-    sides = np.minimum(a_high, b_high) - np.maximum(a_low, b_low)
-    shared = np.where((sides > 0).all(axis=-1), sides.prod(axis=-1), 0)
-    areas = (a_high - a_low).prod(axis=-1) + (b_high - b_low).prod(axis=-1)
+def _hull(a: _Corners, b: _Corners) -> _Corners:
+    return np.minimum(a[0], b[0]), np.minimum(a[1], b[1]), np.maximum(a[2], b[2]), np.maximum(a[3], b[3])
+
+
+def _sides(box: _Corners, extra: float = 0.0) -> tuple[Floats, Floats]:
+    width, height = box[2] - box[0], box[3] - box[1]
+    return (width + np.float32(extra), height + np.float32(extra)) if extra else (width, height)
+
+
+def _area(box: _Corners, extra: float = 0.0) -> Floats:
+    width, height = _sides(box, extra)
+    return width * height
+
+
+def _squared_length(x: Floats, y: Floats) -> Floats:
+    return x * x + y * y
+
+
+def _signed(a: _Corners, b: _Corners) -> Floats:
+    a, b = (tuple(side.astype(np.float64) for side in box) for box in (a, b))
+    width, height = _sides(_common(a, b))
+    shared, areas = np.where((width > 0) & (height > 0), width * height, 0), _area(a) + _area(b)
     distance = np.where(areas <= np.finfo(np.float64).eps, 0, 1 - shared / (areas - shared))
     return np.float32(1) - distance.astype(np.float32)

@@ -4,6 +4,7 @@ import numpy as np
 
 from detcli.core.arrays import Floats, Indices
 from detcli.core.geometry.overlap import Overlap
+from detcli.core.geometry.sweep import Sweep
 
 _FEW = 500  # boxes; measuring this many takes little longer than leaving some out
 _PROBIOU_REACH = 9 / 12**0.5  # in diagonals: 9 standard deviations, beyond which float32 rounds the overlap to 0
@@ -14,7 +15,7 @@ class Neighbours:
 
     def __init__(self, boxes: Floats, members: Indices, overlap: Overlap) -> None:
         """`members` are in rising order."""
-        self._members, self._bounds = members, None
+        self._members, self._sweep = members, None
         if len(members) <= _FEW:
             return
         own = boxes[members].astype(np.float64)
@@ -33,14 +34,14 @@ class Neighbours:
             # Some formulas give a box that is empty, flipped or huge an overlap with boxes that are far away.
             ordinary = np.hstack([sides > 1e-6, abs(own) < 1e15]).all(axis=1, keepdims=True)
             bounds = np.where(ordinary, centres - reach, -np.inf), np.where(ordinary, centres + reach, np.inf)
-        self._bounds = np.ascontiguousarray(np.hstack(bounds).T)
+        self._bounds = np.hstack(bounds)
+        self._sweep = Sweep(self._bounds)
 
     def of(self, index: int, later_only: bool = False) -> Indices:
         """Return the members that may overlap a member, in order: all of them, itself too, or those after it."""
         position = int(self._members.searchsorted(index))
         start = position + 1 if later_only else 0
-        if self._bounds is None:
+        if self._sweep is None:
             return self._members[start:]
-        left, top, right, bottom = self._bounds[:, position]
-        x1, y1, x2, y2 = self._bounds[:, start:]
-        return self._members[start:].compress((x1 <= right) & (x2 >= left) & (y1 <= bottom) & (y2 >= top))
+        near = self._sweep.near(self._bounds[position])
+        return self._members[near[near.searchsorted(start) :]]
