@@ -14,6 +14,7 @@ from detcli.core.anchors.table import Anchors
 from detcli.core.arrays import Array
 from detcli.core.decode.codes import make_coder
 from detcli.core.detections import Detections
+from detcli.core.nms.selection import Thresholds
 from detcli.core.plan.compiled import Compiled, detections_of
 from detcli.core.plan.plan import Plan, Route, make_plan, make_route
 from detcli.core.tensors.picking import as_array, pick
@@ -95,40 +96,49 @@ class Pipeline:
     def route(self, image_size: Size | None) -> Route:
         return make_route(self._one_tile, self.coder, _checked(image_size))
 
-    def run(self, arrays: Sequence[Array], image_size: Size | None) -> Detections:
+    def run(self, arrays: Sequence[Array], image_size: Size | None, thresholds: Thresholds | None = None) -> Detections:
         """Return the detections in one frame's picked arrays."""
         if self.config.tiles is None:
-            return self.run_tile(arrays, image_size)
+            return self.run_tile(arrays, image_size, thresholds)
         photo = result_size(self.config, _checked(image_size))
-        return in_unit(merge_tiles(self, arrays, photo).detections, photo, self.config.output.coordinates)
+        merged = merge_tiles(self, arrays, photo, thresholds)
+        return in_unit(merged.detections, photo, self.config.output.coordinates)
 
-    def run_tile(self, arrays: Sequence[Array], image_size: Size | None) -> Detections:
+    def run_tile(
+        self, arrays: Sequence[Array], image_size: Size | None, thresholds: Thresholds | None = None
+    ) -> Detections:
         """Return the detections in one tile, or in a frame that has no tiles."""
         if self.engine == "numpy":
-            return self.trace(arrays, image_size).detections
+            return self.trace(arrays, image_size, thresholds).detections
         prepared = self._for(arrays)
         self._recent = None if self.config.tiles else prepared.compiled
-        found = prepared.compiled.run(list(map(np.ascontiguousarray, arrays, prepared.dtypes)), _checked(image_size))
+        stored = list(map(np.ascontiguousarray, arrays, prepared.dtypes))
+        found = prepared.compiled.run(stored, _checked(image_size), thresholds and thresholds.checked())
         if found is None:
-            self.trace(arrays, image_size)  # raises, with the cause in words
+            self.trace(arrays, image_size, thresholds)  # raises, with the cause in words
             raise AssertionError("the native engine refused a frame that the NumPy engine accepts")
         return found
 
-    def run_named(self, tensors: Tensors, image_size: Size | None) -> Detections:
+    def run_named(self, tensors: Tensors, image_size: Size | None, thresholds: Thresholds | None = None) -> Detections:
         """Pick and run. A dict of arrays like the last frame's goes straight to the native engine."""
         if self._recent:
-            found = self._recent.kernel.run_named(tensors, image_size if image_size is None else _checked(image_size))
+            size = image_size if image_size is None else _checked(image_size)
+            found = self._recent.kernel.run_named(tensors, size, thresholds and thresholds.checked())
             if type(found) is tuple:
                 return detections_of(*found)
-        return self.run(self.pick(tensors), image_size)
+        return self.run(self.pick(tensors), image_size, thresholds)
 
-    def trace(self, arrays: Sequence[Array], image_size: Size | None) -> "Trace":
+    def trace(self, arrays: Sequence[Array], image_size: Size | None, thresholds: Thresholds | None = None) -> "Trace":
         """Run the NumPy engine on one tile or untiled frame, and keep what each stage did."""
         from detcli.core import engine as numpy_engine
 
         prepared = self._for(arrays)
         stored = list(map(np.ascontiguousarray, arrays, prepared.dtypes))
-        return numpy_engine.run(prepared.plan, stored, self.route(image_size))
+        plan = prepared.plan
+        if thresholds:
+            config = msgspec.structs.replace(plan.config, nms=thresholds.checked().applied_to(plan.config.nms))
+            plan = make_plan(config, self.anchors, self.coder, stored)
+        return numpy_engine.run(plan, stored, self.route(image_size))
 
     def compiled(self, arrays: Sequence[Array]) -> Compiled:
         """Return the native engine's plan for arrays of these shapes and types."""

@@ -14,6 +14,7 @@ from detcli.core.arrays import Array
 from detcli.core.detections import Detections
 from detcli.core.geometry.resize import Transform
 from detcli.core.masks import Masks
+from detcli.core.nms.selection import Thresholds
 from detcli.errors import DetcliError, plural
 from detcli.frames.stacks import Fits, Planner, stack_length
 
@@ -106,10 +107,14 @@ def place_tiles(tiles: Tiles, photo: Size, count: int) -> list[Tile]:
 
 
 class Detector(Planner, Protocol):
-    def run_tile(self, arrays: Sequence[Array], image_size: Size | None) -> Detections: ...
+    def run_tile(
+        self, arrays: Sequence[Array], image_size: Size | None, thresholds: Thresholds | None
+    ) -> Detections: ...
 
 
-def merge_tiles(detector: Detector, arrays: Sequence[Array], photo: Size) -> "Merged":
+def merge_tiles(
+    detector: Detector, arrays: Sequence[Array], photo: Size, thresholds: Thresholds | None = None
+) -> "Merged":
     """Run a frame's tiles, and merge their detections in pixels of the photo. `anchors` count on through the tiles."""
     from detcli.frames.merging import merge
 
@@ -118,7 +123,7 @@ def merge_tiles(detector: Detector, arrays: Sequence[Array], photo: Size) -> "Me
     parts, exact = [], []
     for index, box in enumerate(place_tiles(tiles, photo, len(each))):
         try:
-            found = detector.run_tile(each[index], box.size)
+            found = detector.run_tile(each[index], box.size, thresholds)
         except DetcliError as error:
             raise error.within(f"tile {index}") from None
         found = found[np.flatnonzero((found.xyxy[:, 2:] > found.xyxy[:, :2]).all(axis=1))]

@@ -11,22 +11,8 @@ from detcli.config.compat import RULES
 from detcli.core.plan.compiled import Compiled
 from detcli.core.plan.workspace import Budget
 
+from tests.support.parity import bits_of, crowd, outcome
 from tests.support.random_models import random_model
-
-
-def outcome(config, engine, tensors, size):
-    try:
-        found = detcli.Postprocessor(config, engine=engine)(tensors, size)
-    except detcli.DetcliError as error:
-        return str(error)
-    return bits_of(found)
-
-
-def bits_of(found):
-    arrays = (found.anchors, found.class_ids, found.scores, found.xyxy, found.keypoints, found.rotated)
-    if found.masks is not None:
-        arrays += (found.masks.windows, found.masks.pixels, np.array(found.masks.shape))
-    return [None if array is None else (array.dtype, array.shape, array.tobytes()) for array in arrays]
 
 
 def check_parity(seed):
@@ -94,29 +80,6 @@ def test_thousands_of_kept_boxes(seed):
     expected = detcli.nms(*arguments, **options, engine="numpy")
     assert len(expected) > 10
     assert detcli.nms(*arguments, **options, engine="native").tolist() == expected.tolist()
-
-
-def crowd(seed):
-    """Return a config and a frame of boxes of all sizes, so many that the native engine searches them by place."""
-    rng = np.random.default_rng(seed)
-    count, rotated = 700, seed % 2
-    sides = np.exp(rng.normal(rng.choice([-2, 2.5]), rng.choice([0.3, 1.5]), (count, 2)))
-    centres = (rng.uniform(0, 60, (count // 4, 2)).repeat(4, axis=0) + rng.normal(0, 0.3, (count, 2))) * np.median(
-        sides
-    )
-    rows = np.column_stack([centres, sides, rng.integers(1, 200, count) / 200, rng.uniform(-4, 4, count)])
-    nms = {
-        "method": str(rng.choice(["regular", "yolact", "soft", "matrix"] + ["weighted"] * (not rotated))),
-        "overlap": str(rng.choice(["probiou", "polygon"] if rotated else ["iou", "iou_plus_one", "diou", "ios"])),
-        "decay": str(rng.choice(["linear", "gaussian"])),
-        "iou_threshold": float(rng.choice([0, 0.1, 0.5, 0.8])),
-        "eta": float(rng.choice([1, 0.9])),
-        "score_threshold": 0.001,
-        "max_detections": None,
-    }
-    overrides = {"nms": nms, "compat": str(rng.choice(list(RULES))), "output.clip": False, "model.labels": None}
-    config = detcli.load_config("yolov8-obb" if rotated else "yolov8", overrides)
-    return config, {"output0": rows.T[: 5 + rotated].astype(np.float32)}
 
 
 @pytest.mark.parametrize("seed", range(24))

@@ -82,7 +82,7 @@ void test_index(Measure measure, float limit, size_t grid_words) {
     constexpr uint32_t count = 700;
     Plan plan = {};
     const bool at_most_iou = measure == Measure::plain || measure == Measure::diou;
-    plan.overlap = {measure, false, false, false, at_most_iou, float(measure <= Measure::touching && below(2)), 0, 1, 0};
+    plan.overlap = {measure, false, false, false, at_most_iou, float(measure <= Measure::touching && below(2)), 0, 1};
     plan.workspace.list_words = 1 + (count / 8 + 1) * sizeof(Block) / 4;
     plan.workspace.pool = {0, plan.workspace.list_words + grid_words};
     std::vector<uint32_t> pool(plan.workspace.pool.count);

@@ -11,6 +11,7 @@ from detcli.config.values import Size
 from detcli.core.arrays import Array
 from detcli.core.detections import Detections
 from detcli.core.masks import Masks
+from detcli.core.nms.selection import Thresholds
 from detcli.core.plan.flat import flatten
 from detcli.core.plan.plan import Plan
 from detcli.core.plan.structs import Tree, choices, pack, size_of
@@ -48,9 +49,11 @@ class Compiled:
     def _load(self) -> None:
         self.kernel = load(flatten(self.plan, self.like, self.budget), self.like, self.names, self.masks)
 
-    def run(self, arrays: list[Array], image_size: Size | None) -> Detections | None:
+    def run(
+        self, arrays: list[Array], image_size: Size | None, thresholds: Thresholds | None = None
+    ) -> Detections | None:
         """Return the detections in C-ordered arrays, or None for a bad frame. The workspace grows as it must."""
-        while type(found := self.kernel.run(arrays, image_size)) is int:
+        while type(found := self.kernel.run(arrays, image_size, thresholds)) is int:
             if choices("Status")[found] != "workspace_full":
                 return None
             self.budget = replace(self.budget, entries=self.budget.entries * 2)

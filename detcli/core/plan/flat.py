@@ -122,10 +122,7 @@ def _table(rows: Floats) -> Floats:
 
 
 def _overlap(selection: Selection) -> Tree:
-    overlap, nms = selection.overlap, selection.nms
-    # The least overlap that can change a result, and the Bhattacharyya distance beyond which ProbIoU is less.
-    least = min(selection.limit, 0.5 * nms.eta if nms.eta < 1 else 1) if nms.uses_iou_threshold else 0
-    distance = -math.log(max(1 - (1 - least) ** 2 - 1e-6, 1e-8))
+    overlap = selection.overlap
     return {
         **{
             name: getattr(overlap, name)
@@ -134,19 +131,22 @@ def _overlap(selection: Selection) -> Tree:
         "measure": "signed_areas" if overlap.formula == "signed" else overlap.formula,
         "nan_suppresses": selection.nan_suppresses,
         "at_most_iou": overlap.formula in ("plain", "diou"),
-        "reach": 2 * math.sqrt(1.05 * distance + 0.01),
     }
 
 
 def _selection(selection: Selection, pairs: int) -> Tree:
     nms, floors, groups = selection.nms, selection.floors, selection.groups
-    if nms.method == "matrix" and floors.min() >= 0:  # scores only fall, so one at post_threshold cannot pass it
-        floors = np.maximum(floors, np.nextafter(np.float32(nms.post_threshold), np.float32(np.inf)))
     method = "greedy" if nms.method in ("regular", "fast") else nms.method
     together, offered = not groups.any(), int(np.isfinite(floors).sum())
-    unusual = (floors != floors[-1]) | selection.background | (groups != (0 if together else np.arange(len(groups))))
+    rules: dict[str, Array] = {
+        "floor": floors,
+        "group": groups,
+        "background": selection.background,
+        "uses_threshold": selection.uses_threshold,
+    }
+    unusual = (floors != floors[-1]) | (selection.uses_threshold != selection.uses_threshold[-1]) | selection.background
+    unusual |= groups != (0 if together else np.arange(len(groups)))
     ruled = int(np.flatnonzero(unusual).max(initial=-1)) + 1
-    rules = zip(floors[:ruled].tolist(), groups[:ruled].tolist(), selection.background[:ruled].tolist(), strict=True)
     caps = {"max_detections": nms.max_detections, "class_cap": selection.class_cap, "top_k": nms.top_k}
     caps |= {"max_candidates": nms.max_candidates, "level_top_k": nms.level_top_k}
     limits = {name: NO_LIMIT if cap is None or cap >= pairs else min(cap, NO_LIMIT) for name, cap in caps.items()}
@@ -160,12 +160,13 @@ def _selection(selection: Selection, pairs: int) -> Tree:
     ends = selection.level_ends or np.cumsum([level.count for level in selection.peak_levels]).tolist()
     return {
         "method": method,
-        "rules": [{"floor": floor, "group": group, "background": background} for floor, group, background in rules],
-        "other_floor": floors[-1],
-        "lowest_floor": floors.min(),
+        "thresholds": {"score": nms.score_threshold, "iou": nms.iou_threshold or 0},
+        "rules": [{name: table.item(column) for name, table in rules.items()} for column in range(ruled)],
+        "other_rule": {name: table.item(-1) for name, table in rules.items()},
         "together": together,
         **{name: getattr(selection, name) for name in ("best_only", "class_first", "drop_flipped", "anchor_major")},
-        **{name: getattr(selection, name) for name in ("classes_per_box", "limit", "sigma")},
+        **{name: getattr(selection, name) for name in ("classes_per_box", "sigma")},
+        **{name: getattr(selection, name) for name in ("least_floor", "inclusive", "wide_limit")},
         "gaussian": nms.decay == "gaussian",
         "offered": offered,
         **limits,

@@ -51,7 +51,8 @@ def make_plan(config: Config, anchors: Anchors | None, coder: Coder, arrays: Seq
     if heads.classes_chosen:
         selection = replace(selection, classes_per_box=1)
     if heads.listed_classes:  # a row whose score is 0 is padding, whatever the threshold
-        selection = replace(selection, floors=np.maximum(selection.floors, np.finfo(np.float32).tiny))
+        tiny = np.finfo(np.float32).tiny
+        selection = replace(selection, floors=np.maximum(selection.floors, tiny), least_floor=float(tiny))
     selection = _with_levels(selection, anchors, heads)
     return Plan(config, heads, coder, selection, Masking.of(config, heads.prototype_grid))
 

@@ -88,7 +88,7 @@ int detector_run(const void* const tensors[], int photo_width, int photo_height,
     if (const int fault = check_arguments(tensors, photo_width, photo_height, work, work_bytes)) return fault;
     if (!found || capacity < 0) return DETECTOR_BAD_ARGUMENT;
     Output output = {found, capacity, 0};
-    const Status status = detect({tensors, work}, {double(photo_width), double(photo_height)}, {take, &output});
+    const Status status = detect({tensors, work}, fixed_plan.selection.thresholds, {double(photo_width), double(photo_height)}, {take, &output});
     return status != Status::ok ? -int(status) : output.count > capacity ? DETECTOR_OUTPUT_TOO_SMALL : output.count;
 }
 

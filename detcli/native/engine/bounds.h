@@ -22,7 +22,7 @@ inline float largest_share_bound(const float* logits, size_t count, float larges
 
 struct Bounds : Scores {
     // A row that can hold no candidate gets -inf, which no floor reaches.
-    Status scan() const {
+    Status scan(float lowest_floor) const {
         uint32_t real_rows = plan.rows;
         if (plan.count.count) {
             const float count = read(plan.count, 0);
@@ -39,7 +39,7 @@ struct Bounds : Scores {
         }
         if (!finite) return Status::not_finite;
         if (uses(Activation::softmax)) bound_softmax(real_rows);
-        if (has_objectness()) bound_products(real_rows);
+        if (has_objectness()) bound_products(real_rows, lowest_floor);
         for (uint32_t row = 0; plan.class_ids.count && row < real_rows; row++) {
             const float value = read(plan.class_ids, row), id = nearest_whole(value);
             if (!(id >= -1 && id < most_classes && fabsf(value - id) <= plan.scoring.class_id_slack)) return Status::bad_class_id;
@@ -124,9 +124,8 @@ private:
     }
 
     // Where both factors are at most 1, each must reach the floor, and most rows need no sigmoid at all.
-    void bound_products(uint32_t rows) const {
+    void bound_products(uint32_t rows, float floor) const {
         const Scoring& scoring = plan.scoring;
-        const float floor = plan.selection.lowest_floor;
         const bool both_squashed = classes_are_logits() && scoring.squash_objectness && floor > 0;
         const float least = both_squashed ? logit_reaching(scoring.geometric_mean ? floor * floor : floor) : -infinity;
         float* bounds = at(plan.workspace.bounds);

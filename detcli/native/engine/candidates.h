@@ -18,7 +18,7 @@ public:
         : Bounds{{frame}}, classes_(classes), columns_(frame), band_(at(plan.workspace.band)), spare_(at(plan.workspace.spare)) {}
 
     Status start() {
-        const Status status = scan();
+        const Status status = scan(lowest_);
         if (status == Status::ok && plan.selection.level_top_k != no_limit) cut_levels();
         return status;
     }
@@ -251,7 +251,7 @@ private:
     Candidate *band_, *spare_;
     uint32_t size_ = 0, taken_ = 0, open_columns_ = plan.selection.offered;
     Walk walk_ = {0, plan.rows, plan.selection.class_first, false, plan.selection.first_width};
-    float lowest_ = plan.selection.lowest_floor;
+    float lowest_ = classes_.cutoffs.lowest_floor;
     // The end of the band that is being gathered, and what a row's bound and a class's raw value must be to reach it
     Candidate until_ = {};
     float least_bound_ = 0, raw_floor_ = 0;

@@ -1,14 +1,16 @@
 // What a frame has counted for each class, and kept for each group of classes.
 #pragma once
 
-#include "frame.h"
+#include "cutoffs.h"
 
 namespace detcli {
 namespace {
 
 class Classes : Frame {
 public:
-    explicit Classes(const Frame& frame) : Frame(frame), states_(at(plan.workspace.classes)) {
+    const Cutoffs cutoffs;
+
+    Classes(const Frame& frame, Thresholds thresholds) : Frame(frame), cutoffs(frame, thresholds), states_(at(plan.workspace.classes)) {
         for (uint32_t place = 0; place < plan.workspace.classes.count; place++) {
             states_[place] = is_hashed() ? ClassState{} : fresh(place, rule_of(place).group);
         }
@@ -22,7 +24,7 @@ private:
     DETCLI_INLINE bool is_hashed() const { return plan.class_ids.count; }
 
     DETCLI_INLINE ClassState fresh(uint32_t column, uint32_t group) const {
-        return {column + 1, rule_of(column).floor, 0, 0, group, plan.selection.limit, {}};
+        return {column + 1, cutoffs.floor_of(column), 0, 0, group, cutoffs.limit, {}};
     }
 
     uint32_t find(uint32_t column) const {

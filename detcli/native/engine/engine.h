@@ -13,8 +13,12 @@ namespace {
 
 class Engine : Decoder {
 public:
-    Engine(const Frame& frame, Photo photo, Sink sink)
-        : Decoder{frame}, classes_(frame), candidates_(frame, classes_), entries_(frame), results_(frame, photo, sink) {}
+    Engine(const Frame& frame, Thresholds thresholds, Photo photo, Sink sink)
+        : Decoder{frame},
+          classes_(frame, thresholds),
+          candidates_(frame, classes_),
+          entries_(frame, classes_.cutoffs),
+          results_(frame, photo, sink) {}
 
     Status run() {
         status_ = candidates_.start();
@@ -28,6 +32,7 @@ public:
 
 private:
     DETCLI_INLINE bool uses(Method method) const { return plan.selection.method == method; }
+    DETCLI_INLINE float limit() const { return classes_.cutoffs.limit; }
     DETCLI_INLINE bool goes_on() const { return status_ == Status::ok && kept_ < plan.selection.max_detections; }
 
     bool fail(Status status) {
@@ -99,7 +104,7 @@ private:
     // Soft and matrix NMS. A score that is not negative only falls, so a candidate is not even decoded until it is
     // better than all that wait with their lowered scores. A negative score rises, so then all are taken first.
     void run_rescored() {
-        const bool class_first = plan.selection.class_first, rising = plan.selection.lowest_floor < 0;
+        const bool class_first = plan.selection.class_first, rising = classes_.cutoffs.lowest_floor < 0;
         Heap waiting(at(plan.workspace.heap), [&](const Waiting& a, const Waiting& b) {
             return a.score != b.score ? a.score > b.score : goes_before(entries_[a.id].candidate, entries_[b.id].candidate, class_first);
         });
@@ -149,17 +154,17 @@ private:
         Heap near(at(plan.workspace.near), [](uint32_t a, uint32_t b) { return a < b; });
         searches_++;
         const Members& group = classes_.group_of(entry.candidate.column).members;
-        entries_.any_near(group, id, selection.gaussian ? 0 : selection.limit, entry.applied, [&](uint32_t rank, const Box&) {
+        entries_.any_near(group, id, selection.gaussian ? 0 : limit(), entry.applied, [&](uint32_t rank, const Box&) {
             if (entries_[order[rank]].stamp != searches_) near.push(rank);
             entries_[order[rank]].stamp = searches_;
             return false;
         });
         entry.applied = chosen_;
         float& score = entry.candidate.score;
-        for (const float floor = rule_of(entry.candidate.column).floor; near.size();) {
+        for (const float floor = classes_.cutoffs.floor_of(entry.candidate.column); near.size();) {
             const float overlap = entries_.positive_overlap(order[near.pop()], id);
             if (selection.gaussian && overlap > 0) score *= exp32(-(overlap * overlap) / selection.sigma);
-            if (!selection.gaussian && overlap > selection.limit) score *= 1 - overlap;
+            if (!selection.gaussian && overlap > limit()) score *= 1 - overlap;
             if (!(score >= floor)) return false;
         }
         return true;
@@ -196,8 +201,8 @@ private:
             const uint32_t id = entries_.next();
             Members& group = classes_.group_of(candidate.column).members;
             uint32_t leader = id;
-            entries_.any_near(group, id, plan.selection.limit, 0, [&](uint32_t other, const Box&) {
-                if (other < leader && entries_.positive_overlap(id, other) > plan.selection.limit) leader = other;
+            entries_.any_near(group, id, limit(), 0, [&](uint32_t other, const Box&) {
+                if (other < leader && entries_.positive_overlap(id, other) > limit()) leader = other;
                 return false;
             });
             double* sums = at(plan.workspace.sums) + size_t(leader) * width;
@@ -234,7 +239,9 @@ private:
 };
 
 // `frame.work` has the plan's `workspace.bytes`, aligned to 8.
-inline Status detect(const Frame& frame, Photo photo, Sink sink) { return Engine(frame, photo, sink).run(); }
+inline Status detect(const Frame& frame, Thresholds thresholds, Photo photo, Sink sink) {
+    return Engine(frame, thresholds, photo, sink).run();
+}
 
 }  // namespace
 }  // namespace detcli

@@ -1,6 +1,7 @@
 // The candidates that a method of NMS holds on to, each with its upright or rotated box. A method knows them by number.
 #pragma once
 
+#include "cutoffs.h"
 #include "index.h"
 #include "rotated.h"
 
@@ -9,7 +10,9 @@ namespace {
 
 class Entries : Frame {
 public:
-    explicit Entries(const Frame& frame) : Frame(frame), entries_(at(plan.workspace.entries)), index_(frame) {}
+    Entries(const Frame& frame, const Cutoffs& cutoffs) : Frame(frame), entries_(at(plan.workspace.entries)), index_(frame) {
+        if (plan.overlap.measure == Measure::probiou) deviations_ = probiou_deviations(double(cutoffs.least_overlap()));
+    }
 
     DETCLI_INLINE Entry& operator[](uint32_t id) const { return entries_[id]; }
     DETCLI_INLINE Turned& turned_of(uint32_t id) const { return at(plan.workspace.turned)[id]; }
@@ -67,12 +70,13 @@ public:
 
 private:
     DETCLI_INLINE Box reach(uint32_t id) const {
-        return are_rotated() ? reach_of(plan.overlap, turned_of(id)) : reach_of(plan.overlap, entries_[id].box);
+        return are_rotated() ? reach_of(plan.overlap, turned_of(id), deviations_) : reach_of(plan.overlap, entries_[id].box);
     }
 
     Entry* entries_;
     Index index_;
     uint32_t count_ = 0;
+    float deviations_ = 0;
 };
 
 }  // namespace

@@ -111,7 +111,7 @@ struct Frame {
     DETCLI_INLINE ClassRule rule_of(uint32_t column) const {
         const Selection& selection = plan.selection;
         if (column < selection.rules.count) return selection.rules.items[column];
-        return {selection.other_floor, selection.together ? 0 : column, false};
+        return {selection.other_rule.floor, selection.together ? 0 : column, false, selection.other_rule.uses_threshold};
     }
 };
 

@@ -154,13 +154,16 @@ struct Overlap {
     bool sort_corners, nested_is_whole, nan_suppresses;
     bool at_most_iou;  // it never exceeds the plain IoU
     float extra, union_epsilon, beta;
-    float reach;  // probiou: an overlap that matters needs centres within this many standard deviations of both boxes
+};
+
+struct Thresholds {
+    double score, iou;
 };
 
 struct ClassRule {
-    float floor;
+    float floor;  // unless it `uses_threshold`
     uint32_t group;
-    bool background;
+    bool background, uses_threshold;
 };
 
 struct Level {
@@ -169,14 +172,17 @@ struct Level {
 
 struct Selection {
     Method method;
-    Span<ClassRule> rules;  // of the first columns. Each other has `other_floor`, and the group 0 if `together`, or its own
-    float other_floor, lowest_floor;
+    Thresholds thresholds;  // the config's. A call may give others
+    Span<ClassRule> rules;  // of the first columns
+    ClassRule other_rule;   // of each other column, whose group is 0 if `together`, or else its own
+    float least_floor;
+    bool inclusive, wide_limit;
     bool together, best_only, class_first, drop_flipped, gaussian;
     uint32_t offered;  // columns whose floor is finite
     uint32_t max_detections, class_cap, top_k, max_candidates, level_top_k, classes_per_box;
     bool level_top_k_of_anchors, local_peaks, anchor_major;
     Span<Level> levels;
-    float limit, eta, sigma, post_threshold;
+    float eta, sigma, post_threshold;
     uint32_t first_width;  // how many rows the first band of scores should have
 };
 

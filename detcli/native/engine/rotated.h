@@ -132,8 +132,14 @@ DETCLI_INLINE float overlap_of(const Overlap& overlap, const Turned& a, const Tu
     return overlap.measure == Measure::probiou ? probiou(a, b) : polygon(a, b, overlap.nested_is_whole);
 }
 
+// A ProbIoU above `least` needs centres within so many standard deviations of both boxes.
+inline float probiou_deviations(double least) {
+    const double bhattacharyya = -log(larger(1 - (1 - least) * (1 - least) - 1e-6, 1e-8));
+    return 2 * sqrtf(float(1.05 * bhattacharyya + 0.01));
+}
+
 // Returns the box as the index takes it: two boxes overlap enough to matter only if these meet.
-DETCLI_INLINE Box reach_of(const Overlap& overlap, const Turned& turned) {
+DETCLI_INLINE Box reach_of(const Overlap& overlap, const Turned& turned, float deviations) {
     const Rotated& box = turned.box;
     float x = (fabsf(box.width * turned.cos) + fabsf(box.height * turned.sin)) / 2;
     float y = (fabsf(box.width * turned.sin) + fabsf(box.height * turned.cos)) / 2;
@@ -141,8 +147,8 @@ DETCLI_INLINE Box reach_of(const Overlap& overlap, const Turned& turned) {
         // ProbIoU's epsilon, or rounding, can outweigh any distance where a box is tiny, huge or very thin.
         const Covariance spread(turned);
         if (!(spread.determinant > 1e-3f * larger(1.0f, spread.a * spread.b) && spread.determinant < 1e15f)) return everywhere;
-        x = overlap.reach * sqrtf(spread.a);
-        y = overlap.reach * sqrtf(spread.b);
+        x = deviations * sqrtf(spread.a);
+        y = deviations * sqrtf(spread.b);
     }
     const float margin = 1e-5f * (x + y + fabsf(box.x) + fabsf(box.y));
     const Box reach = {box.x - x - margin, box.y - y - margin, box.x + x + margin, box.y + y + margin};

@@ -128,8 +128,8 @@ NB_MODULE(_kernels, module) {
     module.def("correlate", &correlate);
     nb::class_<Loaded>(module, "Plan")
         .def(nb::init<uintptr_t, nb::object, const nb::list&, nb::tuple, size_t>())
-        .def("run", &Loaded::run, nb::arg(), nb::arg().none())
-        .def("run_named", &Loaded::run_named, nb::arg().none(), nb::arg().none())
+        .def("run", &Loaded::run, nb::arg(), nb::arg().none(), nb::arg().none())
+        .def("run_named", &Loaded::run_named, nb::arg().none(), nb::arg().none(), nb::arg().none())
         .def("suppress_boxes", &Loaded::suppress_boxes, nb::arg(), nb::arg(), nb::arg().none())
         .def("lines", &Loaded::lines);
 }

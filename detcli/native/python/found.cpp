@@ -20,7 +20,7 @@ void* workspace(const Plan& plan) {
 
 }  // namespace
 
-Status Found::detect(const Plan& plan, const void* const* arrays, Photo photo) {
+Status Found::detect(const Plan& plan, const void* const* arrays, Thresholds thresholds, Photo photo) {
     const auto clear = [](auto&... columns) { (columns.clear(), ...); };
     clear(boxes, scores, keypoints, class_ids, anchors, rotated, mask_boxes, windows);
     mask_pixels = 0;
@@ -40,7 +40,7 @@ Status Found::detect(const Plan& plan, const void* const* arrays, Photo photo) {
         mask_pixels += pixels_of(detection.window);
     };
     const auto take = [](void* context, const Detection& detection) { (*static_cast<decltype(add)*>(context))(detection); };
-    return kernels().detect({plan, arrays, workspace(plan)}, photo, {take, &add});
+    return kernels().detect({plan, arrays, workspace(plan)}, thresholds, photo, {take, &add});
 }
 
 void Found::draw_masks(const Plan& plan, const void* const* arrays, Photo photo, uint8_t* pixels) const {

@@ -18,7 +18,7 @@ struct Found {
     size_t mask_size[2] = {};
 
     // Both use this thread's workspace.
-    Status detect(const Plan& plan, const void* const* arrays, Photo photo);
+    Status detect(const Plan& plan, const void* const* arrays, Thresholds thresholds, Photo photo);
     void draw_masks(const Plan& plan, const void* const* arrays, Photo photo, uint8_t* pixels) const;
 
     // Fills in only `anchors`. The arguments are those of `Kernels::suppress_boxes`.

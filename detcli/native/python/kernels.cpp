@@ -25,8 +25,8 @@ Frame frame_of(const Call& call) { return {call.plan, call.arrays, call.work}; }
 Status suppress_boxes(const Call& call, uint32_t count, Sink sink) {
     const Frame frame = frame_of(call);
     const Selection& selection = call.plan.selection;
-    const Classes classes(frame);
-    Entries entries(frame);
+    const Classes classes(frame, selection.thresholds);
+    Entries entries(frame, classes.cutoffs);
     const void *boxes = call.arrays[0], *scores = call.arrays[1], *groups = call.arrays[2];
     Candidate *band = frame.at(call.plan.workspace.band), *spare = frame.at(call.plan.workspace.spare);
     uint32_t size = 0;
@@ -34,7 +34,7 @@ Status suppress_boxes(const Call& call, uint32_t count, Sink sink) {
         const float score = load<float>(scores, row);
         const bool finite = entries.are_rotated() ? is_finite(load<Rotated>(boxes, row)) : is_finite(load<Box>(boxes, row));
         if (!finite || !is_finite(score)) return Status::not_finite;
-        if (score >= selection.lowest_floor) band[size++] = {score, row, groups ? uint32_t(load<int64_t>(groups, row)) : 0};
+        if (score >= classes.cutoffs.lowest_floor) band[size++] = {score, row, groups ? uint32_t(load<int64_t>(groups, row)) : 0};
     }
     counters_of(frame).sort(band, spare, size, false);
     for (uint32_t i = 0, kept = 0; i < size && kept < selection.max_detections; i++) {
@@ -50,7 +50,7 @@ Status suppress_boxes(const Call& call, uint32_t count, Sink sink) {
         else entries[id].box = load<Box>(boxes, row);
         if (entries.next_is_dropped()) continue;
         Members& group = classes[band[i].column].members;
-        const bool suppressed = entries.suppress_next(group, selection.limit);
+        const bool suppressed = entries.suppress_next(group, classes.cutoffs.limit);
         if (suppressed && selection.method != Method::yolact) continue;
         if (!entries.hold()) return Status::workspace_full;
         entries.enter(group, id, id);
@@ -65,7 +65,7 @@ Status suppress_boxes(const Call& call, uint32_t count, Sink sink) {
 
 const Kernels DETCLI_KERNELS = {
     instruction_set,
-    [](const Call& call, Photo photo, Sink sink) { return detect(frame_of(call), photo, sink); },
+    [](const Call& call, Thresholds thresholds, Photo photo, Sink sink) { return detect(frame_of(call), thresholds, photo, sink); },
     [](const Call& call, Photo photo, uint32_t anchor, const Box& box, uint8_t* pixels) {
         Masks(frame_of(call), photo).draw(anchor, box, pixels);
     },

@@ -25,7 +25,7 @@ struct Call {
 
 struct Kernels {
     const char* name;
-    Status (*detect)(const Call& call, Photo photo, Sink sink);
+    Status (*detect)(const Call& call, Thresholds thresholds, Photo photo, Sink sink);
     // Writes the pixels of a detection's window.
     void (*draw_mask)(const Call& call, Photo photo, uint32_t anchor, const Box& mask_box, uint8_t* pixels);
     // NMS on `count` boxes that are given outright. The arrays are the boxes, the scores, and the groups (int64, from 0)

@@ -59,17 +59,17 @@ public:
     }
 
     // Returns the columns of the detections, or a status. The arrays must have the planned types.
-    nb::object run(const nb::list& arrays, nb::handle size) const {
+    nb::object run(const nb::list& arrays, nb::handle size, nb::handle thresholds) const {
         require(arrays.size() == sizes_.size(), "wrong number of arrays");
         std::vector<View> views(sizes_.size());
         for (size_t i = 0; i < views.size(); i++) {
             require(views[i].open(arrays[i], 0) && size_t(views[i].len) == sizes_[i], "an array is not of the planned size");
         }
-        return detect(views, photo_of(size));
+        return detect(views, thresholds_of(thresholds), photo_of(size));
     }
 
     // The same for a dict that has just the planned arrays under the planned keys; None for any other value.
-    nb::object run_named(nb::handle tensors, nb::handle size) const {
+    nb::object run_named(nb::handle tensors, nb::handle size, nb::handle thresholds) const {
         if (!PyDict_CheckExact(tensors.ptr()) || keys_.size() != forms_.size()) return nb::none();
         std::vector<View> views(forms_.size());
         for (size_t i = 0; i < views.size(); i++) {
@@ -80,7 +80,7 @@ public:
                 return nb::none();
             }
         }
-        return detect(views, photo_of(size));
+        return detect(views, thresholds_of(thresholds), photo_of(size));
     }
 
     // Returns the kept indices, or None if a number is not finite.
@@ -113,7 +113,8 @@ public:
             std::vector<uint8_t> pixels;
             for (size_t i = 0; i < paths.size(); i++) {
                 const void* const* arrays = reader.read(paths[i]);
-                if (!arrays || found.detect(plan_, arrays, photos[i]) != Status::ok || found.mask_pixels > most_mask_pixels_) {
+                if (!arrays || found.detect(plan_, arrays, plan_.selection.thresholds, photos[i]) != Status::ok ||
+                    found.mask_pixels > most_mask_pixels_) {
                     texts[i].clear();
                     continue;
                 }
@@ -147,11 +148,20 @@ private:
         return {std::move(files), std::move(arrays)};
     }
 
-    nb::object detect(const std::vector<View>& views, Photo photo) const {
+    // `given` is None, or a `Thresholds` of core/nms/selection.py. The plan's own stand in for each None.
+    Thresholds thresholds_of(nb::handle given) const {
+        Thresholds thresholds = plan_.selection.thresholds;
+        if (given.is_none()) return thresholds;
+        if (!given[0].is_none()) thresholds.score = nb::cast<double>(given[0]);
+        if (!given[1].is_none()) thresholds.iou = nb::cast<double>(given[1]);
+        return thresholds;
+    }
+
+    nb::object detect(const std::vector<View>& views, Thresholds thresholds, Photo photo) const {
         std::vector<const void*> arrays(views.size());
         std::transform(views.begin(), views.end(), arrays.begin(), [](const View& view) { return view.buf; });
         Borrowed found;
-        Status status = without_gil([&] { return found.detect(plan_, arrays.data(), photo); });
+        Status status = without_gil([&] { return found.detect(plan_, arrays.data(), thresholds, photo); });
         const bool draws = plan_.prototypes.count && most_mask_pixels_;
         if (status == Status::ok && draws && found.mask_pixels > most_mask_pixels_) status = Status::overflow;
         if (status != Status::ok) return nb::int_(int(status));
