@@ -129,9 +129,10 @@ class DefaultBoxAnchors(Levels, frozen=True, kw_only=True, tag="default_box"):
 
 
 class PointAnchors(Levels, frozen=True, kw_only=True, tag="points"):
-    """A point at `(cell + offset) * stride`, held as a square whose side is the stride."""
+    """A point at `(cell + offset) * stride + shift`, held as a square whose side is the stride."""
 
     offset: float = 0.5
+    shift: float = 0.0
     per_cell: Count = 1
 
 
@@ -182,6 +183,7 @@ class DensityLayer(Layer, frozen=True, kw_only=True):
     fixed_ratios: tuple[Positive, ...] = ()
     aspect_ratios: tuple[Positive, ...] = ()  # expanded as for prior_box, where there are no fixed_ratios
     flip: bool | None = None
+    origin: Literal["center", "corner"] = "center"  # corner: repeats lie at 0, 1 / d, 2 / d, ... of the cell
 
     def __post_init__(self) -> None:
         _not_empty(self, "fixed_sizes")

@@ -11,7 +11,8 @@ T = TypeVar("T")
 Key = tuple[str, ...]
 
 BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
-SPELLINGS = {"nchw": "chw", "nhwc": "hwc", "nhcw": "hcw", "nc1hwc2": "chwc", "normalised": "normalized", "jpg": "jpeg"}
+SPELLINGS = {"nchw": "chw", "nhwc": "hwc", "nhcw": "hcw", "nc1hwc2": "chwc"}
+SPELLINGS |= {"normalised": "normalized", "centre": "center", "jpg": "jpeg"}
 _FLOAT32_MAX = 3.4028234e38
 
 

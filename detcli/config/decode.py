@@ -6,6 +6,9 @@ from msgspec.structs import force_setattr
 
 from detcli.config.values import BoxFormat, Count, Positive, Section, Unit, Variances
 
+CentreActivation = Literal["sigmoid", "tanh", "none"]
+SizeActivation = Literal["exp", "square", "sigmoid", "none"]
+
 
 class Scales(Section, frozen=True):
     """Divisors of a box's four codes."""
@@ -20,8 +23,8 @@ class Decoder(Section, frozen=True, kw_only=True, tag_field="type"):
     per_class: bool = False  # each score column has a box of its own (Caffe's share_location: false)
 
 
-class Offsets(Decoder, frozen=True, kw_only=True):
-    """Codes relative to an anchor: divided by `scales`, or multiplied by `variances` (here or on the anchors)."""
+class Scaled(Decoder, frozen=True, kw_only=True):
+    """Codes that are first divided by `scales`, or multiplied by `variances`."""
 
     scales: Scales | None = None
     variances: Variances | None = None  # for x, y, w, h, whatever the format
@@ -29,6 +32,10 @@ class Offsets(Decoder, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         if self.scales and self.variances:
             raise ValueError("give scales or variances, not both")
+
+
+class Offsets(Scaled, frozen=True, kw_only=True):
+    """Codes that move an anchor. Without scales or variances here, the anchors' own variances apply."""
 
 
 class CenterSize(Offsets, frozen=True, kw_only=True, tag="center_size"):
@@ -67,11 +74,11 @@ class Grid(Decoder, frozen=True, kw_only=True, tag="grid"):
 class Yolo(Decoder, frozen=True, kw_only=True, tag="yolo"):
     format: Literal["cxcywh", "cycxhw"] = "cxcywh"
     scale_x_y: tuple[Positive, ...] = (1.0,)  # one for all levels, or one for each
-    size: Literal["exp", "square"] = "exp"  # square: (2 * sigmoid(t)) ** 2
-    activation: Literal["sigmoid", "none"] = "sigmoid"  # none: the model has applied it
+    size: SizeActivation = "exp"  # square: (2 * sigmoid(t)) ** 2
+    activation: CentreActivation = "sigmoid"  # none: the model has applied it, and the sigmoid of `square` too
 
 
-class Distance(Decoder, frozen=True, kw_only=True, tag="distance"):
+class Distance(Scaled, frozen=True, kw_only=True, tag="distance"):
     format: Literal["xyxy", "yxyx"] = "xyxy"
     bins: Count = 1  # above 1: each side is a distribution over 0 ... bins - 1 (DFL)
     unit: Literal["strides", "pixels"] = "strides"

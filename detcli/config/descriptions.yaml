@@ -103,6 +103,7 @@ DefaultBoxAnchors:
 PointAnchors:
   type: A point for each cell, as in anchor-free heads.
   offset: The point's place in its cell.
+  shift: Input pixels that are then added to x and y.
   per_cell: The number of rows for each cell.
 YoloAnchors:
   type: The anchors of Darknet and YOLOv5.
@@ -131,11 +132,12 @@ DensityLayer:
   fixed_sizes: The sizes, in input pixels.
   densities: A size with the density d is repeated d x d times in a cell.
   fixed_ratios: The shapes, used as given.
+  origin: With corner, a cell's repeats start at its corner, as in FaceBoxes.
 ClusteredLayer: {widths: Each prior's width in input pixels., heights: Each prior's height in input pixels.}
 Decoder:
   format: The order of a box's four codes.
   per_class: Each score column has a box of its own.
-Offsets:
+Scaled:
   scales: Divisors for the four codes.
   variances: Factors for the x, y, w and h codes.
 Scales: {x: Divides the x code., y: Divides the y code., w: Divides the width code., h: Divides the height code.}
@@ -152,8 +154,8 @@ Grid: {type: "Centre and size are in strides, and the size goes through exp, as 
 Yolo:
   type: The decode of YOLOv3 to YOLOv7.
   scale_x_y: How far a centre may leave its cell. One value, or one for each level.
-  size: exp(t), or (2 * sigmoid(t))^2 as in YOLOv5.
-  activation: Use none if the model has applied the sigmoid.
+  size: The activation of the size codes. square is (2 * sigmoid(t))^2, as in YOLOv5.
+  activation: The activation of the centre codes. Use none if the model has applied its sigmoids.
 Distance:
   type: Distances from a point to the four sides, as in FCOS and YOLOv8.
   bins: Above 1, each distance is a softmax over this many bins (DFL).
@@ -168,6 +170,7 @@ Scores:
   objectness_activation: The default is sigmoid, unless `activation` is none.
   objectness_threshold: A row with less objectness is dropped.
   combine: How objectness and class score make one score. FCOS uses geometric_mean.
+Weights: {objectness: The exponent of the objectness., classes: The exponent of the class score.}
 Keypoints:
   count: The number of points for each box.
   values: 3 if a visibility follows x and y.
@@ -175,6 +178,7 @@ Keypoints:
   offset: A point's code is value * scale + offset.
   activation: For the visibility.
   unit: With anchors, a point is decoded like a box's centre. With box, it is a fraction of its box.
+  origin: A point starts from its anchor's centre, or from the top left corner of its cell.
 Angle:
   activation: The angle is activation(value) + offset.
   offset: The angle is activation(value) + offset.

@@ -41,13 +41,20 @@ class Preprocess(Section, frozen=True, kw_only=True):
     pad: Pixel | Triple[Pixel] = 114.0  # fills a letterbox's margins
 
 
+class Weights(Section, frozen=True, kw_only=True):
+    """The exponents in `objectness ** a * class score ** b`."""
+
+    objectness: Positive
+    classes: Positive
+
+
 class Scores(Section, frozen=True, kw_only=True):
     activation: Activation = "none"
     background: tuple[Index | Literal["last"], ...] = ()
     class_offset: Offset = 0
     objectness_activation: Literal["none", "sigmoid"] | None = None  # default: sigmoid, unless activation is none
     objectness_threshold: float | None = None
-    combine: Literal["product", "geometric_mean"] = "product"
+    combine: Weights | Literal["product", "geometric_mean"] = "product"
 
     @property
     def squashes_objectness(self) -> bool:
@@ -62,7 +69,17 @@ class Keypoints(Section, frozen=True, kw_only=True):
     scale: Positive = 1.0
     offset: float = 0.0
     activation: Literal["none", "sigmoid"] = "none"  # of the visibility
-    unit: Literal["anchors", "pixels", "normalized", "box"] = "anchors"  # anchors: it decodes as a box's centre does
+    unit: Literal["anchors", "strides", "pixels", "normalized", "box"] = "anchors"  # anchors: as a box's centre
+    origin: Literal["center", "corner"] = "center"  # the anchor's centre, or the top left corner of its cell
+
+    def __post_init__(self) -> None:
+        if self.origin == "corner" and not self.is_relative:
+            raise ValueError("origin corner needs the unit anchors or strides")
+
+    @property
+    def is_relative(self) -> bool:
+        """Whether a point is an offset from its anchor or its cell."""
+        return self.unit in ("anchors", "strides")
 
 
 class Angle(Section, frozen=True, kw_only=True):

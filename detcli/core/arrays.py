@@ -32,6 +32,15 @@ def cos(angles: Array) -> Floats:
     return np.asarray(np.cos(angles, dtype=np.float64), np.float32)
 
 
+def tanh(values: Array) -> Floats:
+    return np.asarray(np.tanh(values, dtype=np.float64), np.float32)
+
+
+def power(values: Array, exponent: float) -> Floats:
+    """A negative value counts as 0."""
+    return np.asarray(np.power(np.maximum(values, 0), np.float32(exponent), dtype=np.float64), np.float32)
+
+
 def sigmoid(values: Array) -> Floats:
     with np.errstate(over="ignore"):
         result: Floats = (1 / (1 + np.exp(-values.astype(np.float64)))).astype(np.float32)

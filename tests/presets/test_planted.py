@@ -137,6 +137,12 @@ def retinaface(size):
     return tensors, [*shifted(56, 40, 128, 128), *(points * 0.1 * 128 + [56, 40] * 5)]
 
 
+def faceboxes(size):
+    """Its finest stride is 32. A cell's seventh prior is half a cell from its left, and a quarter from its top."""
+    place = find_row(size, {32: 21, 64: 1, 128: 1}, anchor=6, stride=32)
+    return {"loc": one_row(place, CODES), "conf": one_row(place, [0.2, 0.8])}, shifted(112, 72, 32, 32)
+
+
 def scrfd(size):
     points, tensors = np.arange(10) / 4, {}
     for stride in (8, 16, 32):
@@ -205,6 +211,11 @@ def rt_detr(size):
     return tensors, np.array([0.4, 0.35, 0.6, 0.45]) * np.tile(size, 2)
 
 
+def rf_detr(size):
+    tensors, box = rt_detr(size)
+    return {"dets": tensors["pred_boxes"], "labels": one_row((300, 7), one_hot(91, 18, logit(0.8), -30), -30)}, box
+
+
 def retinanet(size):
     place = find_row(size, pyramid(9), anchor=3)  # ratio 1, first size
     logits = one_row(place, one_hot(91, 18, logit(0.8), -30), -30)
@@ -270,6 +281,7 @@ PLANTERS = {
     "efficientdet-lite0": (efficientdet_lite0, "dog", exact(320, False)),
     "ultraface-rfb-320": (ultraface, "face", stretched(320, 240)),
     "retinaface": (retinaface, "face", stretched(640)),
+    "faceboxes": (faceboxes, "face", stretched(1024)),
     "scrfd": (scrfd, "face", (0, 3775 * 266 / 1571, 266)),  # the truncated height gives both gains
     "blazeface-short": (partial(blazeface, per_cell={8: 2, 16: 6}), "face", exact(128, True)),
     "blazeface-full": (partial(blazeface, per_cell={4: 1}), "face", exact(192, True)),
@@ -283,6 +295,7 @@ PLANTERS = {
     "yolov8-obb": (yolov8_obb, "ship", ULTRALYTICS),
     "yolo26": (yolo26, "dog", ULTRALYTICS),
     "rt-detr": (rt_detr, "dog", stretched(640)),
+    "rf-detr": (rf_detr, "dog", stretched(560)),
     "retinanet": (retinanet, "dog", (0, 1344, 559)),  # 559.32 is truncated
     "fcos": (fcos, "dog", (0, 1344, 559)),
     "centernet": (centernet, "dog", exact(512, True)),

@@ -45,7 +45,7 @@ def random_model(rng):
         tree["scores"] |= {
             "objectness_activation": choose(None, "none", "sigmoid"),
             "objectness_threshold": choose(None, None, 0.5),
-            "combine": choose("product", "geometric_mean"),
+            "combine": choose("product", "geometric_mean", {"objectness": choose(0.6, 2), "classes": choose(0.4, 3)}),
         }
     extra = choose(None, None, None, None, None, "keypoints", "keypoints", "per_class", "class_ids")
     extra = extra if anchors else unusual(extra, "by_class")
@@ -56,6 +56,8 @@ def random_model(rng):
         tree["keypoints"] = {"count": 2, "values": choose(2, 3), "scale": choose(1, 2), "offset": choose(0, -0.5)}
         tree["keypoints"]["activation"] = choose("none", "sigmoid")
         tree["keypoints"]["unit"] = unusual("anchors", "pixels", "normalized", "pixels" if beside else "box")
+        if anchors and tree["keypoints"]["unit"] == "anchors":
+            tree["keypoints"] |= {"unit": unusual("anchors", "strides"), "origin": unusual("center", "corner")}
         values["keypoints"] = rng.normal(0, 1, (rows, 2 * tree["keypoints"]["values"]))
         if choose(False, True):
             values["boxes"] = np.hstack([values["boxes"], values.pop("keypoints")])
@@ -146,15 +148,16 @@ def _coding(choose, strides, per_cell):
     centred, corners = choose("cxcywh", "cycxhw"), choose("xyxy", "yxyx")
     scales = choose(None, {"x": 3, "y": 2, "w": 1.5, "h": 5})
     center_size = {"type": "center_size", "format": centred, "scales": scales}
+    distance = {"type": "distance", "format": corners, "bins": choose(1, 5), "unit": choose("strides", "pixels")}
     return choose(
         (priors, center_size | {"max_log_size": choose(None, 0.3)}),
         (yolo, center_size | {"plus_one": choose(False, True)}),
         (priors, {"type": choose("corner", "corner_size"), "format": corners, "scales": scales}),
         (priors, {"type": "linear", "format": centred, "scales": scales}),
         (points, {"type": "grid", "format": centred}),
-        (points, {"type": "distance", "format": corners, "bins": choose(1, 5), "unit": choose("strides", "pixels")}),
+        (points, distance | choose({}, {"scales": scales}, {"variances": [3, 2, 1.5, 5]})),
         (yolo, {"type": "yolo", "scale_x_y": choose(1, 2), "size": choose("exp", "square"), "format": centred}),
-        (yolo, {"type": "yolo", "activation": "none", "size": "square"}),
+        (yolo, {"type": "yolo", "activation": choose("none", "tanh"), "size": choose("square", "sigmoid", "none")}),
         (None, {"type": "decoded", "format": choose(centred, corners), "unit": choose("pixels", "normalized")}),
     )
 

@@ -12,7 +12,7 @@ from detcli.core.arrays import Floats
 def points(spec: PointAnchors, config: AnchorConfig) -> Anchors:
     bare = find_levels(spec, config, default=(8, 16, 32))
     levels = populate(bare, [spec.per_cell] * len(bare))
-    boxes = [_around_cells(level, spec.offset, floats([level.stride])) for level in levels]
+    boxes = [_around_cells(level, spec.offset, floats([level.stride]), spec.shift) for level in levels]
     return Anchors(boxes=np.concatenate(boxes), centred=True, pixels=True, levels=levels)
 
 
@@ -28,6 +28,6 @@ def yolo(spec: YoloAnchors, config: AnchorConfig) -> Anchors:
     )
 
 
-def _around_cells(level: Level, offset: float, sizes: Floats) -> Floats:
+def _around_cells(level: Level, offset: float, sizes: Floats, shift: float = 0.0) -> Floats:
     x, y = cell_indices(level)
-    return lay_out(level, (x + offset) * level.stride[0], (y + offset) * level.stride[1], *sizes.T)
+    return lay_out(level, (x + offset) * level.stride[0] + shift, (y + offset) * level.stride[1] + shift, *sizes.T)

@@ -45,14 +45,19 @@ def density_prior_box(source: spec.DensityAnchors, config: AnchorConfig) -> Anch
     def count(layer: spec.DensityLayer) -> int:
         return len(_dense_ratios(layer, rules)) * sum(density**2 for density in layer.densities)
 
-    levels = _levels(source.layers, config, count)
+    levels, size = _levels(source.layers, config, count), config.model.input_size
+    centred = all(layer.origin == "corner" and not layer.clip for layer in source.layers)
     boxes = []
     for layer, level in zip(source.layers, levels, strict=True):
-        rows = _dense(layer, level, rules, config.model.input_size)
-        # Whatever `clip` says, the near corner is at least 0 and the far one at most 1.
-        rows = np.hstack([np.maximum(rows[:, :2], 0), np.minimum(rows[:, 2:], 1)])
+        if layer.origin == "corner":
+            rows = normalize(_dense_from_corners(layer, level, rules), size)
+            rows = rows if centred else to_xyxy(rows, "cxcywh")
+        else:
+            rows = _dense(layer, level, rules, size)
+            # Whatever `clip` says, the near corner is at least 0 and the far one at most 1.
+            rows = np.hstack([np.maximum(rows[:, :2], 0), np.minimum(rows[:, 2:], 1)])
         boxes.append(rows.clip(0, 1) if layer.clip else rows)
-    return _joined(source.layers, levels, boxes)
+    return _joined(source.layers, levels, boxes, centred)
 
 
 def clustered(source: spec.ClusteredAnchors, config: AnchorConfig) -> Anchors:
@@ -168,6 +173,17 @@ def _dense(layer: spec.DensityLayer, level: Level, rules: PriorRules, size: Size
         for centres, along in zip(_centres(layer, level, rules.derived_step_centres), (across, down), strict=True)
     )
     return _normalised(level, size, "divide_float64" if over_step else rules.normalise, x, y, widths, heights)
+
+
+def _dense_from_corners(layer: spec.DensityLayer, level: Level, rules: PriorRules) -> Floats:
+    """Return cxcywh in pixels, in the order of `_dense`. A size that is not repeated keeps the layer's offset."""
+    shapes = []
+    for side, density in zip(layer.fixed_sizes, layer.densities, strict=True):
+        places = np.arange(density) / density if density > 1 else [layer.offset]
+        shapes += [(x, y, side, ratio) for ratio in _dense_ratios(layer, rules) for y in places for x in places]
+    across, down, sides, ratios = floats(shapes).T
+    x, y = cell_indices(level)
+    return lay_out(level, (x + across) * level.stride[0], (y + down) * level.stride[1], *stretch(sides, ratios))
 
 
 def _normalised(level: Level, size: Size, how: str, x: Array, y: Array, widths: Array, heights: Array) -> Floats:

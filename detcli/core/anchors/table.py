@@ -44,6 +44,16 @@ class Anchors(msgspec.Struct, frozen=True, eq=False, kw_only=True):
         """Return these anchors with four variances for all, or with four for each."""
         return msgspec.structs.replace(self, variances=np.ones_like(self.boxes) * np.asarray(variances, np.float32))
 
+    def cells(self, input_size: Size) -> Floats:
+        """Return each anchor's cell as its left, top, width and height, in the anchors' unit. It needs `levels`."""
+        parts = []
+        for level in self.levels:
+            rows, count = np.arange(level.count), level.grid.width * level.grid.height
+            y, x = np.divmod(rows % count if self.anchor_major else rows // level.per_cell, level.grid.width)
+            parts.append(np.column_stack([x, y, np.ones((level.count, 2))]) * np.tile(level.stride, 2))
+        cells = np.concatenate(parts).astype(np.float32)
+        return cells if self.pixels else normalize(cells, input_size)
+
     def normalized_xyxy(self, input_size: Size) -> Floats:
         xyxy = to_xyxy(self.boxes, "cxcywh" if self.centred else "xyxy")
         return normalize(xyxy, input_size) if self.pixels else xyxy

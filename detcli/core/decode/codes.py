@@ -4,13 +4,14 @@ from typing import Literal
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from detcli.config import decode as spec
 from detcli.config.compat import Rules
 from detcli.config.schema import Angle, Keypoints
 from detcli.config.values import Size
 from detcli.core.anchors.table import Anchors
-from detcli.core.arrays import Array, Floats, Indices, cos, exp, sigmoid, sin, softmax
+from detcli.core.arrays import Array, Floats, Indices, cos, exp, sigmoid, sin, softmax, tanh
 from detcli.core.geometry.boxes import is_centred, is_y_first, swap_axes, to_cxcywh, to_xyxy
 from detcli.core.geometry.resize import Transform
 from detcli.errors import DetcliError
@@ -45,9 +46,10 @@ class Coder(msgspec.Struct, frozen=True, kw_only=True, eq=False):
     extra: float = 0.0  # 1 where a box's last pixel counts
     max_log_size: float = float("inf")
     bins: int = 1
-    squared: bool = False
-    squash: bool = False  # yolo: the codes have not been through the sigmoid
+    centre_activation: spec.CentreActivation = "none"  # yolo
+    size_activation: spec.SizeActivation = "none"  # yolo
     keypoints: Keypoints | None = None
+    point_anchors: Floats | None = None  # for keypoints that are offsets: their origin, then their unit's w, h
     point_transform: Transform = Transform()  # for decoded keypoints: from their unit to that of the boxes
     angle: AngleCoder | None = None
 
@@ -60,18 +62,32 @@ def make_coder(
     keypoints: Keypoints | None = None,
     angle: Angle | None = None,
 ) -> Coder:
-    coder = msgspec.structs.replace(_box_coder(decode, anchors, rules, input_size), keypoints=keypoints)
+    coder = replace(_box_coder(decode, anchors, rules, input_size), keypoints=keypoints)
     if keypoints and keypoints.unit == ("normalized" if coder.pixels else "pixels"):
         sides = (input_size.width, input_size.height)
         transform = Transform(factor=sides) if coder.pixels else Transform(divisor=sides)
-        coder = msgspec.structs.replace(coder, point_transform=transform)
+        coder = replace(coder, point_transform=transform)
+    if keypoints and keypoints.is_relative:
+        coder = replace(coder, point_anchors=_point_anchors(keypoints, coder.centres, anchors, input_size))
     if angle is None:
         return coder
     factor = _RADIANS[angle.unit] if angle.clockwise else -_RADIANS[angle.unit]
     squash = angle.activation == "sigmoid"
-    return msgspec.structs.replace(
+    return replace(
         coder, angle=AngleCoder(squash=squash, offset=angle.offset, factor=factor, regularize=angle.regularize)
     )
+
+
+def _point_anchors(keypoints: Keypoints, centres: Floats, anchors: Anchors | None, input_size: Size) -> Floats | None:
+    """Return None beside decoded boxes, whose keypoints are decoded too."""
+    if (keypoints.unit, keypoints.origin) == ("anchors", "center"):
+        return centres if len(centres) else None
+    if anchors is None or not (anchors.levels and len(centres)):
+        raise DetcliError("keypoints in strides, or from a cell's corner, need generated anchors and coded boxes.")
+    cells = anchors.cells(input_size)
+    origins = cells if keypoints.origin == "corner" else centres
+    units = cells if keypoints.unit == "strides" else centres
+    return np.hstack([origins[:, :2], units[:, 2:]])
 
 
 def _box_coder(decode: spec.DecodeSpec, anchors: Anchors | None, rules: Rules, input_size: Size) -> Coder:
@@ -90,17 +106,26 @@ def _box_coder(decode: spec.DecodeSpec, anchors: Anchors | None, rules: Rules, i
         return coder
     centres = anchors.boxes if anchors.centred else _centres(anchors.boxes, coder.extra, rules)
     ones = np.ones_like(centres)
-    coder = msgspec.structs.replace(coder, pixels=anchors.pixels, centres=centres, references=centres, factors=ones)
+    coder = replace(coder, pixels=anchors.pixels, centres=centres, references=centres, factors=ones)
     if isinstance(decode, spec.Offsets):
         return _with_offsets(coder, decode, anchors, rules, input_size)
     if isinstance(decode, spec.Yolo):
         return _with_cells(coder, decode, anchors, input_size)
     if isinstance(decode, spec.Grid):
-        return msgspec.structs.replace(coder, formula="center_size")
+        return replace(coder, formula="center_size")
     if decode.unit == "pixels":
         pixel = (1, 1) if anchors.pixels else (1 / input_size.width, 1 / input_size.height)
         centres = np.hstack([centres[:, :2], ones[:, 2:] * np.array(pixel, np.float32)])
-    return msgspec.structs.replace(coder, formula="distance", bins=decode.bins, centres=centres, references=centres)
+    coder = replace(coder, formula="distance", bins=decode.bins, centres=centres, references=centres)
+    return _scaled(coder, decode)
+
+
+def _scaled(coder: Coder, decode: spec.Scaled) -> Coder:
+    if decode.scales:
+        return replace(coder, scales=(decode.scales.x, decode.scales.y, decode.scales.w, decode.scales.h))
+    if decode.variances:
+        return replace(coder, factors=coder.factors * np.array(decode.variances, np.float32))
+    return coder
 
 
 def _centres(xyxy: Floats, extra: float, rules: Rules) -> Floats:
@@ -114,14 +139,9 @@ def _centres(xyxy: Floats, extra: float, rules: Rules) -> Floats:
 def _with_offsets(coder: Coder, decode: spec.Offsets, anchors: Anchors, rules: Rules, input_size: Size) -> Coder:
     """The decode section's scales or variances come first; without either, the anchors' variances apply."""
     changes: dict[str, object] = {"formula": decode.__struct_config__.tag}
-    in_pixels = isinstance(decode, spec.Linear) and decode.unit == "pixels"
-    if decode.scales:
-        changes["scales"] = (decode.scales.x, decode.scales.y, decode.scales.w, decode.scales.h)
-    elif in_pixels:
+    if isinstance(decode, spec.Linear) and decode.unit == "pixels":
         changes["scales"] = (input_size.width, input_size.height) * 2
-    if decode.variances:
-        changes["factors"] = coder.factors * np.array(decode.variances, np.float32)
-    elif anchors.variances is not None and not (decode.scales or in_pixels):
+    elif anchors.variances is not None and not (decode.scales or decode.variances):
         changes["factors"] = anchors.variances
     if isinstance(decode, spec.Corner | spec.CornerSize):
         changes["references"] = to_xyxy(anchors.boxes, "cxcywh" if anchors.centred else "xyxy")
@@ -132,7 +152,7 @@ def _with_offsets(coder: Coder, decode: spec.Offsets, anchors: Anchors, rules: R
                 "check anchors.format; compat mindspore accepts such anchors.",
             )
         changes |= {"wide": rules.wide_decode, "max_log_size": decode.max_log_size or coder.max_log_size}
-    return msgspec.structs.replace(coder, **changes)
+    return _scaled(replace(coder, **changes), decode)
 
 
 def _with_cells(coder: Coder, decode: spec.Yolo, anchors: Anchors, input_size: Size) -> Coder:
@@ -147,13 +167,13 @@ def _with_cells(coder: Coder, decode: spec.Yolo, anchors: Anchors, input_size: S
     factors = np.repeat(np.array(by_level, np.float32), [level.count for level in levels], axis=0)
     cells = np.floor(coder.centres[:, :2] / factors[:, :2] + np.float32(0.25))
     origins = cells - (factors[:, 2:] - np.float32(1)) / np.float32(2)
-    return msgspec.structs.replace(
+    return replace(
         coder,
         formula="yolo",
         references=np.hstack([origins, coder.centres[:, 2:]]),
         factors=factors,
-        squared=decode.size == "square",
-        squash=decode.activation == "sigmoid",
+        centre_activation=decode.activation,
+        size_activation=decode.size,
     )
 
 
@@ -174,7 +194,7 @@ def decode_rotated(coder: Coder, angle: AngleCoder, codes: Floats, angle_codes: 
         return np.hstack([_four_codes(coder, codes), angles])
     if coder.formula != "distance":
         return np.hstack([to_cxcywh(decode(coder, codes, rows)), angles])
-    distances, anchors = _four_codes(coder, codes), coder.references[rows]
+    distances, anchors = _offsets(coder, _four_codes(coder, codes), coder.factors[rows]), coder.references[rows]
     u, v = np.hsplit((distances[:, 2:] - distances[:, :2]) / np.float32(2), 2)
     shift = np.hstack([u * cos(angles) - v * sin(angles), u * sin(angles) + v * cos(angles)])
     sides = (distances[:, :2] + distances[:, 2:]) * anchors[:, 2:]
@@ -189,24 +209,38 @@ def _four_codes(coder: Coder, codes: Floats) -> Floats:
     return swap_axes(codes) if coder.y_first else codes
 
 
+def _offsets(coder: Coder, codes: Floats, factors: Floats) -> Array:
+    offsets: Array = codes.astype(np.float64 if coder.wide else np.float32) / np.array(coder.scales, np.float32)
+    return np.asarray(offsets * factors)
+
+
+def _activated(codes: Floats, activation: str) -> Floats:
+    return codes if activation == "none" else {"sigmoid": sigmoid, "tanh": tanh, "exp": exp}[activation](codes)
+
+
+def _from_cells(coder: Coder, codes: Floats, reference: Floats, factors: Floats) -> Floats:
+    centre = (_activated(codes[:, :2], coder.centre_activation) * factors[:, 2:] + reference[:, :2]) * factors[:, :2]
+    if coder.size_activation == "square":
+        shares = codes[:, 2:] if coder.centre_activation == "none" else sigmoid(codes[:, 2:])
+        growth = np.square(shares * np.float32(2))
+    else:
+        growth = _activated(codes[:, 2:], coder.size_activation)
+    return _around(centre, growth * reference[:, 2:], coder.extra)
+
+
 def _apply(coder: Coder, codes: Floats, reference: Floats, factors: Floats) -> Floats:
-    near, far = reference[:, :2], reference[:, 2:]
-    if coder.formula == "distance":
-        return np.hstack([near - codes[:, :2] * far, near + codes[:, 2:] * far])
     if coder.formula == "yolo":
-        squashed = sigmoid(codes) if coder.squash else codes
-        centre = (squashed[:, :2] * factors[:, 2:] + near) * factors[:, :2]
-        growth: Array = np.square(squashed[:, 2:] * np.float32(2)) if coder.squared else exp(codes[:, 2:])
-        return _around(centre, growth * far, coder.extra)
-    precision = np.float64 if coder.wide else np.float32
-    offsets: Array = codes.astype(precision) / np.array(coder.scales, np.float32) * factors
+        return _from_cells(coder, codes, reference, factors)
+    near, far, offsets = reference[:, :2], reference[:, 2:], _offsets(coder, codes, factors)
+    if coder.formula == "distance":
+        return np.hstack([near - offsets[:, :2] * far, near + offsets[:, 2:] * far])
     if coder.formula == "corner_size":
         offsets = offsets * np.tile(far - near, 2)
     if coder.formula in ("corner", "corner_size"):
         return np.asarray(reference + offsets, np.float32)
     growth = offsets[:, 2:]
     if coder.formula == "center_size":
-        growth = np.exp(np.minimum(growth, np.float32(coder.max_log_size)).astype(np.float64)).astype(precision)
+        growth = np.exp(np.minimum(growth, np.float32(coder.max_log_size)).astype(np.float64)).astype(growth.dtype)
     return _around((offsets[:, :2] * far + near).astype(np.float32), growth * far, coder.extra)
 
 
@@ -222,10 +256,10 @@ def decode_keypoints(coder: Coder, keypoints: Keypoints, codes: Floats, rows: In
     xy = xy * np.float32(keypoints.scale) + np.float32(keypoints.offset)
     if xyxy is not None:
         xy = xy * (xyxy[:, np.newaxis, 2:] - xyxy[:, np.newaxis, :2]) + xyxy[:, np.newaxis, :2]
-    elif keypoints.unit != "anchors":
+    elif not keypoints.is_relative:
         xy = coder.point_transform.points(xy)
-    elif len(coder.centres):
-        anchor = coder.centres[rows, np.newaxis]
+    elif coder.point_anchors is not None:
+        anchor = coder.point_anchors[rows, np.newaxis]
         if coder.formula != "yolo":
             xy = xy / np.array(coder.scales[:2], np.float32) * coder.factors[rows, np.newaxis, :2]
         xy = xy * anchor[..., 2:] + anchor[..., :2]

@@ -6,8 +6,8 @@ import msgspec
 import numpy as np
 
 from detcli import limits
-from detcli.config.schema import Scores
-from detcli.core.arrays import Array, Floats, Indices, sigmoid, softmax
+from detcli.config.schema import Scores, Weights
+from detcli.core.arrays import Array, Floats, Indices, power, sigmoid, softmax
 from detcli.core.nms.selection import Selection
 from detcli.core.tensors.heads import Heads, read
 from detcli.errors import DetcliError
@@ -48,7 +48,10 @@ def _scores(heads: Heads, scores: Scores, arrays: Sequence[Array]) -> Floats:
     objectness = read(heads.objectness, arrays)
     if scores.squashes_objectness:
         objectness = sigmoid(objectness)
-    values = values * objectness
+    if isinstance(weights := scores.combine, Weights):
+        values = power(values, weights.classes) * power(objectness, weights.objectness)
+    else:
+        values = values * objectness
     if scores.combine == "geometric_mean":
         values = np.sqrt(np.maximum(values, np.float32(0)))
     if scores.objectness_threshold is not None:

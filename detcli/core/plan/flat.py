@@ -83,10 +83,13 @@ def _scoring(plan: Plan) -> Tree:
     scores, heads = plan.config.scores, plan.heads
     background = np.zeros(1, bool) if heads.classes_chosen else plan.selection.background
     first, last = np.flatnonzero(~background)[[0, -1]].tolist()
+    weights = None if isinstance(scores.combine, str) else scores.combine
     return {
         "activation": scores.activation,
         "squash_objectness": scores.squashes_objectness,
-        "geometric_mean": scores.combine == "geometric_mean",
+        "combine": "weighted" if weights else scores.combine,
+        "objectness_weight": weights.objectness if weights else 1,
+        "class_weight": weights.classes if weights else 1,
         "objectness_floor": -math.inf if scores.objectness_threshold is None else scores.objectness_threshold,
         "background": int(background.argmax()) if background.any() else -1,
         "first_class": first,
@@ -100,16 +103,17 @@ def _scoring(plan: Plan) -> Tree:
 def _coder(coder: Coder) -> Tree:
     points, angle = blank("PointCoder"), blank("AngleCoder")
     if keypoints := coder.keypoints:
-        by_anchors = keypoints.unit == "anchors" and len(coder.centres)
+        unit = "box" if keypoints.unit == "box" else "decoded" if coder.point_anchors is None else "anchors"
         points = {name: getattr(keypoints, name) for name in ("count", "values", "scale", "offset")} | {
-            "unit": keypoints.unit if by_anchors or keypoints.unit == "box" else "decoded",
+            "unit": unit,
             "squash_visibility": keypoints.activation == "sigmoid",
             "divisor": coder.point_transform.divisor,
             "factor": coder.point_transform.factor,
         }
-    plain = ("formula", "y_first", "per_class", "wide", "squared", "squash", "bins", "scales", "extra", "max_log_size")
+    plain: tuple[str, ...] = ("formula", "y_first", "per_class", "wide", "bins", "scales", "extra", "max_log_size")
+    plain += ("centre_activation", "size_activation")
     return {name: getattr(coder, name) for name in plain} | {
-        "centres": _table(coder.centres if points["count"] and points["unit"] == "anchors" else coder.centres[:0]),
+        "point_anchors": _table(coder.centres[:0] if coder.point_anchors is None else coder.point_anchors),
         "references": _table(coder.references),
         "factors": _table(coder.factors),
         "points": points,

@@ -88,6 +88,8 @@ DETCLI_INLINE T unfused(T product) {
 inline float cos32(float angle) { return float(cos(double(angle))); }
 inline float sin32(float angle) { return float(sin(double(angle))); }
 inline float exp32(float value) { return float(exp(double(value))); }
+inline float tanh32(float value) { return float(tanh(double(value))); }
+inline float power32(float value, float exponent) { return float(pow(double(larger(value, 0.0f)), double(exponent))); }
 inline float sigmoid32(float value) { return float(1 / (1 + exp(-double(value)))); }
 
 }  // namespace

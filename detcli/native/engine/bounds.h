@@ -123,17 +123,22 @@ private:
         }
     }
 
-    // Where both factors are at most 1, each must reach the floor, and most rows need no sigmoid at all.
+    // Where one factor is at most 1, the other must reach the floor alone, and most rows need no arithmetic at all.
     void bound_products(uint32_t rows, float floor) const {
         const Scoring& scoring = plan.scoring;
-        const bool both_squashed = classes_are_logits() && scoring.squash_objectness && floor > 0;
-        const float least = both_squashed ? logit_reaching(scoring.geometric_mean ? floor * floor : floor) : -infinity;
+        const bool logits = classes_are_logits(), both_squashed = logits && scoring.squash_objectness;
+        const float least_class = both_squashed ? logit_reaching(factor_reaching(floor, scoring.class_weight, 1, 1)) : -infinity;
+        const float needed = factor_reaching(floor, scoring.objectness_weight, 1, 1);
+        const float least_objectness = scoring.squash_objectness ? logit_reaching(needed) : needed;
         float* bounds = at(plan.workspace.bounds);
         for (uint32_t row = 0; row < rows; row++) {
             const float best = bounds[row];
             bounds[row] = -infinity;
-            if (best < least || (both_squashed && read(plan.objectness, row) < least)) continue;
-            const float objectness = objectness_of(row), top = classes_are_logits() ? sigmoid32(best) * (1 + slack) + tiny : best;
+            if (best < least_class) continue;
+            const float raw = read(plan.objectness, row);
+            if (raw < least_objectness && (logits || (best <= 1 && (raw >= 0 || scoring.squash_objectness)))) continue;
+            const float objectness = scoring.squash_objectness ? sigmoid32(raw) : raw;
+            const float top = logits ? sigmoid32(best) * (1 + slack) + tiny : best;
             if (objectness >= scoring.objectness_floor) bounds[row] = objectness < 0 ? infinity : combine(top, objectness);
         }
     }

@@ -51,7 +51,7 @@ struct Decoder : Frame {
                     value = value / rule.divisor[axis] * rule.factor[axis];
                 } else {
                     if (coder.formula != Formula::yolo) value = value / coder.scales[axis] * entry(coder.factors, row)[axis];
-                    value = value * entry(coder.centres, row)[axis + 2] + entry(coder.centres, row)[axis];
+                    value = value * entry(coder.point_anchors, row)[axis + 2] + entry(coder.point_anchors, row)[axis];
                 }
                 point[axis] = transform.moved(value, axis);
             }
@@ -83,6 +83,8 @@ private:
             swap(codes[0], codes[1]);
             swap(codes[2], codes[3]);
         }
+        if (coder.formula != Formula::distance) return;
+        for (int side = 0; side < 4; side++) codes[side] = codes[side] / coder.scales[side] * entry(coder.factors, row)[side];
     }
 
     DETCLI_INLINE void expected_bins(const Head& head, uint32_t row, uint32_t first, float* codes) const {
@@ -163,11 +165,21 @@ private:
         return around(float(shift * second + first), float(growth * second / 2), coder.extra);
     }
 
+    static DETCLI_INLINE float activated(float code, Activation activation) {
+        if (activation == Activation::sigmoid) return sigmoid32(code);
+        if (activation == Activation::exp) return exp32(code);
+        return activation == Activation::tanh ? tanh32(code) : code;
+    }
+
     Ends from_cell(const float* reference, const float* factors, float near, float far) const {
         const Coder& coder = plan.coder;
-        const float centre = ((coder.squash ? sigmoid32(near) : near) * factors[2] + reference[0]) * factors[0];
-        const float root = coder.squared ? (coder.squash ? sigmoid32(far) : far) * 2 : 0;
-        return around(centre, (coder.squared ? root * root : exp32(far)) * reference[2] / 2, coder.extra);
+        const float centre = (activated(near, coder.centre_activation) * factors[2] + reference[0]) * factors[0];
+        float growth = activated(far, coder.size_activation);
+        if (coder.size_activation == Activation::square) {
+            const float root = (coder.centre_activation == Activation::none ? far : sigmoid32(far)) * 2;
+            growth = root * root;
+        }
+        return around(centre, growth * reference[2] / 2, coder.extra);
     }
 };
 

@@ -86,12 +86,14 @@ struct Check {
 
 // Scores
 
-enum class Activation : uint8_t { none, sigmoid, softmax };
+enum class Activation : uint8_t { none, sigmoid, softmax, tanh, exp, square };
+enum class Combine : uint8_t { product, geometric_mean, weighted };
 
 struct Scoring {
     Activation activation;
-    bool squash_objectness, geometric_mean;
-    float objectness_floor;
+    Combine combine;
+    bool squash_objectness;
+    float objectness_floor, objectness_weight, class_weight;
     int32_t background;                 // one of the background columns, or -1
     uint32_t first_class, class_count;  // the columns from the first class to the last
     uint32_t rows_of_a_class;           // where a row's place says its class; else 0
@@ -119,10 +121,11 @@ struct AngleCoder {
 // A table has four numbers for each row, or four for all rows, or none if the formula does not use it.
 struct Coder {
     Formula formula;
-    bool y_first, per_class, wide, squared, squash;
+    Activation centre_activation, size_activation;
+    bool y_first, per_class, wide;
     uint32_t bins;
     float scales[4], extra, max_log_size;
-    Span<float> centres, references, factors;
+    Span<float> point_anchors, references, factors;
     PointCoder points;
     AngleCoder angle;
 };

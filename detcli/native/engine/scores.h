@@ -56,8 +56,21 @@ struct Scores : Frame {
     }
 
     float combine(float class_score, float objectness) const {
+        const Scoring& scoring = plan.scoring;
+        if (scoring.combine == Combine::weighted)
+            return power32(class_score, scoring.class_weight) * power32(objectness, scoring.objectness_weight);
         const float product = class_score * objectness;
-        return plan.scoring.geometric_mean ? sqrtf(larger(product, 0.0f)) : product;
+        return scoring.combine == Combine::geometric_mean ? sqrtf(larger(product, 0.0f)) : product;
+    }
+
+    // Returns a value below which one factor of `combine` cannot reach `score`, given the other and both their weights.
+    float factor_reaching(float score, float weight, float other, float other_weight) const {
+        const bool weighted = plan.scoring.combine == Combine::weighted;
+        const float product = plan.scoring.combine == Combine::geometric_mean ? score * fabsf(score) : score;
+        if (weighted) other = power32(other, other_weight);
+        if (product < tiny || other < tiny) return -infinity;
+        const float factor = smaller(product / other, 1 / tiny) * (1 - slack);
+        return (weighted ? smaller(power32(factor, 1 / weight), 1 / tiny) * (1 - slack) : factor) - tiny;
     }
 
     DETCLI_INLINE float score_of(Raw raw, const RowScale& scale) const {
@@ -70,9 +83,8 @@ struct Scores : Frame {
     // Returns a raw value below which no class of the row reaches `score`.
     float raw_reaching(float score, const RowScale& scale) const {
         if (has_objectness()) {
-            const float product = plan.scoring.geometric_mean ? score * fabsf(score) : score;
-            if (product < tiny || scale.objectness < tiny) return -infinity;
-            score = smaller(product / scale.objectness, 1 / tiny) * (1 - slack) - tiny;
+            score = factor_reaching(score, plan.scoring.class_weight, scale.objectness, plan.scoring.objectness_weight);
+            if (score == -infinity) return score;
         }
         if (uses(Activation::none)) return score;
         if (uses(Activation::sigmoid)) return logit_reaching(score);
