@@ -17,6 +17,13 @@ from detcli.models.network import NetworkInput, check_names, photo_input, runtim
 _POSTPROCESS = b"TFLite_Detection_PostProcess"
 
 
+def open_interpreter(model: bytes, delegates: bool = True) -> Any:
+    """Return an interpreter that computes on the calling thread. Without `delegates`, it uses LiteRT's own kernels."""
+    runtime = import_extra("ai_edge_litert.interpreter", "run")
+    kernels = runtime.OpResolverType.AUTO if delegates else runtime.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+    return runtime.Interpreter(model_content=model, num_threads=1, experimental_op_resolver_type=kernels)
+
+
 class LiteRtNetwork:
     """A model that ends in TFLite_Detection_PostProcess gives that operator's inputs, as `boxes` and `scores`."""
 
@@ -41,7 +48,7 @@ class LiteRtNetwork:
             # Memory is allocated only now, because a dynamic input's stored shape is often one that cannot run.
             if getattr(self._threads, "shape", None) != array.shape:
                 interpreter.resize_tensor_input(details["index"], array.shape)
-                with _silenced() if threading.current_thread() is threading.main_thread() else nullcontext():
+                with silenced() if threading.current_thread() is threading.main_thread() else nullcontext():
                     interpreter.allocate_tensors()
                 self._threads.shape = array.shape
             interpreter.set_tensor(details["index"], array)
@@ -50,8 +57,7 @@ class LiteRtNetwork:
 
     def _interpreter(self) -> Any:
         if not hasattr(self._threads, "interpreter"):
-            runtime = import_extra("ai_edge_litert.interpreter", "run")
-            self._threads.interpreter = runtime.Interpreter(model_content=self._data, num_threads=1)
+            self._threads.interpreter = open_interpreter(self._data)
         return self._threads.interpreter
 
     def _cut(self, tensors: Sequence[str]) -> list[str]:
@@ -98,7 +104,7 @@ def _quantization(details: dict[str, Any]) -> Quantization | None:
 
 
 @contextmanager
-def _silenced() -> Iterator[None]:
+def silenced() -> Iterator[None]:
     """LiteRT's first interpreter announces itself on standard error, and has no setting against that."""
     saved = os.dup(2)
     try:

@@ -17,17 +17,22 @@ _NUMBERS = re.compile(r"tensor\((float(16)?|double|u?int(8|16|32|64))\)")  # not
 _FATAL_ONLY = 4  # a log level; errors are raised too
 
 
+def open_session(model: str | bytes) -> Any:
+    """Return a session for a model's path or its bytes, which computes on the calling thread."""
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read at import
+    runtime = import_extra("onnxruntime", "run")
+    runtime.disable_telemetry_events()
+    options = runtime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, _FATAL_ONLY
+    with runtime_errors("ONNX Runtime cannot load the model"):
+        return runtime.InferenceSession(model, options, ["CPUExecutionProvider"], enable_fallback=False)
+
+
 class OnnxNetwork:
     def __init__(self, path: str, tensors: Sequence[str]) -> None:
         self._path = path
-        os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read at import
-        runtime = import_extra("onnxruntime", "run")
-        runtime.disable_telemetry_events()
-        options = runtime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = 1, _FATAL_ONLY
         with runtime_errors("ONNX Runtime cannot load the model"):
-            model = self._cut(tensors) if tensors else path
-            self._session = runtime.InferenceSession(model, options, ["CPUExecutionProvider"], enable_fallback=False)
+            self._session = open_session(self._cut(tensors) if tensors else path)
         self.files = [path, *_weight_files(path)]
         self.input = photo_input([self._input(value) for value in self._session.get_inputs()])
         outputs = [value for value in self._session.get_outputs() if _NUMBERS.match(value.type)]
