@@ -117,7 +117,7 @@ class ResultFolder:
             failed=tally.failed,
             config=to_plain(job.config),
             labels=job.pipeline.labels.in_categories(job.worker.sizes.categories),
-            image_ids=job.worker.sizes.image_ids,
+            image_ids=job.worker.sizes.image_ids(source.id for source in job.sources),
         )
 
     def _derive(self, record: RunRecord) -> None:

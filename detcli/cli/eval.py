@@ -15,10 +15,11 @@ from detcli.cli.gallery import GalleryOption, save_gallery
 from detcli.cli.gates import limit_option
 from detcli.cli.options import JsonOption, RedrawOption, numbers_from
 from detcli.cli.pipes import while_read
+from detcli.config.schema import Input
 from detcli.errors import DetcliError, import_extra
 from detcli.files.guard import check_folder, check_target
-from detcli.frames.photos import note_photos
 from detcli.frames.results import open_results
+from detcli.frames.sizes import ImageSizes
 
 AnnotationsOption = Annotated[
     str, typer.Option("--annotations", metavar="FILE", help="The ground truth, as a COCO annotation file.")
@@ -36,7 +37,10 @@ def command(
         float | None, limit_option("--min-keypoint-ap", "AP", "The keypoint AP to reach.")
     ] = None,
     all_images: Annotated[
-        bool, typer.Option("--all-images", help="Also count annotated images without results, as pycocotools does.")
+        bool, typer.Option("--all-images", help="Count annotated images without results as empty, as for COCO results.")
+    ] = False,
+    subset: Annotated[
+        bool, typer.Option("--subset", help="The results are meant to cover only some of the annotated images.")
     ] = False,
     keypoint_sigmas: Annotated[
         str | None,
@@ -50,7 +54,10 @@ def command(
     ] = None,
     gallery: GalleryOption = None,
     images: Annotated[
-        str | None, typer.Option("--images", metavar="DIR", help="The photos, for --gallery. Default: the run's.")
+        str | None,
+        typer.Option(
+            "--images", metavar="DIR", help="The photos, if not the run's: for --gallery, and for their sizes."
+        ),
     ] = None,
     overwrite: RedrawOption = False,
     as_json: JsonOption = False,
@@ -60,13 +67,17 @@ def command(
     sigmas = numbers_from("--keypoint-sigmas", keypoint_sigmas)
     if sigmas and min(sigmas) <= 0:
         raise DetcliError(f"--keypoint-sigmas: each must be above 0, but one is {min(sigmas):g}.")
+    if all_images and subset:
+        raise DetcliError("--all-images counts the images without results, and --subset leaves them out.", "give one.")
     found = open_results(results)
-    note_photos(images)
+    photos = ImageSizes(Input(images=images)) if images else None
     if plot:
         check_target(plot, overwrite, [results, annotations], author="eval")
     if gallery is not None:
         check_folder(gallery, overwrite)
-    run = evaluate(found, GroundTruth(annotations), all_images, sigmas, keep_frames=bool(gallery))
+    run = evaluate(
+        found, GroundTruth(annotations), "all" if all_images else "subset" if subset else None, sigmas, photos
+    )
     evaluation = run.report
     for warning in evaluation.warnings:
         terminal.warn(warning)

@@ -4,15 +4,19 @@ from detcli.analysis.evaluate.report import Evaluation
 from detcli.cli import terminal
 from detcli.errors import plural
 
+_BOX_TITLES = {"box": "Boxes", "rotated box": "Rotated boxes", "upright box": "Upright boxes around the rotated ones"}
+
 
 def print_evaluation(found: Evaluation) -> None:
     terminal.say(
         f"{plural(found.frames, 'frame')} evaluated, of {found.frames_run:,} run and {found.frames_annotated:,} "
         f"annotated, with {plural(found.detections, 'detection')}.\n"
     )
-    for title, metrics in (("Boxes", found.metrics), ("Masks", found.masks), ("Keypoints", found.keypoints)):
+    title = _BOX_TITLES[found.box_metric] if found.masks or found.keypoints or found.box_metric != "box" else None
+    _print_metrics(title, found.metrics, "upright " if found.box_metric == "upright box" else "")
+    for title, metrics in (("Masks", found.masks), ("Keypoints", found.keypoints)):
         if metrics:
-            _print_metrics(title if found.masks or found.keypoints else None, metrics)
+            _print_metrics(title, metrics)
     if (best := found.best_f1).threshold is not None:
         terminal.say(
             f"The best F1 of the boxes at IoU 0.5 is {best.f1:.3f}, with a score threshold of {best.threshold:.3g} "
@@ -28,11 +32,11 @@ def print_evaluation(found: Evaluation) -> None:
     )
 
 
-def _print_metrics(title: str | None, metrics: dict[str, float]) -> None:
+def _print_metrics(title: str | None, metrics: dict[str, float], prefix: str = "") -> None:
     """Print the APs beside the ARs."""
     if title:
         terminal.say(title)
-    cells = [f"{name:<10} {_number(value):<5}" for name, value in metrics.items()]
+    cells = [f"{prefix}{name:<10} {_number(value):<5}" for name, value in metrics.items()]
     for precision, recall in zip(cells[: len(cells) // 2], cells[len(cells) // 2 :], strict=True):
         terminal.say(f"{precision}     {recall}".rstrip())
     terminal.say()

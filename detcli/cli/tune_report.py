@@ -2,7 +2,7 @@
 
 from operator import attrgetter
 
-from detcli.analysis.tune.choice import Trial, Tuning
+from detcli.analysis.tune.choice import Setting, Tuning
 from detcli.analysis.tune.per_class import ClassThreshold, ClassTuning, Quality
 from detcli.cli import terminal
 
@@ -10,41 +10,41 @@ _BEST_SHOWN = 4
 _ONE_FRAME = "With one frame, none can be held out, so the gain on other frames is unknown."
 
 
-def _shown(tuning: Tuning) -> list[Trial]:
+def _shown(tuning: Tuning) -> list[Setting]:
     """Return the best few, the best of each method, cap and threshold, and the config's own setting."""
 
-    def best_of_each(*fields: str) -> list[Trial]:
-        firsts: dict[object, Trial] = {}
-        for trial in tuning.settings:
-            firsts.setdefault(attrgetter(*fields)(trial), trial)
+    def best_of_each(*fields: str) -> list[Setting]:
+        firsts: dict[object, Setting] = {}
+        for setting in tuning.settings:
+            firsts.setdefault(attrgetter(*fields)(setting), setting)
         return list(firsts.values())
 
     wanted = [*best_of_each("method", "iou_threshold")[:_BEST_SHOWN], tuning.baseline]
     wanted += best_of_each("method") + best_of_each("max_detections") + best_of_each("score_threshold")
     distinct = [*best_of_each("method", "iou_threshold", "AP"), tuning.baseline]
-    return [trial for trial in tuning.settings if trial in wanted and trial in distinct]
+    return [setting for setting in tuning.settings if setting in wanted and setting in distinct]
 
 
 def print_settings(tuning: Tuning, show_all: bool) -> None:
-    def row(trial: Trial) -> list[object]:
+    def row(setting: Setting) -> list[object]:
         return [
-            "best" if trial is tuning.best else "yours" if trial is tuning.baseline else "",
-            f"{trial.method} {trial.decay or ''}".strip(),
-            "-" if trial.iou_threshold is None else f"{trial.iou_threshold:g}",
-            f"{trial.score_threshold:g}",
-            trial.max_detections or "-",
-            *(f"{value:.3f}" for value in (trial.AP, trial.AP50, trial.best_f1)),
-            "-" if trial.best_f1_threshold is None else f"{trial.best_f1_threshold:.3g}",
-            f"{trial.microseconds:,.0f}",
+            "best" if setting is tuning.best else "yours" if setting is tuning.baseline else "",
+            f"{setting.method} {setting.decay or ''}".strip(),
+            "-" if setting.iou_threshold is None else f"{setting.iou_threshold:g}",
+            f"{setting.score_threshold:g}",
+            setting.max_detections or "-",
+            *(f"{value:.3f}" for value in (setting.AP, setting.AP50, setting.best_f1)),
+            "-" if setting.best_f1_threshold is None else f"{setting.best_f1_threshold:.3g}",
+            f"{setting.microseconds:,.0f}",
         ]
 
-    trials = tuning.settings if show_all else _shown(tuning)
+    settings = tuning.settings if show_all else _shown(tuning)
     terminal.say(
         f"{tuning.settings_tried} settings tried on {tuning.frames:,} frames, with the {tuning.engine} engine"
-        + ("; --all lists them all.\n" if len(trials) < len(tuning.settings) else ".\n")
+        + ("; --all lists them all.\n" if len(settings) < len(tuning.settings) else ".\n")
     )
     headings = ["", "Method", "IoU", "Score", "Max", "AP", "AP50", "Best F1", "At score", "us/frame"]
-    terminal.print_table(headings, map(row, trials))
+    terminal.print_table(headings, map(row, settings))
     terminal.say(f"\nBox AP goes from {tuning.baseline.AP:.3f} to {tuning.best.AP:.3f} on the frames used for tuning.")
     if held_out := tuning.held_out:
         terminal.say(f"On held-out frames it is {held_out.AP:.3f}, a gain of {held_out.gain:+.3f}.")

@@ -1,21 +1,24 @@
 """Each frame's photo, size and COCO image id."""
 
 import os
+from collections.abc import Iterable
+from contextlib import suppress
 from functools import cached_property
+from itertools import chain
 
 import msgspec
 
-from detcli import limits
 from detcli.config.schema import Input
 from detcli.config.values import Count, Size
 from detcli.errors import DetcliError
 from detcli.frames.photos import Photos
-from detcli.readers.annotations.coco import Annotations, Category, ImageId, default_image_id, parse_annotations
-from detcli.readers.names import Spellings
+from detcli.readers.annotations.coco import Dataset, Image, ImageId, default_image_id
+from detcli.readers.annotations.formats import read_dataset
+from detcli.readers.annotations.index import ImageIndex
 from detcli.readers.photos import EXTENSIONS, photo_size
-from detcli.readers.text import as_text, parse_json, read_bytes
+from detcli.readers.text import as_text, parse_json
 
-_FORMS = 'give COCO annotations, or a map such as {"frame": {"width": 640, "height": 480}}.'
+_FORMS = 'give annotations, or a map such as {"frame": {"width": 640, "height": 480}}.'
 
 
 class _Entry(msgspec.Struct):
@@ -23,23 +26,20 @@ class _Entry(msgspec.Struct):
     height: Count
 
 
+class _Map(Dataset):
+    """A JSON map of sizes, by frame id."""
+
+
 class ImageSizes:
-    """A size comes from the frame's photo, else from the sizes file, else from `image_size`. Threads may share one."""
+    """A size comes from the frame's photo, else from `sizes`, else from `image_size`. Threads may share one."""
 
     def __init__(self, input: Input) -> None:
         self.input = input
-        self.categories: list[Category] = []  # of an annotation file
-        self.image_ids: dict[str, ImageId] = {}  # by frame id; only those that are not `default_image_id`
-        self.annotated = False  # the sizes file is a COCO annotation file
-        self._sizes: dict[str, Size | None] = {}
-        self._ambiguous: set[str] = set()
         self._photos = Photos(input.images) if input.images else None
-        if input.sizes:
-            try:
-                self._read(read_bytes(input.sizes, limits.JSON_BYTES))
-            except DetcliError as error:
-                raise error.within(input.sizes) from None
-        self._spelling = Spellings(self._sizes)
+        self._dataset = read_dataset(input.sizes, _parse_map) if input.sizes else _parse_map(b"{}")
+        self.annotated = not isinstance(self._dataset, _Map)  # the sizes come with ground truth
+        self._index = ImageIndex(self._dataset.names(), str(input.sizes))
+        self.categories = self._dataset.categories
 
     @property
     def given(self) -> bool:
@@ -53,14 +53,24 @@ class ImageSizes:
         """Return a frame's size, or None if no source of sizes is given."""
         if photo := self.photo(frame_id):
             return photo_size(photo)
-        size = self._sizes.get(self._listed(frame_id)) or self.input.image_size
+        image = self._image(frame_id)
+        size = (image and self._dataset.size(image)) or self.input.image_size
         if size is None and self.given:
             raise self._missing(frame_id)
         return size
 
     def image_id(self, frame_id: str) -> ImageId:
-        listed = self._listed(frame_id)
-        return self.image_ids[listed] if listed in self.image_ids else default_image_id(listed)
+        image = self._image(frame_id) if self.annotated else None
+        return image.id if image else default_image_id(frame_id)
+
+    def image_ids(self, frame_ids: Iterable[str]) -> dict[str, ImageId]:
+        """Return the ids that are not `default_image_id`: of these frames, and of each image by its own name."""
+        found = {}
+        for name in chain(self._index.short_names, frame_ids) if self.annotated else ():
+            with suppress(DetcliError):
+                if (at := self._index.find(name)) is not None:
+                    found[name] = self._dataset.images[at].id
+        return {name: image_id for name, image_id in found.items() if image_id != default_image_id(name)}
 
     def frame_id(self, image_id: ImageId) -> str:
         """Return the frame that a COCO image id stands for."""
@@ -68,51 +78,36 @@ class ImageSizes:
 
     @cached_property
     def _frame_ids(self) -> dict[ImageId, str]:
-        return {self.image_id(frame): frame for frame in self._sizes if frame not in self._ambiguous}
+        named = zip(self._dataset.images, self._index.short_names, strict=True)
+        return {image.id: name for image, name in named}
 
-    def _read(self, data: bytes) -> None:
-        if (annotations := parse_annotations(data)) is not None:
-            self._read_annotations(annotations)
-            return
-        entries = parse_json(as_text(data))
-        if not isinstance(entries, dict):
-            raise DetcliError("expected a JSON object with the photos' sizes.", _FORMS)
-        self._sizes = {key: _size(key, entry) for key, entry in entries.items()}
-        for key in entries:  # people also list photos by their file names
-            stem, extension = os.path.splitext(key)
-            is_photo = extension[1:].lower() in EXTENSIONS and stem not in entries
-            if is_photo and self._sizes.setdefault(stem, self._sizes[key]) != self._sizes[key]:
-                self._ambiguous.add(stem)
-
-    def _read_annotations(self, annotations: Annotations) -> None:
-        self.annotated, self.categories = True, annotations.categories
-        for image in annotations.images:
-            stem = image.stem
-            if stem in self._sizes:
-                self._ambiguous.add(stem)
-            self._sizes[stem] = Size(image.width, image.height) if image.width and image.height else None
-            if image.id != default_image_id(stem):
-                self.image_ids[stem] = image.id
-
-    def _listed(self, frame_id: str) -> str:
-        """Return a frame's id as the sizes file spells it."""
-        if (listed := self._spelling(frame_id)) in self._ambiguous:
-            raise DetcliError(
-                f'{self.input.sizes} lists several images named "{frame_id}".',
-                "a frame is found by its photo's name without the folder and extension, so those must differ.",
-            )
-        return listed
+    def _image(self, frame_id: str) -> Image | None:
+        at = self._index.claim(frame_id)
+        return None if at is None else self._dataset.images[at]
 
     def _missing(self, frame_id: str) -> DetcliError:
         lacks = [f'{self.input.images} has no photo named "{frame_id}"'] if self.input.images else []
         hint = "a frame's id must be its photo's file name without the extension"
         if self.input.sizes:
             lacks.append(f'{self.input.sizes} has no size for "{frame_id}"')
-            hint += f'; the file lists ids such as "{next(iter(self._sizes))}"' if self._sizes else ""
+            hint += "".join(f'; the sizes have ids such as "{name}"' for name in self._index.short_names[:1])
         return DetcliError(f"{', and '.join(lacks)}.", f"{hint}.")
 
 
-def _size(key: str, entry: object) -> Size:
+def _parse_map(data: bytes) -> _Map:
+    entries = parse_json(as_text(data))
+    if not isinstance(entries, dict):
+        raise DetcliError("expected a JSON object with the photos' sizes.", _FORMS)
+    sizes = [(key, _size(key, entry)) for key, entry in entries.items()]
+    for key, size in sizes[:]:  # people also list photos by their file names
+        stem, extension = os.path.splitext(key)
+        if extension[1:].lower() in EXTENSIONS and stem not in entries:
+            sizes.append((stem, size))
+    images = [Image(default_image_id(name), f"{name}.jpg", *size) for name, size in dict.fromkeys(sizes)]
+    return _Map(images=images, categories=[], read_objects=list)
+
+
+def _size(key: str, entry: object) -> tuple[int, int]:
     fields = {name.lower(): value for name, value in entry.items()} if isinstance(entry, dict) else entry
     try:
         found = msgspec.convert(fields, _Entry, strict=False)
@@ -120,4 +115,4 @@ def _size(key: str, entry: object) -> Size:
         raise DetcliError(
             f'"{key}" needs a width and a height that are whole numbers above 0: {error}.', _FORMS
         ) from None
-    return Size(found.width, found.height)
+    return found.width, found.height

@@ -1,6 +1,7 @@
 import codecs
 import json
 import shutil
+from functools import partial
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from msgspec.structs import replace
 from PIL import Image
 
 from detcli import DetcliError, Size
+from detcli.analysis.evaluate import classes
 from detcli.analysis.evaluate.report import evaluate
 from detcli.analysis.evaluate.truth import GroundTruth
 from detcli.frames.results import open_results
@@ -82,7 +84,7 @@ def test_names_come_before_ids(tmp_path):
 
 def test_a_label_spelled_another_way_follows_the_rest(tmp_path):
     path = write_json(tmp_path / "truth.json", truth(categories=((1, "car"), (2, "motorcycle"), (3, "bus"))))
-    line_up = GroundTruth(str(path)).line_up
+    line_up = partial(classes.line_up, GroundTruth(str(path)))
     assert line_up({0: "car", 1: "motorbike", 2: "bus"}, {0: 0, 1: 1, 2: 2}).categories == {0: 0, 1: 1, 2: 2}
     assert line_up({0: "car", 1: "cat", 2: "dog"}, {0: 1, 1: 2, 2: 3}).categories == {0: 0}
 
@@ -105,7 +107,7 @@ def test_frame_ids_that_do_not_line_up(tmp_path):
         (lambda file: file["annotations"][1].update(bbox=[1, 2, 3]), r"annotations\[1\].bbox"),
         (lambda file: file["annotations"][1].update(image_id=77), "refers to 77"),
         (lambda file: file["images"][1].update(id=5), "two images have the id 5"),
-        (lambda file: file["images"][2].update(file_name="a.png"), "several images"),
+        (lambda file: file["images"][2].update(file_name="photos/a.png"), "several images"),
         (lambda file: file["annotations"].clear(), "no object"),
     ],
 )
@@ -178,12 +180,16 @@ def test_pycocotools_numbers_from_our_own_results(tmp_path, mode, config):
 def test_min_ap_is_a_gate(tmp_path):
     annotations = write_json(tmp_path / "truth.json", truth())
     question = ["eval", write_lines(tmp_path / "results.jsonl", RESULTS, SIZES), "--annotations", annotations]
+    call(*question)
+    assert "lack 1 of the 3 annotated images" in call(*question, "--min-ap", 0, status=1).stderr
+    call(*question, "--subset", "--all-images", status=2)
+    question.append("--subset")
     call(*question, "--min-ap", 0.834)
     assert "the box AP is 0.8349; the limit is 0.835" in call(*question, "--min-ap", 0.835, status=1).stderr
     assert "no mask AP" in call(*question, "--min-mask-ap", 0, status=1).stderr
     call(*question, "--min-ap", 35, status=2)  # not a percentage
     # With the third image's object missed, precision is 1 for 34 points of recall, and 2/3 for 33.
-    report = json.loads(call(*question, "--all-images", "--min-ap", 0.8, "--json", status=1).stdout)
+    report = json.loads(call(*question[:-1], "--all-images", "--min-ap", 0.8, "--json", status=1).stdout)
     assert (report["AP"], report["frames"], len(report["failures"])) == (pytest.approx(56 / 101), 3, 1)
     question[1] = write_lines(tmp_path / "perfect.jsonl", {"b": RESULTS["b"]}, SIZES)
     call(*question, "--min-ap", 1)
@@ -196,4 +202,5 @@ def test_frames_that_failed_do_not_pass_the_gate(tmp_path):
     question = ["eval", tmp_path / "results", "--annotations", ANNOTATIONS]
     call(*question)
     assert "1 frame that failed" in call(*question, "--min-ap", 0.1, status=1).stderr
+    call(*question, "--min-ap", 0.1, "--subset", status=1)
     call(*question, "--min-ap", 0.1, "--all-images")

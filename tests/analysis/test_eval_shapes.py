@@ -128,9 +128,53 @@ def test_masks_of_another_size_are_refused(tmp_path):
     assert "masks.size=photo" in evaluate(written(tmp_path, truth, results), status=2).stderr
 
 
-def test_rotated_boxes_are_scored_as_upright_ones_and_it_says_so(tmp_path):
-    truth, results = scene()
-    upright = json.loads(evaluate(written(tmp_path, truth, results), "--json").stdout)
-    rotated = evaluate(written(tmp_path, truth, [one | {"rotated": [9, 9, 5, 3, 1]} for one in results]), "--json")
-    assert json.loads(rotated.stdout)["AP"] == upright["AP"]
-    assert "the upright box around it" in rotated.stderr
+def ship(degrees):
+    """Return a 200 x 20 box around (300, 200): as a detection, and as the corners of a polygon."""
+    cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
+    corners = np.array([(-100, -10), (100, -10), (100, 10), (-100, 10)]) @ [[cos, sin], [-sin, cos]] + (300, 200)
+    box = {"image_id": 1, "category_id": 1, "bbox": [*corners.min(axis=0), *np.ptp(corners, axis=0)]}
+    return box | {"rotated": [300, 200, 200, 20, np.radians(degrees)]}, corners.ravel().tolist()
+
+
+def ship_files(tmp_path, annotations, results):
+    image = {"id": 1, "file_name": "a.jpg", "width": 640, "height": 480}
+    truth = {"images": [image], "categories": [{"id": 1, "name": "ship"}], "annotations": annotations}
+    return written(tmp_path, truth, [one | {"score": 0.9} for one in results])
+
+
+SHIP, CORNERS = ship(45)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"segmentation": [CORNERS]},
+        {"segmentation": [[*CORNERS[4:], 300, 200], [*CORNERS[:4], 301, 201]]},
+        {"rotated": SHIP["rotated"]},
+        {"obb": [300, 200, 20, 200, -np.pi / 4]},
+        {"bbox": [200, 190, 200, 20], "attributes": {"occluded": False, "rotation": 45.0}},
+    ],
+)
+def test_rotated_boxes_are_scored_by_their_own_overlap(tmp_path, fields):
+    annotation = {"image_id": 1, "category_id": 1, "bbox": SHIP["bbox"]} | fields
+    # Moved 60 pixels along its length, the ship overlaps itself by 140 / 260, which passes one threshold of ten.
+    moved = SHIP | {"rotated": [300 + 60 * 0.5**0.5, 200 + 60 * 0.5**0.5, *SHIP["rotated"][2:]]}
+    for detection, ap, f1 in (SHIP, 1, 1), (moved, 0.1, 1), (ship(-45)[0], 0, 0):
+        report = json.loads(evaluate(ship_files(tmp_path, [annotation], [detection]), "--json").stdout)
+        assert (report["box_metric"], report["AP"], report["best_f1"]["f1"]) == ("rotated box", pytest.approx(ap), f1)
+
+
+def test_against_upright_annotations_the_metric_is_named_upright(tmp_path):
+    files = ship_files(tmp_path, [{"image_id": 1, "category_id": 1, "bbox": SHIP["bbox"]}], [ship(-45)[0]])
+    assert "upright AP         1.000" in evaluate(files).stdout
+    assert json.loads(evaluate(files, "--json").stdout)["box_metric"] == "upright box"
+
+
+def test_only_cocos_own_metrics_stop_at_100_detections(tmp_path):
+    boxes = [{"image_id": 1, "category_id": 1, "bbox": [4 * at, 0, 2, 2]} for at in range(125)]
+    report = json.loads(evaluate(ship_files(tmp_path, boxes, boxes), "--json").stdout)
+    assert (report["AP"], report["AR100"]) == pytest.approx((81 / 101, 0.8))
+    assert "cannot reach 1" in report["warnings"][0]
+    turned = [box | {"rotated": [box["bbox"][0], 0, 2, 1, 0.5]} for box in boxes]
+    report = json.loads(evaluate(ship_files(tmp_path, turned, turned), "--json").stdout)
+    assert (report["AP"], report["AR100"], report["best_f1"]["f1"]) == pytest.approx((1, 0.8, 1))

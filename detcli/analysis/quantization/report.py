@@ -7,9 +7,8 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from detcli.analysis.evaluate.metrics import Evaluator, rows_of
-from detcli.analysis.evaluate.shapes import KeypointShapes, MaskShapes, Shapes
 from detcli.analysis.evaluate.truth import GroundTruth
+from detcli.analysis.evaluate.variants import Aps, Variants
 from detcli.analysis.quantization.causes import Evidence, Finding, diagnose
 from detcli.analysis.quantization.dumps import Dump, DumpPair, FramePair
 from detcli.analysis.quantization.effects import MIN_SCORE, Change, Effect, visible
@@ -18,13 +17,11 @@ from detcli.analysis.quantization.values import Field, Sums
 from detcli.config.schema import Config
 from detcli.core.arrays import Array
 from detcli.core.detections import Detections
-from detcli.errors import DetcliError, import_extra
+from detcli.errors import DetcliError
 from detcli.frames.sizes import ImageSizes
 from detcli.readers.results.runs import FailedFrame
 
 _FEW_DETECTIONS = 20
-
-Aps = dict[str, float]  # "box", and "mask" or "keypoint" where both the model and the annotations have those
 
 
 class TensorReport(Change, frozen=True, kw_only=True):
@@ -55,8 +52,6 @@ class Costs(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def compare_dumps(a: str, b: str, config: Config, truth: GroundTruth | None) -> Costs:
-    if truth:
-        import_extra("hotcoco", "eval")  # before the long part
     config = replace(config, output=replace(config.output, coordinates="pixels"))
     pair, notes = DumpPair(Dump(a, config), Dump(b, config), config), []
     if _integers(pair.sample[0].a) > _integers(pair.sample[0].b):
@@ -105,24 +100,13 @@ class _Study:
         self.a, self.b = Reader(config, pair, pair.a), Reader(config, pair, pair.b)
         self.frames = self.detections = 0
         self.effects: dict[object, Effect] = defaultdict(Effect)
-        self.images: list[int] = []  # of the annotations
-        self._pair, self._truth, self._sizes = pair, truth, ImageSizes(config.input)
+        self.variants = Variants(truth) if truth else None
+        self._pair, self._sizes = pair, ImageSizes(config.input)
         self._fields: list[dict[str, Field]] = [defaultdict(Field) for _ in self.b.tensors]
-        self._rows: dict[object, list[Array]] = defaultdict(list)
-        self.shapes: dict[object, dict[str, Shapes]] = defaultdict(self._new_shapes)
-
-    def _new_shapes(self) -> dict[str, Shapes]:
-        assert self._truth is not None
-        shapes: dict[str, Shapes] = {"keypoint": KeypointShapes(self._truth, None)}
-        if (masks := self.a.pipeline.config.masks) and masks.size == "photo":
-            shapes["mask"] = MaskShapes(self._truth)
-        return shapes
 
     def add(self, frame: FramePair) -> None:
-        image = self._truth.image_of(frame.id) if self._truth else None
-        size = self._sizes.lookup(frame.id) or (self._truth.size(image) if self._truth and image is not None else None)
-        if image is not None and size is None:
-            raise DetcliError("the annotations do not give this photo's size.", "give --images or --sizes.")
+        size = self._sizes.lookup(frame.id)
+        size = self.variants.size(frame.id, size) if self.variants else size
 
         def detect(reader: Reader, arrays: Sequence[Array]) -> Detections:
             return reader.pipeline.run(arrays, size or reader.pipeline.config.model.input_size)
@@ -136,15 +120,12 @@ class _Study:
             found[index] = detect(self.b, [*floats[:index], array, *floats[index + 1 :]])
             if (clipped := self._compare_values(frame, index)) is not None:
                 found["clipped", index] = detect(self.b, [*floats[:index], clipped, *floats[index + 1 :]])
+        if self.variants:
+            self.variants.add(frame.id, size, {key: each for key, each in found.items() if not isinstance(key, tuple)})
         reference = visible(found["a"])
         for variant, detections in found.items():
             if variant != "a":
                 self.effects[variant].add(reference, visible(detections))
-            if image is not None and not isinstance(variant, tuple):
-                self._rows[variant].append(rows_of(image, detections))
-                for shapes in self.shapes[variant].values():
-                    shapes.add(image, detections, has_boxes=True)
-        self.images += [] if image is None else [image]
         self.frames += 1
         self.detections += len(reference)
 
@@ -159,22 +140,7 @@ class _Study:
         return self.a.as_floats(frame.a, index, limited)
 
     def average_precisions(self) -> dict[object, Aps]:
-        found: dict[object, Aps] = defaultdict(dict)
-        if self._truth is None:
-            return found
-        if not self.images:
-            raise self._truth.no_frames(self._pair.ids[0][0])
-        rows = {variant: np.concatenate(parts) for variant, parts in self._rows.items()}
-        labels, evaluator = self.a.pipeline.labels, Evaluator(self._truth, self.images)
-        class_ids = np.unique(np.concatenate([each["class_id"] for each in rows.values()])).tolist()
-        categories = self._truth.line_up_labels(labels, class_ids).categories
-        for variant in rows:
-            found[variant]["box"] = evaluator.score(rows[variant], categories, only_ap=True).metrics["AP"]
-            for kind, shapes in self.shapes[variant].items():
-                scored = shapes.score(self.images, categories)
-                if kind in found["a"] or (scored and variant == "a"):  # a variant may have lost every detection
-                    found[variant][kind] = scored.metrics["AP"] if scored else 0.0
-        return found
+        return self.variants.score(self.a.pipeline.labels) if self.variants else defaultdict(dict)
 
     def conclude(self, index: int, ap: dict[object, Aps]) -> tuple[TensorReport, Evidence]:
         fields, stored, change = self._fields[index], self._pair.sample[0].b[index], self.effects[index].total()
@@ -234,9 +200,9 @@ def _cautions(pair: DumpPair, study: _Study) -> Iterator[str]:
     for dump in (pair.a, pair.b):
         if lone := len(dump.sources) - len(pair.ids):
             yield f"frames that are only in {dump.path} were left out: {lone:,}."
-    if study.images and len(study.images) < study.frames:
-        yield f"the AP leaves out the frames without annotations: {study.frames - len(study.images):,}."
-    for shapes in study.shapes.get("a", {}).values():
-        yield from shapes.warnings
+    if study.variants:
+        if skipped := study.variants.pairing.skipped:
+            yield f"the AP leaves out the frames without annotations: {len(skipped):,}."
+        yield from study.variants.warnings
     if study.detections < _FEW_DETECTIONS:
         yield f"A has only {study.detections} detections from a score of {MIN_SCORE}, so a fault may not show."

@@ -19,7 +19,7 @@ from detcli.readers.results.runs import FailedFrame
 _SAME_AP = 1e-4  # a gain smaller than this does not replace an earlier setting
 
 
-class Trial(msgspec.Struct, frozen=True, kw_only=True):
+class Setting(msgspec.Struct, frozen=True, kw_only=True):
     """One setting on all frames. `set` holds the overrides that give it."""
 
     method: Method
@@ -47,12 +47,12 @@ class Tuning(msgspec.Struct, frozen=True, kw_only=True):
     frames: int
     engine: str
     settings_tried: int
-    baseline: Trial
-    best: Trial
+    baseline: Setting
+    best: Setting
     held_out: HeldOut | None
     failed: list[FailedFrame]
     warnings: list[str]
-    settings: list[Trial]  # by falling AP
+    settings: list[Setting]  # by falling AP
 
 
 class _Scores(msgspec.Struct, frozen=True):
@@ -71,28 +71,28 @@ def tune(config: Config, truth: GroundTruth, asked: Collection[str], progress: P
     with tempfile.TemporaryDirectory(prefix="detcli-tune-") as folder:
         sweep = Sweep(config, grid, truth, folder)
         sweep.run(progress)
-        folds = Folds(sweep, truth)
+        folds = Folds(sweep)
         scores = list(_score_settings(sweep, folds, len(grid), progress))
-        trials = [_trial(*each, config.nms) for each in zip(grid, scores, sweep.seconds, strict=True)]
-        best = _winner([trial.AP for trial in trials], first)
+        settings = [_setting(*each, config.nms) for each in zip(grid, scores, sweep.seconds, strict=True)]
+        best = _winner([setting.AP for setting in settings], first)
         winners = [_winner(aps, first) for aps in zip(*(each.training for each in scores), strict=True)]
         held_out = None
         if winners:
             ap = folds.score(folds.pool(sweep, winners)).metrics["AP"]
-            held_out = HeldOut(len(winners), ap, ap - trials[0].AP)
+            held_out = HeldOut(len(winners), ap, ap - settings[0].AP)
         warnings = folds.warnings(sweep.rows(best))
     if best and held_out and held_out.gain <= 0:
         warnings.append("the best setting gains nothing on held-out frames, so its higher AP may be luck.")
     return Tuning(
         frames=len(sweep.images),
         engine=sweep.pipeline.engine,
-        settings_tried=len(trials),
-        baseline=trials[0],
-        best=trials[best],
+        settings_tried=len(settings),
+        baseline=settings[0],
+        best=settings[best],
         held_out=held_out,
         failed=sweep.failed,
         warnings=warnings,
-        settings=sorted(trials, key=lambda trial: (trial is not trials[best], -trial.AP)),
+        settings=sorted(settings, key=lambda setting: (setting is not settings[best], -setting.AP)),
     )
 
 
@@ -102,13 +102,14 @@ def _score_settings(sweep: Sweep, folds: Folds, count: int, progress: Progress) 
         rows = sweep.rows(index)
         if (digest := sha256(rows.tobytes()).digest()) not in known:
             scored = folds.score(rows)
-            known[digest] = _Scores(scored.metrics, scored.best_f1(), scored.ap_within(folds.training))
+            best_f1 = folds.evaluator.best_f1(rows, folds.classes.categories, scored)
+            known[digest] = _Scores(scored.metrics, best_f1, scored.ap_within(folds.training))
         yield known[digest]
         progress(f"{index + 1} of {count} settings scored")
 
 
-def _trial(nms: Nms, scores: _Scores, seconds: float, own: Nms) -> Trial:
-    return Trial(
+def _setting(nms: Nms, scores: _Scores, seconds: float, own: Nms) -> Setting:
+    return Setting(
         method=nms.method,
         decay=nms.decay if nms.method in ("soft", "matrix") else None,
         iou_threshold=nms.iou_threshold if nms.uses_iou_threshold else None,

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from detcli.analysis.evaluate.classes import class_warnings, line_up_labels
 from detcli.analysis.evaluate.metrics import Evaluator, Scored
-from detcli.analysis.evaluate.report import class_warnings
-from detcli.analysis.evaluate.truth import GroundTruth
 from detcli.analysis.tune.sweep import Sweep
 from detcli.core.arrays import Array
 
@@ -17,9 +16,10 @@ _FEW_FRAMES = 30
 class Folds:
     """The images go into the folds in turn, in order of id, so the same input gives the same folds."""
 
-    def __init__(self, sweep: Sweep, truth: GroundTruth) -> None:
-        self._sweep, self._truth, self.evaluator = sweep, truth, Evaluator(truth, sweep.images)
-        self.classes, images = truth.line_up_labels(sweep.pipeline.labels, sweep.class_ids), self.evaluator.images
+    def __init__(self, sweep: Sweep) -> None:
+        truth = sweep.pairing.truth
+        self._sweep, self.evaluator = sweep, Evaluator(truth, sweep.images)
+        self.classes, images = line_up_labels(truth, sweep.pipeline.labels, sweep.class_ids), self.evaluator.images
         self.held_out = [images[start::_FOLDS] for start in range(min(_FOLDS, len(images)))] if images[1:] else []
         self.training = [sorted(set(images).difference(fold)) for fold in self.held_out]
 
@@ -33,11 +33,10 @@ class Folds:
 
     def warnings(self, rows: Array) -> list[str]:
         sweep, categories, ap50 = self._sweep, self.classes.categories, self.score(rows).metrics["AP50"]
-        found = self.classes.warnings + class_warnings(self._truth, self.evaluator, rows, categories, ap50)
-        if sweep.skipped:
-            found.append(
-                f'frames without annotations were left out: {len(sweep.skipped):,}, such as "{sweep.skipped[0]}".'
-            )
+        found = [*sweep.pairing.warnings(), *self.evaluator.annotated.warnings, *self.classes.warnings]
+        found += class_warnings(self.evaluator, rows, categories, ap50)
+        if skipped := sweep.pairing.skipped:
+            found.append(f'frames without annotations were left out: {len(skipped):,}, such as "{skipped[0]}".')
         if len(sweep.images) < _FEW_FRAMES:
             found.append(
                 f"there are too few annotated frames to trust the result: {len(sweep.images)}. "

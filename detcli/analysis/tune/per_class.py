@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from detcli.analysis.evaluate.metrics import Curve, count_objects
+from detcli.analysis.evaluate.metrics import IGNORED, Curve, count_objects
 from detcli.analysis.evaluate.truth import GroundTruth
 from detcli.analysis.tune.folds import Folds
 from detcli.analysis.tune.sweep import Progress, Sweep
@@ -97,7 +97,7 @@ def tune_classes(
     with tempfile.TemporaryDirectory(prefix="detcli-tune-") as folder:
         first = Sweep(config, [own, lenient], truth, folder)
         first.run(progress)
-        folds = Folds(first, truth)
+        folds = Folds(first)
         chooser = _Chooser(folds, truth, first.rows(1), min_precision)
         objects = chooser.objects(folds.evaluator.images)
         common = [class_id for class_id in objects if objects[class_id] >= min_objects]
@@ -160,10 +160,10 @@ def tune_classes(
 
 def _outcomes(folds: Folds, rows: Array) -> Array:
     """Return the image, class and score of each detection that counts, and whether it is a hit."""
-    rows = rows[np.isin(rows["class_id"], list(folds.classes.categories))]
-    counted, hits = folds.score(rows).outcomes()
-    outcomes = np.empty(len(counted), _OUTCOME)
-    outcomes[["image", "class_id", "score"]], outcomes["hit"] = rows[counted][["image", "class_id", "score"]], hits
+    matched = folds.evaluator.matches(rows, folds.classes.categories)
+    rows, hits = rows[matched != IGNORED], matched[matched != IGNORED] >= 0
+    outcomes = np.empty(len(rows), _OUTCOME)
+    outcomes[["image", "class_id", "score"]], outcomes["hit"] = rows[["image", "class_id", "score"]], hits
     return outcomes
 
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from detcli.analysis.evaluate.metrics import ROW, rows_of
-from detcli.analysis.evaluate.truth import GroundTruth
+from detcli.analysis.evaluate.shapes import ROW, rows_of
+from detcli.analysis.evaluate.truth import GroundTruth, Pairing
 from detcli.api import Pipeline
 from detcli.batch.worker import printable
 from detcli.config.schema import Config, Nms
@@ -42,11 +42,10 @@ class Sweep:
         self._config = msgspec.structs.replace(
             config, output=msgspec.structs.replace(config.output, coordinates="pixels")
         )
-        self._grid, self._truth, self._folder = grid, truth, folder
+        self._grid, self.pairing, self._folder = grid, Pairing(truth), folder
         self._runs = [index if config.tiles else _widest_like(nms, grid) for index, nms in enumerate(grid)]
         self.pipeline = self._pipeline(0)
-        self.images: dict[int, str] = {}  # the ground truth's images that were run, and their frames
-        self.skipped: list[str] = []  # frames without annotations
+        self.images = self.pairing.images
         self.failed: list[FailedFrame] = []
         self.class_ids: set[int] = set()
         self.seconds: list[float] = []  # a frame, for each setting
@@ -56,7 +55,7 @@ class Sweep:
         for block in self._blocks():
             for index in sorted(set(self._runs)):
                 pipeline = self._pipeline(index)
-                rows = np.concatenate([_detect(pipeline, each) for each in block])
+                rows = np.concatenate([self._detect(pipeline, each) for each in block])
                 self.class_ids.update(np.unique(rows["class_id"]).tolist())
                 self._rows_per_box[index] = pipeline.plan(block[0].frame.arrays).selection.classes_per_box
                 with open(self._path(index), "ab") as file:
@@ -68,7 +67,7 @@ class Sweep:
         if not self.images and self.failed:
             raise DetcliError(self.failed[0].error, self.failed[0].hint)
         if not self.images:
-            raise self._truth.no_frames(self.skipped[0] if self.skipped else None)
+            raise self.pairing.no_frames()
 
     def rows(self, index: int) -> Array:
         """Return what `postprocess` would give under a setting."""
@@ -97,23 +96,27 @@ class Sweep:
         """Only annotated frames need a size; it is the annotations', unless the config has a source of sizes."""
         frames = Frames(self.pipeline)
         for frame in frames.read(frames.sources, self._fail):
-            image = self._truth.image_of(frame.id)
-            if image is None:
-                self.skipped.append(frame.id)
+            if (image := self.pairing.add(frame.id)) is None:
                 continue
-            if image in self.images:
-                raise self._truth.same_image(self.images[image], frame.id)
             try:
-                size = frame.image_size or self._truth.size(image)
-                if size is None:
-                    raise DetcliError(f'{self._truth.path} has no size for "{frame.id}".', "give --images or --sizes.")
+                if (size := self.pairing.size(image, frame.image_size)) is None:
+                    path = self.pairing.truth.path
+                    raise DetcliError(f'{path} has no size for "{frame.id}".', "give --images or --sizes.")
                 annotated = _Annotated(frame, image, size)
-                _detect(self.pipeline, annotated)  # bad values show only in a run
+                self._detect(self.pipeline, annotated)  # bad values show only in a run
             except DetcliError as error:
                 self._fail(frame.id, error)
+                del self.images[image]
                 continue
-            self.images[image] = frame.id
             yield annotated
+
+    def _detect(self, pipeline: Pipeline, annotated: _Annotated) -> Array:
+        frame, image, size = annotated
+        try:
+            found = msgspec.structs.replace(pipeline.run(frame.arrays, size), masks=None)
+        except DetcliError as error:
+            raise error.within(f"frame {frame.id}") from None
+        return rows_of(image, self.pairing.fitted(image, found, size))
 
     def _fail(self, frame_id: str, error: DetcliError) -> None:
         self.failed.append(FailedFrame(printable(frame_id), printable(error.message), error.hint))
@@ -124,14 +127,6 @@ def _widest_like(nms: Nms, grid: Sequence[Nms]) -> int:
     uncapped = [msgspec.structs.replace(other, max_detections=None) for other in (nms, *grid)]
     family = [index for index, other in enumerate(uncapped[1:]) if other == uncapped[0]]
     return max(family, key=lambda index: grid[index].max_detections or np.inf)
-
-
-def _detect(pipeline: Pipeline, annotated: _Annotated) -> Array:
-    frame, image, size = annotated
-    try:
-        return rows_of(image, pipeline.run(frame.arrays, size))
-    except DetcliError as error:
-        raise error.within(f"frame {frame.id}") from None
 
 
 def _time(pipeline: Pipeline, frames: Sequence[_Annotated]) -> float:

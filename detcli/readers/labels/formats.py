@@ -8,7 +8,7 @@ from detcli import limits
 from detcli.config.document import parse_yaml
 from detcli.config.schema import BUILTIN_LABELS
 from detcli.errors import DetcliError, suggest
-from detcli.readers.annotations.coco import parse_annotations
+from detcli.readers.annotations.coco import parse_coco
 from detcli.readers.labels.lines import ID, LabelFile, as_id, placed, read_lines, unquoted
 from detcli.readers.text import as_text, parse_json, read_bytes
 
@@ -39,7 +39,7 @@ def read_label_file(path: str) -> LabelFile:
 
 
 def _parse(data: bytes, extension: str) -> LabelFile:
-    if (annotations := parse_annotations(data) if b'"id"' in data else None) is not None:
+    if (annotations := parse_coco(data) if b'"id"' in data else None) is not None:
         return _categories(placed((item.id, item.name) for item in annotations.categories))
     text = as_text(data).replace("\r\n", "\n").replace("\r", "\n")
     literal = _PYTHON.fullmatch(text)

@@ -1,5 +1,6 @@
 """Class names, and the checks that they line up with a model's classes."""
 
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 
 import msgspec
@@ -34,11 +35,13 @@ class Labels(msgspec.Struct, frozen=True, omit_defaults=True, cache_hash=True):
 
     def in_categories(self, categories: Sequence[Category]) -> "Labels":
         """Give labels that have no category ids those of an annotation file, if it knows every name."""
-        by_name = {category.name: category.id for category in categories}
-        objects = [name for name in self.names if _is_object(name)]
-        if self.category_ids or not objects or not by_name.keys() >= set(objects):
+        found = find_categories(dict(enumerate(self.names)), categories, {})
+        objects = _objects(self)
+        if self.category_ids or not objects or not found.keys() >= set(objects):
             return self
-        ids = (by_name.get(name or "", index - self.offset) for index, name in enumerate(self.names))
+        ids = (
+            categories[found[index]].id if index in found else index - self.offset for index in range(len(self.names))
+        )
         return msgspec.structs.replace(self, category_ids=tuple(ids))
 
     def renamed(self, names: Mapping[int, str]) -> "Labels":
@@ -54,6 +57,25 @@ class Labels(msgspec.Struct, frozen=True, omit_defaults=True, cache_hash=True):
             self.category_ids and tuple(map(self.category_id, class_ids)),
             -class_ids.start,
         )
+
+
+def find_categories(
+    names: Mapping[int, str | None], categories: Sequence[Category], likely: Mapping[int, int]
+) -> dict[int, int]:
+    """Return the position of the category that has each class's name. Letter case, spaces, "_" and "-" count only
+    between rivals. Of categories with the very same name, the class's `likely` one wins, or else the first."""
+    alike = defaultdict(list)
+    for at, category in enumerate(categories):
+        alike[_folded(category.name)].append(at)
+    return {
+        one: max(rivals, key=lambda at: (categories[at].name == name, at == likely.get(one)))
+        for one, name in names.items()
+        if name and (rivals := alike.get(_folded(name)))
+    }
+
+
+def _folded(name: str) -> str:
+    return "".join(letter for letter in name.casefold() if letter not in " _-")
 
 
 def load_labels(model: Model) -> Labels:
