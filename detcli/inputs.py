@@ -1,15 +1,13 @@
 """The record of a command's inputs, which `files/guard.py` keeps from being replaced.
 
-A file gets here without the command's help: when Python opens it to read, when a config names it, and when it is
-listed as a frame's tensor or photo. Nothing is recorded outside a command, so the Python interface pays nothing.
+A file gets here without the command's help: when a reader opens it, when a config names it, and when it is listed as a
+frame's tensor or photo. Nothing is recorded outside a command, so the Python interface pays nothing.
 """
 
 import os
-import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from functools import cache
-from typing import Any
+from typing import BinaryIO
 
 Listing = Callable[[], Iterable[str]]
 
@@ -36,7 +34,6 @@ def current() -> Record | None:
 def recording(record: Record | None) -> Iterator[None]:
     """Add the inputs of a block, on any thread, to `record`. With None they are not recorded."""
     global _record
-    _watch_opens()
     outer, _record = _record, record
     try:
         yield
@@ -45,7 +42,7 @@ def recording(record: Record | None) -> Iterator[None]:
 
 
 def note(*paths: object) -> None:
-    """Record files that Python may never open, such as a model that a runtime reads. What is no path is ignored."""
+    """Record files that are read later, or by a library. What is no path is ignored."""
     if _record is not None:
         _record.paths.update(os.fsdecode(path) for path in paths if isinstance(path, str | bytes | os.PathLike))
 
@@ -56,10 +53,7 @@ def note_listing(name: str, listing: Listing) -> None:
         _record.listings[name] = listing
 
 
-@cache  # an audit hook cannot be removed, so one serves the whole process
-def _watch_opens() -> None:
-    def hook(event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "open" and not arguments[2] & (os.O_WRONLY | os.O_RDWR):
-            note(arguments[0])
-
-    sys.addaudithook(hook)
+def open_input(path: str | os.PathLike[str]) -> BinaryIO:
+    """Record a user's file, and open it to read."""
+    note(path)
+    return open(path, "rb")

@@ -131,11 +131,11 @@ def _draw(aligned: Aligned, worst: list[PairedFrame], photos: ImageSizes, folder
 
     paths = [os.path.join(folder, f"{safe_name(each.both.id)}.jpg") for each in worst]
     for path in paths:
-        check_target(path, overwrite, author="compare")
+        check_target(path, overwrite)
     for each, path in zip(worst, paths, strict=True):
         frame, pairs = each.both, each.match
         if photo := photos.photo(frame.id):
-            save_picture(draw_both(frame, pairs, aligned.names, photo), path, author="compare")
+            save_picture(draw_both(frame, pairs, aligned.names, photo), path)
             terminal.note(f"wrote {path}")
         else:
             terminal.warn(f'{photos.input.images} has no photo named "{frame.id}", so it is not drawn.')

@@ -72,7 +72,7 @@ def command(
     found = open_results(results)
     photos = ImageSizes(Input(images=images)) if images else None
     if plot:
-        check_target(plot, overwrite, [results, annotations], author="eval")
+        check_target(plot, overwrite, [results, annotations])
     if gallery is not None:
         check_folder(gallery, overwrite)
     run = evaluate(
@@ -86,7 +86,7 @@ def command(
         from detcli.analysis.evaluate.plot import draw_curves
         from detcli.drawing.annotating import save_picture
 
-        save_picture(draw_curves(evaluation, run.precision), plot, author="eval")
+        save_picture(draw_curves(evaluation, run.precision), plot)
         terminal.note(f"wrote {plot}")
     if gallery:
         save_gallery(gallery, evaluated(run, found), images, found)

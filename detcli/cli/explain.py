@@ -75,7 +75,7 @@ def command(
     if draw and not frame.photo:
         raise DetcliError(f'--draw needs the photo of frame "{frame.id}".', "name its folder with --images.")
     if draw:
-        check_target(draw, overwrite, author="explain")
+        check_target(draw, overwrite)
     query = Query(point, corners, _class_ids(classes, pipeline, frame) if classes else None)
     _check_place(query, pipeline, frame)
     try:
@@ -91,7 +91,7 @@ def command(
         from detcli.drawing.annotating import Annotator, save_picture
 
         picture = draw_explanation(explanation, frame.photo, Annotator(config.output, pipeline.labels))
-        save_picture(picture, draw, author="explain")
+        save_picture(picture, draw)
         terminal.note(f"wrote {draw}")
     with while_read():
         if as_json:

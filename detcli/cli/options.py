@@ -40,9 +40,7 @@ PatternOption = Annotated[
     str | None,
     typer.Option("--pattern", metavar="PATTERN", help='How tensor files are named, as in "{name}-{id}.npy".'),
 ]
-RedrawOption = Annotated[
-    bool, typer.Option("--overwrite", help="Replace existing output, even a picture that this command did not draw.")
-]
+RedrawOption = Annotated[bool, typer.Option("--overwrite", help="Replace pictures and galleries that exist.")]
 InputSizeOption = Annotated[
     str | None, typer.Option("--input-size", metavar="WxH", help="The network's input, as in 320x240.")
 ]

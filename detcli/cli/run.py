@@ -72,7 +72,6 @@ def command(
         network, draft = configure(request)
     except NoRecipeError as error:
         raise _with_tensors_saved(error, folder) from None
-    inputs.note(*network.files)
     flags = {"output.path": output, "output.formats": formats or None, "output.annotate": annotate}
     for_this_run = options.overrides_from((), flags | {"input.images": photo_set.folder})
     with arrays_on_disk(draft) as paths:  # options that do not go together are refused before anything is written

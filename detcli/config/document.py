@@ -9,7 +9,7 @@ from typing import Any
 
 import yaml
 
-from detcli import limits
+from detcli import inputs, limits
 from detcli.errors import DetcliError
 
 _NULLS = {"", "~", "null", "Null", "NULL"}
@@ -103,7 +103,7 @@ def parse_yaml(text: str | bytes) -> Any:
 
 def read_yaml(path: str) -> Any:
     try:
-        with open(path, "rb") as file:
+        with inputs.open_input(path) as file:
             return parse_yaml(file.read(limits.YAML_BYTES + 1))
     except OSError as error:
         raise DetcliError(f"{path}: {error.strerror}.") from None

@@ -1,6 +1,5 @@
 """Annotated photos."""
 
-import io
 import os
 from typing import Any
 
@@ -17,7 +16,6 @@ from detcli.drawing.colours import class_colour
 from detcli.drawing.fonts import Lettering
 from detcli.drawing.pictures import check_whole, display_threshold
 from detcli.errors import DetcliError
-from detcli.files.signature import signed
 from detcli.files.writing import replacing
 from detcli.readers.labels.labels import Labels
 from detcli.readers.results.frame_result import masks_off_photo
@@ -95,8 +93,8 @@ class Annotator:
         return hidden
 
 
-def save_picture(image: Image.Image, path: str | os.PathLike[str], author: str | None = None) -> None:
-    """Write a picture as JPEG or PNG, by its extension. With `author`, that command may draw it again unasked."""
+def save_picture(image: Image.Image, path: str | os.PathLike[str]) -> None:
+    """Write a picture as JPEG or PNG, by its extension."""
     kind = _FORMATS.get(os.path.splitext(path)[1].lower())
     if kind is None:
         raise DetcliError(f"{path}: a picture's name must end in .jpg or .png.")
@@ -107,11 +105,6 @@ def save_picture(image: Image.Image, path: str | os.PathLike[str], author: str |
         )
     options: dict[str, Any] = {"quality": 85} if kind == "JPEG" else {"compress_level": 3}
     options["icc_profile"] = image.info.get("icc_profile")
-    with replacing(path, author) as file:
-        if author:
-            encoded = io.BytesIO()
-            image.save(encoded, kind, **options)
-            file.write(signed(encoded.getvalue(), author))
-        else:
-            image.save(file, kind, **options)  # Pillow lets other threads run only while it writes to a real file
-            check_whole(file, kind)
+    with replacing(path) as file:
+        image.save(file, kind, **options)  # Pillow lets other threads run only while it writes to a real file
+        check_whole(file, kind)

@@ -1,6 +1,6 @@
 """The one guard on outputs: no file is replaced without --overwrite, and no input of the command ever is.
 
-`files.replacing` and `files.filling` ask it before they replace anything. A command calls `check_target` or
+`replacing` and `filling` ask it before they replace anything. A command calls `check_target` or
 `check_folder` before its work, which passes on --overwrite and makes a refusal early.
 """
 
@@ -11,7 +11,6 @@ from contextlib import AbstractContextManager
 
 from detcli import inputs
 from detcli.errors import DetcliError
-from detcli.files.signature import is_signed
 
 
 class _Command(inputs.Record):
@@ -28,13 +27,12 @@ def suspended() -> AbstractContextManager[None]:
     return inputs.recording(None)
 
 
-def check_target(path: str, overwrite: bool, sources: Iterable[str | None] = (), author: str | None = None) -> None:
-    """Refuse a file that the command may not write. `sources` are inputs that it has yet to open. With `author`, a
-    picture that this command signed may be drawn again without --overwrite."""
+def check_target(path: str, overwrite: bool, sources: Iterable[str | None] = ()) -> None:
+    """Refuse a file that the command may not write. `sources` are inputs that it has yet to open."""
     if os.path.isdir(path) or not os.path.basename(path) or path == "-":
         raise DetcliError(f'"{path}" is not a name for a file.', "name a file, not a folder.")
     _begin(overwrite, sources)
-    _check([path], overwrite, author)
+    _check([path], overwrite)
 
 
 def check_folder(path: str, overwrite: bool, sources: Iterable[str | None] = ()) -> None:
@@ -48,34 +46,24 @@ def check_folder(path: str, overwrite: bool, sources: Iterable[str | None] = ())
         )
 
 
-def check_replacing(paths: Iterable[str], author: str | None = None) -> None:
+def check_replacing(paths: Iterable[str]) -> None:
     """Refuse if one of these files exists and may not be replaced."""
     if isinstance(command := inputs.current(), _Command):
-        _check(paths, command.overwrite, author)
+        _check(paths, command.overwrite)
 
 
-def _check(paths: Iterable[str], overwrite: bool, author: str | None) -> None:
+def _check(paths: Iterable[str], overwrite: bool) -> None:
     existing = [path for path in paths if os.path.isfile(path)]
-    with suspended():  # looking at a picture does not make it an input
-        own = {path for path in existing if author and is_signed(path, author)}
-    others = [path for path in existing if path not in own]
-    spare_inputs(others)
-    if command := inputs.current():  # that its own picture lies among the photos does not make it an input either
-        _spare(own, list(command.paths))
-    for path in () if overwrite else others:
-        reason = f", and `detcli {author}` did not mark it as its own picture" if author else ""
-        raise DetcliError(f"{path} exists already{reason}.", "pass --overwrite to replace it, or choose another name.")
+    spare_inputs(existing)
+    if existing and not overwrite:
+        raise DetcliError(f"{existing[0]} exists already.", "pass --overwrite to replace it, or choose another name.")
 
 
 def spare_inputs(paths: Iterable[str]) -> None:
     """Refuse if one of these files is an input, under any name: through a link, or in another letter case."""
-    _spare(paths, inputs.current() or ())
-
-
-def _spare(paths: Iterable[str], sources: Iterable[str]) -> None:
     if not (targets := dict(_identified(paths))):
         return
-    for identity, source in _identified(sources):
+    for identity, source in _identified(inputs.current() or ()):
         if path := targets.get(identity):
             alias = "" if os.path.abspath(source) == os.path.abspath(path) else f" (as {source})"
             raise DetcliError(

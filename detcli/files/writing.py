@@ -53,9 +53,8 @@ def _blaming(path: str, partial: str) -> Iterator[None]:
 
 
 @contextmanager
-def replacing(path: str | os.PathLike[str], author: str | None = None) -> Iterator[BinaryIO]:
-    """Give a binary file that takes the place of `path` if the block ends well. Missing folders are made.
-    `author` is as in `check_target`."""
+def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+    """Give a binary file that takes the place of `path` if the block ends well. Missing folders are made."""
     path = os.fspath(path)
     if os.path.exists(path) and not os.path.isfile(path):  # a pipe or a device is written to, never replaced
         with _blaming(path, path), open(path, "wb") as file:
@@ -67,7 +66,7 @@ def replacing(path: str | os.PathLike[str], author: str | None = None) -> Iterat
         with _blaming(path, partial):
             with open(partial, "xb") as file:
                 yield file
-            check_replacing([path], author)  # only now are all the inputs known
+            check_replacing([path])  # only now are all the inputs known
             os.replace(partial, target)
     except BaseException:
         with suppress(OSError):

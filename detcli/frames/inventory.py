@@ -50,16 +50,15 @@ def take_inventory(input: Input, wanted: Wanted = EVERYTHING) -> Inventory:
     # Text whose name says that it is a tensor is taken for one; JSON's name says nothing.
     doubted = (".json", ".pb") if names or input.pattern else (".json", ".pb", *TEXT)
     files = _sifted(list_files(input.path), doubted, input.path, others)
-    with inputs.recording(None):  # a look that rules a file out does not make it an input
-        if input.pattern is not None:
-            placed = grouping.by_pattern(files, input.pattern, known if "{name}" in input.pattern else names, strays)
-        elif names:
-            placed = grouping.by_names(files, known, strays)
-        else:
-            placed = grouping.by_guess(files, len(wanted.tensors) or None, strays)
-        # Where tensors are picked by position, an ignored file keeps its place.
-        _collect(frames, (file for file in placed if not (names and file[1] in wanted.ignore)))
-        strays = ["".join(file) for file in _sifted((("", path) for path in set(strays)), TEXT, input.path, others)]
+    if input.pattern is not None:
+        placed = grouping.by_pattern(files, input.pattern, known if "{name}" in input.pattern else names, strays)
+    elif names:
+        placed = grouping.by_names(files, known, strays)
+    else:
+        placed = grouping.by_guess(files, len(wanted.tensors) or None, strays)
+    # Where tensors are picked by position, an ignored file keeps its place.
+    _collect(frames, (file for file in placed if not (names and file[1] in wanted.ignore)))
+    strays = ["".join(file) for file in _sifted((("", path) for path in set(strays)), TEXT, input.path, others)]
     if len(names) == 1 and input.pattern is None:
         strays = _adopt(frames, strays, names[0])
     strays = sorted({*strays, *_among_frames(others, frames, input)}, key=natural_key)

@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 import msgspec
 import numpy as np
 
-from detcli import limits
+from detcli import inputs, limits
 from detcli.config.values import Count, Index, Size
 from detcli.core.arrays import Array
 from detcli.errors import DetcliError
@@ -169,7 +169,7 @@ def _constant(layer: Layer, weights: str) -> Array:
     attributes = layer.attributes() if blob is None else Attributes(blob.attrib, f'layer "{layer.name}"')
     dtype = _FLOATS.get(attributes.one("element_type", str, layer.element.get("precision", "")))
     length, shape = attributes.one("size", Index), layer.shape("output")
-    with open(weights, "rb") as file:
+    with inputs.open_input(weights) as file:
         file.seek(max(attributes.one("offset", int), 0))
         data = file.read(min(length, limits.TENSOR_BYTES))
     sides = [side or 0 for side in shape]

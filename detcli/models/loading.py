@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 
+from detcli import inputs
 from detcli.errors import DetcliError
 from detcli.models.litert import LiteRtNetwork
 from detcli.models.network import Network
@@ -20,6 +21,8 @@ def load_network(path: str, tensors: Sequence[str] = ()) -> Network:
             "for another runtime, save its output tensors and use `detcli postprocess`.",
         )
     try:
-        return (OnnxNetwork if extension == ".onnx" else LiteRtNetwork)(path, list(dict.fromkeys(tensors)))
+        network: Network = (OnnxNetwork if extension == ".onnx" else LiteRtNetwork)(path, list(dict.fromkeys(tensors)))
     except DetcliError as error:
         raise error.within(path) from None
+    inputs.note(*network.files)
+    return network

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from detcli import limits
+from detcli import inputs, limits
 from detcli.config.values import Size
 from detcli.errors import DetcliError
 
@@ -61,7 +61,7 @@ def _opened(path: str | os.PathLike[str]) -> Iterator[tuple["Image", int]]:
     too_large = f"{path}: a photo may have {limits.PHOTO_PIXELS:,} pixels, but this one has"
     shrink = "scale it down; or give its size with --sizes, in place of --images."
     try:
-        with open(path, "rb") as file:
+        with inputs.open_input(path) as file:
             image = Image.open(file, formats=_FORMATS)
             if image.width * image.height > limits.PHOTO_PIXELS:
                 raise DetcliError(f"{too_large} {image.width} x {image.height}.", shrink)

@@ -6,42 +6,28 @@ from collections.abc import Iterator
 from typing import BinaryIO
 
 from detcli.errors import DetcliError
-
-_BLOCK = 1 << 20
+from detcli.inputs import note, open_input
 
 
 def read_bytes(path: str, limit: int) -> bytes:
     """Return a text file's bytes, without a byte order mark."""
     try:
-        with open(path, "rb") as file:
-            chunks, length = [], 0
-            if os.fstat(file.fileno()).st_size > limit:  # a pipe does not tell its size
-                length = limit + 1
-            while length <= limit and (chunk := file.read(_BLOCK)):
-                chunks.append(chunk)
-                length += len(chunk)
+        with open_input(path) as file:
+            size = os.path.getsize(path) if os.path.isfile(path) else 0  # a pipe does not tell its size
+            data = b"" if size > limit else file.read(size or limit + 1)
     except OSError as error:
         raise DetcliError(f"{error.strerror}.") from None
-    if length > limit:
+    if max(size, len(data)) > limit:
         raise DetcliError(f"the file is larger than the limit of {limit >> 20} MiB.")
-    return b"".join(chunks).removeprefix(codecs.BOM_UTF8)
+    return data.removeprefix(codecs.BOM_UTF8)
 
 
 def read_lines(file: BinaryIO, limit: int) -> Iterator[bytes]:
-    """Yield a file's lines. A long line is measured before it is kept, unless it comes from a pipe."""
-    number = 0
-    while block := file.readline(_BLOCK):
-        number += 1
-        blocks, length = [block], len(block)
-        while length <= limit and not block.endswith(b"\n") and (block := file.readline(_BLOCK)):
-            length += len(block)
-            blocks += [] if file.seekable() else [block]
-        if length > limit:
+    note(file.name)
+    for number, line in enumerate(iter(lambda: file.readline(limit + 1), b""), 1):
+        if len(line) > limit:
             raise DetcliError(f"{file.name}, line {number}: the line is longer than the limit of {limit >> 20} MiB.")
-        if unread := length - sum(map(len, blocks)):
-            file.seek(-unread, os.SEEK_CUR)
-            blocks.append(file.read(unread))
-        yield b"".join(blocks)
+        yield line
 
 
 def as_text(data: bytes) -> str:

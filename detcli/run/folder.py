@@ -44,8 +44,7 @@ class RunFolder:
     def others_files(self, frame_ids: Collection[str]) -> list[str]:
         """Return the files among the tensors that `run` did not write, and that these frames will not replace."""
         own = set(map(self._tensor_file, frame_ids))
-        with suspended():
-            return [path for _, path in self._files(False) if path not in own and not _is_marked(path)]
+        return [path for _, path in self._files(False) if path not in own and not _is_marked(path)]
 
     @contextmanager
     def filling(self, mode: Mode, other_shards: Collection[str]) -> Iterator[None]:
@@ -89,8 +88,7 @@ class RunFolder:
         """Remove the tensors that `run` wrote, and their inputs. Other files stay."""
         files = [(frame_id, path) for frame_id, path in self._files(True) if frame_id not in other_shards]
         spare_inputs(path for _, path in files)
-        with suspended():
-            written = {frame_id: path for frame_id, path in files if _is_marked(path)}
+        written = {frame_id: path for frame_id, path in files if _is_marked(path)}
         inputs = [path for frame_id, path in files if frame_id in written and path.endswith(".raw")]
         for path in (*inputs, *written.values(), *[self._input_list] * bool(inputs)):
             with suppress(FileNotFoundError):

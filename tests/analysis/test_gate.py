@@ -230,7 +230,7 @@ def test_the_picture_of_masks_shows_where_they_differ(gate, tmp_path):
     (tmp_path / "photos").mkdir()
     Image.new("RGB", (640, 480)).save(tmp_path / "photos" / "one.png")
     frames = [frame("one", detection([20, 10, 400, 300], 0.9, 0, mask=mask(200), keypoints=None))]
-    options = ["--exact", "--images", tmp_path / "photos", "--draw", tmp_path / "worst"]
+    options = ["--exact", "--images", tmp_path / "photos", "--draw", tmp_path / "worst", "--overwrite"]
     gate(first(mask=mask(100)), *options, status=1, frames=frames)
     shared, only_in_a = (Image.open(tmp_path / "worst" / "one.jpg").getpixel((x, 60)) for x in (150, 250))
     assert max(shared) < 20

@@ -12,6 +12,7 @@ from PIL import Image
 from detcli.errors import DetcliError
 from detcli.files.guard import check_folder, guarding
 from detcli.files.writing import filling, replacing
+from detcli.readers.tensors.formats import read_array
 
 from tests.support import ROOT, call
 from tests.support.batches import contents, postprocess, put, write_config, write_frames
@@ -107,7 +108,7 @@ def test_a_new_command_is_guarded_without_naming_its_inputs():
         with pytest.raises(DetcliError, match="--overwrite"), replacing("truth.json"):
             pass
         check_folder(".", overwrite=True)
-        Path("raw/0.boxes.npy").read_bytes()
+        read_array("raw/0.boxes.npy")
         with pytest.raises(DetcliError, match="own inputs"), filling(".") as folder:
             put(f"{folder}/raw/0.boxes.npy", "new")
         with filling(".") as folder:
@@ -122,32 +123,21 @@ def test_a_new_command_is_guarded_without_naming_its_inputs():
     [(EVAL, "a.png", "a.png"), (EXPLAIN, "a.jpg", "a.jpg"), (COMPARE, "drawn", "drawn/0.jpg")],
     ids=["eval", "explain", "compare"],
 )
-def test_a_command_redraws_its_own_picture_and_no_other(command, target, picture):
+def test_a_picture_is_drawn_again_only_with_overwrite(command, target, picture):
     arguments = [*command.split(), target]
     call(*arguments)
     own = Path(picture).read_bytes()
-    call(*arguments)
-    with Image.open(picture) as image:
-        image.load()
-    image.putpixel((0, 0), (1, 2, 3))
-    image.save(picture)  # Pillow, like most editors, keeps a JPEG's comment
     assert "--overwrite" in refusal(command, target)
     shutil.copy("photos/0.png", picture)
-    assert "--overwrite" in refusal(command, target)
     call(*arguments, "--overwrite")
     assert Path(picture).read_bytes() == own
 
 
-def test_the_photos_of_a_run_are_inputs_of_what_reads_it_but_its_own_picture_among_them_is_not():
+def test_the_photos_of_a_run_are_inputs_of_what_reads_it():
     postprocess("raw", "--output=sized", "--images=photos", "--no-annotate")
     plot = "eval sized --annotations truth.json --plot"
     assert "own inputs" in refusal(plot, "photos/1.png", "--overwrite")
     assert "own inputs" in refusal("export sized --format csv --overwrite --output photos/1.png")
-    for command, name in ((plot, "photos/curves.png"), (EXPLAIN, "photos/why.png")):
-        call(*command.split(), name)
-        call(*command.split(), name)
-    shutil.copy("photos/why.png", "photos/0.png")
-    assert "own inputs" in refusal(EXPLAIN, "photos/0.png")
 
 
 @pytest.mark.parametrize("shard", [[], ["--shard=1/1"]])
@@ -160,9 +150,10 @@ def test_a_runs_photos_are_found_from_another_working_folder(monkeypatch, shard)
     assert len(os.listdir("shown/gallery-photos")) == 2
 
 
-def test_a_command_does_not_redraw_the_picture_of_another():
-    call(*EVAL.split(), "a.png")
-    assert "--overwrite" in refusal(EXPLAIN, "a.png")
+def test_a_reader_that_does_not_record_its_file_is_seen(monkeypatch):
+    monkeypatch.setattr("detcli.readers.text.open_input", lambda path: open(path, "rb"))  # noqa: SIM115
+    with pytest.raises(AssertionError, match=r"does not know of .*truth\.json"):
+        call("eval", "out", "--annotations", "truth.json")
 
 
 # The modules that may write by themselves, and why that loses nothing.

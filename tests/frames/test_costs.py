@@ -12,7 +12,6 @@ import pytest
 
 import detcli
 from detcli import limits
-from detcli.readers import text
 
 from tests.support import call
 from tests.support.batches import BOXES, postprocess, put, streamed, toy_line, toy_scores, write_config, write_frames
@@ -151,22 +150,12 @@ def test_an_oversized_sizes_file_is_not_read():
         assert "the limit of 512 MiB" in postprocess("raw", "--sizes=sizes.json", "--output=-", status=2).stderr
 
 
-def test_an_oversized_line_of_results_is_not_kept(monkeypatch):
-    monkeypatch.setattr(limits, "JSON_BYTES", 64 << 20)
+def test_an_oversized_line_of_results_is_read_only_up_to_the_limit(monkeypatch):
+    monkeypatch.setattr(limits, "JSON_BYTES", 4 << 20)
     put("a.jsonl", json.dumps(toy_line("a", 0)) + "\n{")
     os.truncate("a.jsonl", 65 << 20)
     with in_megabytes(20):
-        assert (
-            "line 2: the line is longer than the limit of 64 MiB" in call("compare", *["a.jsonl"] * 2, status=2).stderr
-        )
-
-
-def test_long_lines_come_whole(monkeypatch):
-    monkeypatch.setattr(text, "_BLOCK", 4)
-    lines = [b"abc\n", b"abcd\n", b"\n", b"abcdefghijk\n", b"abcdefgh"]
-    put("a.txt", b"".join(lines))
-    with open("a.txt", "rb") as file:
-        assert list(text.read_lines(file, 12)) == lines
+        assert "2: the line is longer than the limit of 4 MiB" in call("compare", *["a.jsonl"] * 2, status=2).stderr
 
 
 @pytest.mark.parametrize("depth", [40, 5000])

@@ -14,6 +14,8 @@ import pytest
 
 from detcli.cli.main import main
 
+from tests.support.opened import checking_inputs
+
 ROOT = Path(__file__).resolve().parents[2]
 SAMPLES = ROOT / "sample_data"
 CASES = ROOT.parent / "shared" / "cases"
@@ -36,7 +38,13 @@ def call(*arguments, status=0):
     """As `run`, but in this process, which saves the command's start-up."""
     out, err = (io.TextIOWrapper(io.BytesIO(), "utf-8", "backslashreplace") for _ in range(2))
     command_line = patch("sys.argv", ["detcli", *map(str, arguments)])
-    with command_line, redirect_stdout(out), redirect_stderr(err), pytest.raises(SystemExit) as ended:
+    with (
+        command_line,
+        redirect_stdout(out),
+        redirect_stderr(err),
+        checking_inputs(),
+        pytest.raises(SystemExit) as ended,
+    ):
         main()
     stdout, stderr = (stream.detach().getvalue().decode().replace("\r\n", "\n") for stream in (out, err))
     assert status is None or ended.value.code == status, f"exit status {ended.value.code}\n{stderr}"

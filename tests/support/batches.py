@@ -121,7 +121,7 @@ Worker.process = process
 def held_at(frame_id, *arguments):
     """Start a run, and give its process once it, or a Dask worker that runs `holding`, has come to the frame."""
     # Tests that a script started in the background would pass on an ignored SIGINT.
-    code = "signal.signal(signal.SIGINT, signal.default_int_handler); from detcli.__main__ import program; program()"
+    code = "signal.signal(signal.SIGINT, signal.default_int_handler); from detcli.cli.main import main; main()"
     with start(*arguments, program=("-c", holding(frame_id) + code)) as process:
         try:
             deadline = time.monotonic() + 90

@@ -9,6 +9,7 @@ import msgspec
 
 from detcli import __version__, limits
 from detcli.errors import DetcliError
+from detcli.inputs import open_input
 from detcli.readers.annotations.coco import ImageId
 from detcli.readers.labels.labels import Labels
 from detcli.readers.results.identity import Identity, differences, identity
@@ -113,7 +114,7 @@ def find_photos(record: RunRecord, folder: str) -> str | None:
     import json
 
     places = [typed]
-    with suppress(OSError, ValueError, LookupError, TypeError), open(os.path.join(folder, STAMPS_FILE), "rb") as file:
+    with suppress(OSError, ValueError, LookupError, TypeError), open_input(os.path.join(folder, STAMPS_FILE)) as file:
         places.insert(0, os.path.join(json.load(file)["working_folder"], typed))
     return next(filter(os.path.isdir, places), None)
 

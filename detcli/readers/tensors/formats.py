@@ -5,7 +5,7 @@ from codecs import BOM_UTF8
 
 import msgspec
 
-from detcli import limits
+from detcli import inputs, limits
 from detcli.config.tensors import Tensor
 from detcli.core.arrays import Array
 from detcli.errors import DetcliError
@@ -43,6 +43,7 @@ def read_array(path: str | os.PathLike[str], tensor: Tensor | None = None) -> Ar
 
 def read_file(path: str, name: str, position: int, wanted: Wanted) -> dict[str, Opened]:
     """Return a file's arrays by name. `name` and `position` are those of a one-tensor file within its frame."""
+    inputs.note(path)
     with naming(path):
         return _read(path, name, position, wanted)
 
