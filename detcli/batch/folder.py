@@ -126,10 +126,11 @@ class ResultFolder:
         if not (formats or output.annotate):
             return
         from detcli.frames.results import ResultSet
+        from detcli.readers.results.formats import JSONL
         from detcli.readers.results.runs import Part
         from detcli.writers.formats import write_format
 
-        results = ResultSet(work, "jsonl", [Part(self.journal.lines_path, record)], sizes, None)
+        results = ResultSet(work, JSONL, [Part(self.journal.lines_path, record)], sizes, None)
         for format in formats:
             delete(path := os.path.join(work, FORMAT_PATHS[format]))
             write_format(format, results, path)

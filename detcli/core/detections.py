@@ -91,7 +91,7 @@ class Detections(msgspec.Struct, frozen=True, eq=False):
     def finite(self) -> Array:
         """Return whether each detection's numbers are all finite."""
         finite: Array = np.isfinite(self.scores)
-        for column in (self.xyxy, self.keypoints, self.rotated):
-            if column is not None and not (each := np.isfinite(column)).all():
+        for column in self._columns().values():
+            if isinstance(column, np.ndarray) and column.ndim > 1 and not (each := np.isfinite(column)).all():
                 finite &= each.reshape(len(self), -1).all(axis=1)
         return finite

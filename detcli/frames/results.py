@@ -1,10 +1,8 @@
 """A result set of any kind, a frame at a time."""
 
-import codecs
 import os
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Literal
 from urllib.parse import unquote
 
 import msgspec
@@ -18,7 +16,7 @@ from detcli.frames.sizes import ImageSizes
 from detcli.frames.source import Source
 from detcli.readers.labels.labels import Labels, recognise_labels
 from detcli.readers.names import Spellings
-from detcli.readers.results.coco import read_coco_results
+from detcli.readers.results.formats import JSONL, TENSORS, ResultFormat, format_of
 from detcli.readers.results.frame_result import FrameResult
 from detcli.readers.results.jsonl import named_classes, read_jsonl
 from detcli.readers.results.operators import EXPECTED, is_rows, read_operator_results
@@ -36,18 +34,20 @@ from detcli.readers.tensors.wanted import Wanted
 
 __all__ = ["FrameResult", "ResultSet", "RunRecord", "open_results", "read_results", "read_run"]
 
-Kind = Literal["jsonl", "coco", "tensors"]
-
 
 class ResultSet(msgspec.Struct, frozen=True):
     """COCO results leave out empty frames, and their class ids are category ids unless `labels` leads back."""
 
     path: str
-    kind: Kind
+    format: ResultFormat
     parts: list[Part]  # of JSON Lines
     sizes: ImageSizes
     labels: Labels | None
     origin: RunRecord | None = None  # of an operator's tensors that lie where a run wrote them
+
+    @property
+    def kind(self) -> str:
+        return self.format.name
 
     @property
     def record(self) -> RunRecord | None:
@@ -66,10 +66,11 @@ class ResultSet(msgspec.Struct, frozen=True):
         return [frame for record in records if record for frame in record.failed]
 
     def __iter__(self) -> Iterator[FrameResult]:
-        if self.kind == "coco":
-            for result in read_coco_results(self.path, self.sizes.categories, self.labels):
-                yield _sized(msgspec.structs.replace(result, id=self.sizes.frame_id(result.image_id)), self.sizes)
-        elif self.kind == "tensors":
+        if self.format.read:
+            for result in self.format.read(self.path, self.sizes.categories, self.labels):
+                frame_id = result.id if result.given_image_id is None else self.sizes.frame_id(result.image_id)
+                yield _sized(msgspec.structs.replace(result, id=frame_id), self.sizes)
+        elif self.format is TENSORS:
             labels = self.labels or (self.origin.labels if self.origin else Labels())
             frames = _operator_frames(self.path, self.sizes, labels, escaped=self.origin is not None)
             yield from self._identified(frames, self.origin)
@@ -125,18 +126,17 @@ def _open(path: str, sizes: ImageSizes, labels: Labels | None) -> ResultSet:
     if os.path.isdir(path):
         parts = find_parts(path)
         if parts:
-            return ResultSet(path, "jsonl", parts, sizes, labels)
-        return ResultSet(path, "tensors", [], sizes, labels, _origin(path))
+            return ResultSet(path, JSONL, parts, sizes, labels)
+        return ResultSet(path, TENSORS, [], sizes, labels, _origin(path))
     if not os.path.exists(path) and not any(sign in path for sign in "*?["):
         raise DetcliError(f"{path}: there is no such file or folder.", "name the --output of a postprocess run.")
-    kind = _kind(path)
-    if kind != "jsonl":
-        return ResultSet(path, kind, [], sizes, labels, _origin(os.path.dirname(path)) if kind == "tensors" else None)
+    if (format := format_of(path)) is not JSONL:
+        return ResultSet(path, format, [], sizes, labels, _origin(os.path.dirname(path)) if format is TENSORS else None)
     folder, name = os.path.split(path)
     if name == RUN_FILE:
         raise DetcliError(f"{path} describes a run, but does not hold its results.", "name the folder that holds it.")
     return ResultSet(
-        path, kind, [Part(path, read_run(folder) if name == FORMAT_PATHS["jsonl"] else None)], sizes, labels
+        path, JSONL, [Part(path, read_run(folder) if name == FORMAT_PATHS["jsonl"] else None)], sizes, labels
     )
 
 
@@ -196,16 +196,3 @@ def _origin(folder: str) -> RunRecord | None:
             if (record := read_run(parent)) and name in record.config.get("output", {}).get("formats", ()):
                 return record
     return None
-
-
-def _kind(path: str) -> Kind:
-    if not os.path.isfile(path):
-        return "jsonl" if os.path.exists(path) else "tensors"  # a pipe, or a glob
-    with open(path, "rb") as file:
-        start = file.read(4096).removeprefix(codecs.BOM_UTF8).lstrip()[:1]
-    extension = os.path.splitext(path)[1].lower()
-    if extension in (".npy", ".npz", ".pb", ".raw", ".bin"):
-        return "tensors"
-    if start == b"[":
-        return "coco"
-    return "jsonl" if start in (b"{", b"") or extension in (".jsonl", ".json") else "tensors"

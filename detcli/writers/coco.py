@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from detcli.core.detections import Detections
 from detcli.errors import DetcliError
 from detcli.readers.labels.labels import Labels
+from detcli.readers.results.columns import Cells, json_members
 from detcli.readers.results.frame_result import FrameResult
-from detcli.writers.jsonl import shape_columns, string
-from detcli.writers.rows import Column, class_column, join_rows
+from detcli.writers.jsonl import string
+from detcli.writers.rows import class_column, join_rows
 
 _LARGEST = np.finfo(np.float32).max
 
@@ -39,18 +39,11 @@ def _entries(result: FrameResult, image_id: bytes) -> bytes:
     found = result.in_unit("pixels")
     with np.errstate(over="ignore"):
         sides = np.maximum(np.minimum(found.xyxy[:, 2:] - found.xyxy[:, :2], _LARGEST), -_LARGEST)
-    columns: list[Column] = [b',\n{"image_id":%s,"category_id":' % image_id]
+    columns: list[Cells] = [b',\n{"image_id":%s,"category_id":' % image_id]
     columns += class_column(_category, found.class_ids, result.labels), b',"bbox":[', found.xyxy[:, :2], b",", sides
-    columns += b'],"score":', found.scores, *_keypoints(found), *shape_columns(found, b"segmentation"), b"}"
+    columns += b'],"score":', found.scores, *json_members(found, coco=True), b"}"
     return join_rows(len(found), columns)[2:]
 
 
 def _category(class_id: int, labels: Labels) -> bytes:
     return b"%d" % labels.category_id(class_id)
-
-
-def _keypoints(found: Detections) -> Iterator[Column]:
-    if found.keypoints is not None:
-        points = np.ones((*found.keypoints.shape[:2], 3), np.float32)  # COCO asks for v = 1 where there is none
-        points[..., : found.keypoints.shape[2]] = found.keypoints
-        yield from (b',"keypoints":[', points, b"]")

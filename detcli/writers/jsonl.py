@@ -1,13 +1,12 @@
 """The one spelling of a line of detections.jsonl. The native engine's writer must give the same bytes."""
 
-from collections.abc import Iterator
-
 import msgspec
 
 from detcli.config.values import Size, Unit
 from detcli.core.detections import Detections
 from detcli.readers.labels.labels import Labels
-from detcli.writers.rows import Column, anchor_columns, class_column, join_rows
+from detcli.readers.results.columns import Cells, json_members
+from detcli.writers.rows import anchor_columns, class_column, join_rows
 
 
 def string(text: str) -> bytes:
@@ -29,24 +28,10 @@ def class_fragment(class_id: int, labels: Labels) -> bytes:
 
 def encode_line(frame_id: str, size: Size, unit: Unit, detections: Detections, labels: Labels) -> bytes:
     """Return one frame's line, with its newline. An anchor that is not known is left out."""
-    columns: list[Column] = [b',{"box":[', detections.xyxy, b'],"score":', detections.scores, b","]
-    columns += class_column(class_fragment, detections.class_ids, labels), *_optional(detections), b"}"
+    columns: list[Cells] = [b',{"box":[', detections.xyxy, b'],"score":', detections.scores, b","]
+    columns += (
+        class_column(class_fragment, detections.class_ids, labels),
+        *anchor_columns(detections.anchors, b',"anchor":'),
+    )
+    columns += *json_members(detections, coco=False), b"}"
     return line_start(frame_id, size, unit) + join_rows(len(detections), columns)[1:] + b"]}\n"
-
-
-def _optional(found: Detections) -> Iterator[Column]:
-    yield from anchor_columns(found.anchors, b',"anchor":')
-    if found.keypoints is not None:
-        yield b',"keypoints":['
-        for index in range(found.keypoints.shape[1]):
-            yield from (b",[" if index else b"[", found.keypoints[:, index], b"]")
-        yield b"]"
-    yield from shape_columns(found, b"mask")
-
-
-def shape_columns(found: Detections, mask_key: bytes) -> Iterator[Column]:
-    """Yield the members of a detection's JSON object for its rotated box and its mask, each led by a comma."""
-    if found.rotated is not None:
-        yield from (b',"rotated":[', found.rotated, b"]")
-    if found.masks is not None:
-        yield from (b',"%s":' % mask_key, list(map(msgspec.json.encode, found.masks.rle())))

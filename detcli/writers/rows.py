@@ -6,12 +6,11 @@ from itertools import chain, repeat
 
 import numpy as np
 
-from detcli.core.arrays import Array, Floats, Indices
+from detcli.core.arrays import Floats, Indices
 from detcli.native import kernels
 from detcli.readers.labels.labels import Labels
+from detcli.readers.results.columns import Cells
 
-# Text for every row; text for each row; or each row's whole number, or its floats with commas between them.
-Column = bytes | list[bytes] | Array
 SpellClass = Callable[[int, Labels], bytes]
 
 
@@ -22,7 +21,7 @@ def number(value: np.float32) -> str:
     return np.format_float_positional(value, unique=True, trim="0")
 
 
-def join_rows(count: int, columns: list[Column]) -> bytes:
+def join_rows(count: int, columns: list[Cells]) -> bytes:
     """Return `count` rows, with nothing between their cells or between them. Floats are taken as float32."""
     if kernels:
         text: bytes = kernels.join_rows(count, columns)
@@ -30,7 +29,7 @@ def join_rows(count: int, columns: list[Column]) -> bytes:
     return b"".join(chain.from_iterable(zip(*[_cells(count, column) for column in columns], strict=True)))
 
 
-def _cells(count: int, column: Column) -> Iterable[bytes]:
+def _cells(count: int, column: Cells) -> Iterable[bytes]:
     if not isinstance(column, np.ndarray):
         return column if isinstance(column, list) else repeat(column, count)
     if column.dtype.kind != "f":
@@ -43,7 +42,7 @@ def numbers(values: Floats) -> list[str]:
     return join_rows(values.size, [np.ravel(values), b" "]).decode().split()
 
 
-def anchor_columns(anchors: Indices, lead: bytes = b"") -> list[Column]:
+def anchor_columns(anchors: Indices, lead: bytes = b"") -> list[Cells]:
     """Return the columns that spell `lead` and the anchor, or nothing where the anchor is not known."""
     if min(anchors.tolist(), default=0) >= 0:
         return [lead, anchors]

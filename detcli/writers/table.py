@@ -7,8 +7,9 @@ from collections.abc import Iterable, Iterator
 from detcli.core.detections import Detections
 from detcli.errors import DetcliError
 from detcli.readers.labels.labels import Labels
+from detcli.readers.results.columns import Cells, columns_of
 from detcli.readers.results.frame_result import FrameResult
-from detcli.writers.rows import Column, anchor_columns, class_column, join_rows
+from detcli.writers.rows import anchor_columns, class_column, join_rows
 
 COLUMNS = ("id", "width", "height", "unit", "x1", "y1", "x2", "y2", "score", "class_id", "label", "anchor")
 _END = b"\r\n"
@@ -41,26 +42,23 @@ def csv_chunks(results: Iterable[FrameResult]) -> Iterator[bytes]:
         yield _cells(*COLUMNS) + _END
 
 
-def _optional(found: Detections) -> tuple[list[str], list[Column]]:
+def _optional(found: Detections) -> tuple[list[str], list[Cells]]:
     """Return the names of the optional columns, and their cells, each led by a comma."""
     names: list[str] = []
-    columns: list[Column] = []
-    if found.keypoints is not None:
-        count, values = found.keypoints.shape[1:]
-        names += (f"keypoint{index}_{part}" for index in range(count) for part in "xyv"[:values])
-        columns += b",", found.keypoints
-    if found.rotated is not None:
-        names += (f"rotated_{part}" for part in ("cx", "cy", "w", "h", "radians"))
-        columns += b",", found.rotated
-    if found.masks is not None:
-        names += "mask_height", "mask_width", "mask_counts"
-        columns += b",", [_cells(*code["size"], as_text(code["counts"])) for code in found.masks.rle()]
+    columns: list[Cells] = []
+    for column, values in columns_of(found):
+        headings, cells = column.csv(values)
+        names += headings
+        if isinstance(cells, list):
+            columns += b",", [_cells(*(as_text(str(cell)) for cell in row)) for row in cells]
+        else:
+            columns += b",", cells
     return names, columns
 
 
-def _rows(result: FrameResult, optional: list[Column]) -> bytes:
+def _rows(result: FrameResult, optional: list[Cells]) -> bytes:
     found, frame = result.detections, _cells(as_text(result.id), result.width, result.height, result.unit)
-    columns: list[Column] = [frame + b",", found.xyxy, b",", found.scores]
+    columns: list[Cells] = [frame + b",", found.xyxy, b",", found.scores]
     columns += class_column(_class_cells, found.class_ids, result.labels), *anchor_columns(found.anchors)
     return join_rows(len(found), [*columns, *optional, _END])
 

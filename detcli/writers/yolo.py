@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Iterable
+from functools import lru_cache
 
 import numpy as np
 
 from detcli import limits
-from detcli.core.arrays import Floats
+from detcli.core.arrays import Array, Floats
 from detcli.core.geometry.rotated import corners
-from detcli.core.masks import check_windows
+from detcli.core.masks import Masks, check_windows
 from detcli.errors import DetcliError
 from detcli.files.writing import filling, safe_name
 from detcli.readers.results.frame_result import FrameResult
@@ -17,6 +18,7 @@ from detcli.writers.rows import numbers
 
 # Ultralytics multiplies an outline by the photo's size and rounds down, so 7 must not come back as 6.9999.
 _INSIDE_PIXEL = 0.01
+_SPELLED_AHEAD = 4  # numbers for each point of a frame, at most; it decides how much work is done, never the result
 
 
 def write_yolo(results: Iterable[FrameResult], folder: str, scores: bool = False) -> None:
@@ -36,18 +38,15 @@ def yolo_text(result: FrameResult, scores: bool = False) -> bytes:
         return b""
     ends = [f" {score}" if scores else "" for score in numbers(found.scores)]
     rows = zip(found.class_ids.tolist(), _coordinates(result), ends, strict=True)
-    return "".join(f"{class_id} {' '.join(row)}{end}\n" for class_id, row, end in rows if row).encode()
+    return "".join(f"{class_id} {row}{end}\n" for class_id, row, end in rows if row).encode()
 
 
-def _coordinates(result: FrameResult) -> list[list[str]]:
+def _coordinates(result: FrameResult) -> list[str]:
     """Return each detection's numbers. A line holds one shape: an outline, else four corners, else a box."""
     masks = result.detections.masks
     if masks is not None:
         result.require_photo_masks("YOLO labels")
-        sides = masks.size.width, masks.size.height
-        if sides[0] * sides[1] > limits.PHOTO_PIXELS:  # in any photo, an outline is short enough
-            check_windows(masks.windows)
-        return [numbers((outline(code, sides[1]) + _INSIDE_PIXEL) / sides) for code in masks.codes()]
+        return _outlines(masks)
     if result.detections.rotated is not None:
         size, rotated = result.require_size(), result.in_unit("pixels").rotated
         assert rotated is not None
@@ -65,9 +64,27 @@ def _coordinates(result: FrameResult) -> list[list[str]]:
     return _number_rows(np.column_stack([boxes, points.reshape(len(found), -1)]))
 
 
-def _number_rows(table: Floats) -> list[list[str]]:
+def _outlines(masks: Masks) -> list[str]:
+    width, height = masks.size.width, masks.size.height
+    if width * height > limits.PHOTO_PIXELS:  # in any photo, an outline is short enough
+        check_windows(masks.windows)
+    rings = [outline(code, height) for code in masks.codes()]
+    if sum(map(len, rings)) * _SPELLED_AHEAD < width + height:
+        return [" ".join(numbers((ring + _INSIDE_PIXEL) / (width, height))) for ring in rings]
+    return [" ".join(_spelled(width, height).take(ring + np.array([0, width])).ravel().tolist()) for ring in rings]
+
+
+@lru_cache(64)
+def _spelled(width: int, height: int) -> Array:
+    """Return the text of each x that an outline can have, and then of each y."""
+    return np.array(
+        [text for side in (width, height) for text in numbers((np.arange(side) + _INSIDE_PIXEL) / side)], object
+    )
+
+
+def _number_rows(table: Floats) -> list[str]:
     texts, columns = numbers(table), table.shape[1]
-    return [texts[start : start + columns] for start in range(0, len(texts), columns)]
+    return [" ".join(texts[start : start + columns]) for start in range(0, len(texts), columns)]
 
 
 def _centred(xyxy: Floats) -> Floats:

@@ -13,7 +13,7 @@ from detcli.core.arrays import Array
 from detcli.core.detections import Detections
 from detcli.errors import DetcliError
 from detcli.readers.annotations.polygons import smallest_rectangle
-from detcli.readers.results.jsonl import RotatedBox, RunLengths
+from detcli.readers.results.columns import RotatedBox, RunLengths
 
 Entry = dict[str, Any]  # of COCO's annotations or results
 Coordinate = Annotated[float, msgspec.Meta(ge=-1e6, le=1e6)]  # a polygon is traced pixel by pixel

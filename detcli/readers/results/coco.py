@@ -12,8 +12,9 @@ from detcli.core.detections import Detections
 from detcli.errors import DetcliError
 from detcli.readers.annotations.coco import Category, ImageId
 from detcli.readers.labels.labels import Labels
+from detcli.readers.results.columns import as_finite, read_columns, with_columns
 from detcli.readers.results.frame_result import FrameResult
-from detcli.readers.results.jsonl import RotatedBox, RunLengths, Whole, as_finite, optional_columns
+from detcli.readers.results.jsonl import Whole
 from detcli.readers.text import read_bytes
 
 
@@ -22,9 +23,6 @@ class _Entry(msgspec.Struct, gc=False):
     category_id: Whole
     score: float
     bbox: tuple[float, float, float, float] | None = None  # results for masks or keypoints may leave it out
-    keypoints: tuple[float, ...] = ()
-    rotated: RotatedBox | None = None
-    segmentation: RunLengths | list[msgspec.Raw] | None = None  # polygons are passed over, as COCO's results have none
 
 
 def read_coco_results(path: str, categories: Sequence[Category], labels: Labels | None) -> Iterator[FrameResult]:
@@ -45,7 +43,8 @@ def read_coco_results(path: str, categories: Sequence[Category], labels: Labels 
 
 def _entries(path: str) -> list[_Entry]:
     try:
-        return msgspec.json.decode(read_bytes(path, limits.JSON_BYTES), type=list[_Entry], strict=False)
+        entry = with_columns(_Entry, coco=True)
+        return msgspec.json.decode(read_bytes(path, limits.JSON_BYTES), type=list[entry], strict=False)  # type: ignore[valid-type]
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise DetcliError(
             f"these are not COCO results: {error}.",
@@ -58,16 +57,10 @@ def _detections(entries: list[_Entry], class_ids: dict[int, int]) -> Detections:
     categories = [entry.category_id for entry in entries]
     if class_ids and (unknown := set(categories) - class_ids.keys()):
         raise DetcliError(f"the category {min(unknown)} is not among the labels.", "check model.labels.")
-    lengths = {len(entry.keypoints) for entry in entries}
-    if len(lengths) > 1 or lengths.pop() % 3:
-        raise DetcliError(
-            f"the detections of image {entries[0].image_id} must all have the same number of x, y, v keypoints."
-        )
-    optional = optional_columns(
-        [[entry.keypoints[at : at + 3] for at in range(0, len(entry.keypoints), 3)] for entry in entries],
-        [entry.rotated for entry in entries],
-        [entry.segmentation if isinstance(entry.segmentation, dict) else None for entry in entries],
-    )
+    try:
+        optional = read_columns(entries, coco=True)
+    except DetcliError as error:
+        raise error.within(f"image {entries[0].image_id}") from None
     boxes = [(x, y, x + w, y + h) for x, y, w, h in filter(None, (entry.bbox for entry in entries))]
     xyxy = as_finite(boxes) if len(boxes) == len(entries) else _boxes_around(optional, entries[0].image_id)
     classes = np.array([class_ids.get(category, category) for category in categories], np.int64)
@@ -81,7 +74,7 @@ def _detections(entries: list[_Entry], class_ids: dict[int, int]) -> Detections:
 
 
 def _boxes_around(columns: dict[str, Any], image_id: ImageId) -> Floats:
-    if "masks" in columns:
+    if columns.get("masks"):
         return as_finite(columns["masks"].windows)
     if "keypoints" not in columns:
         raise DetcliError(f'a detection of image {image_id} has no "bbox".')

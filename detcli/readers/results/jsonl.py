@@ -2,31 +2,24 @@
 
 import codecs
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Annotated, Any, Generic, TypedDict, TypeVar
+from collections.abc import Iterator
+from typing import Annotated, Generic, TypeVar
 
 import msgspec
 import numpy as np
 
 from detcli import limits
 from detcli.config.values import Count, Unit
-from detcli.core.arrays import Floats
 from detcli.core.detections import Detections
-from detcli.core.masks import Masks
 from detcli.errors import DetcliError
 from detcli.readers.labels.labels import Labels
+from detcli.readers.results.columns import as_finite, read_columns, with_columns
 from detcli.readers.results.frame_result import FrameResult
 from detcli.readers.text import read_lines
 
 Whole = Annotated[int, msgspec.Meta(ge=-(2**62), le=2**62)]
-RotatedBox = tuple[float, float, float, float, float]
 T = TypeVar("T")
 _SURELY_FINITE = 1e38  # as a float32
-
-
-class RunLengths(TypedDict):
-    size: tuple[int, int]
-    counts: str | list[int]
 
 
 class _Class(msgspec.Struct, gc=False, frozen=True):
@@ -38,9 +31,6 @@ class _Detection(_Class, gc=False, frozen=True, kw_only=True):
     box: tuple[float, float, float, float]
     score: float
     anchor: Whole | None = None
-    keypoints: list[list[float]] | None = None
-    rotated: RotatedBox | None = None
-    mask: RunLengths | None = None
 
 
 class _Line(msgspec.Struct, Generic[T], gc=False):
@@ -83,7 +73,7 @@ def named_classes(path: str) -> set[tuple[int, str]]:
 def read_jsonl(path: str, labels: Labels) -> Iterator[FrameResult]:
     """Yield each line. A label on a line is kept, and `labels` supplies the rest and the category ids."""
     agreed: set[tuple[int, str | None]] = set()  # with `labels`, as they are now
-    for number, line in _lines(path, _Detection):
+    for number, line in _lines(path, with_columns(_Detection, coco=False)):
         items = line.detections
         written = frozenset([(item.class_id, item.label) for item in items])
         try:
@@ -98,51 +88,14 @@ def read_jsonl(path: str, labels: Labels) -> Iterator[FrameResult]:
         yield FrameResult(str(line.id), line.width, line.height, line.unit, detections, labels, written_labels=written)
 
 
-def as_finite(values: Iterable[object]) -> Floats:
-    with np.errstate(over="ignore"):
-        array = np.array(values, np.float32)
-    if not np.isfinite(array).all():
-        raise DetcliError("a number is NaN, infinite or too large for a float32.")
-    return array
-
-
-def optional_columns(
-    keypoints: Sequence[Sequence[Sequence[float]] | None],
-    rotated: Sequence[RotatedBox | None],
-    masks: Sequence[RunLengths | None],
-) -> dict[str, Any]:
-    """Return the optional columns of `Detections` that a frame has, from each detection's fields."""
-    columns: dict[str, Any] = {}
-    if any(keypoints):
-        shapes = {(len(points or ()), len(point)) for points in keypoints for point in points or [[]]}
-        if len(shapes) > 1 or shapes.pop()[1] not in (2, 3):
-            raise DetcliError("all detections need the same number of keypoints, each [x, y] or [x, y, visibility].")
-        columns["keypoints"] = as_finite(keypoints)
-    for name, fields in (("a rotated box", rotated), ("a mask", masks)):
-        if any(fields) and not all(fields):
-            raise DetcliError(f"some of a frame's detections have {name}, but others have none.")
-    if any(rotated):
-        columns["rotated"] = as_finite(rotated)
-    if any(masks):
-        columns["masks"] = Masks.from_rle(filter(None, masks))
-    return columns
-
-
 def _detections(items: list[_Detection]) -> Detections:
     if not items:
         return Detections.empty()
     # This runs for every frame of an export. Flat lists of a known type convert several times as fast as rows.
     count, values = len(items), [item.score for item in items]
-    extra = False
     for item in items:
         values += item.box
-        if item.keypoints or item.rotated or item.mask:
-            extra = True
     table = np.fromiter(values, np.float32, 5 * count) if math.hypot(*values) < _SURELY_FINITE else as_finite(values)
     class_ids = np.fromiter([item.class_id for item in items], np.int64, count)
     anchors = np.fromiter([-1 if item.anchor is None else item.anchor for item in items], np.int64, count)
-    found = Detections(xyxy=table[count:].reshape(count, 4), scores=table[:count], class_ids=class_ids, anchors=anchors)
-    if not extra:
-        return found
-    fields = [item.keypoints for item in items], [item.rotated for item in items], [item.mask for item in items]
-    return msgspec.structs.replace(found, **optional_columns(*fields))
+    return Detections(table[count:].reshape(count, 4), table[:count], class_ids, anchors, **read_columns(items, False))

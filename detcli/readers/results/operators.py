@@ -9,7 +9,7 @@ from detcli.config.values import Unit
 from detcli.core.arrays import Array, Floats
 from detcli.core.detections import Detections
 from detcli.errors import DetcliError
-from detcli.readers.results.jsonl import as_finite
+from detcli.readers.results.columns import as_finite
 
 EXPECTED = (
     "results are detcli's JSON Lines, COCO results, TFLite's four output tensors (boxes, classes, scores and a count) "
