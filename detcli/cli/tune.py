@@ -99,7 +99,7 @@ def command(
         terminal.note("pass --output FILE to write the tuned config")
     else:
         save_tuned(output, source, config, tuning)
-        terminal.note(f"wrote {output}")
+        terminal.note(f"wrote {output}" + (", with your own settings" if tuning.keeps_own else ""))
     raise typer.Exit(1 if tuning.failed else 0)
 
 

@@ -3,7 +3,8 @@
 from operator import attrgetter
 
 from detcli.analysis.tune.choice import Setting, Tuning
-from detcli.analysis.tune.per_class import ClassThreshold, ClassTuning, Quality
+from detcli.analysis.tune.per_class import ClassThreshold, ClassTuning
+from detcli.analysis.tune.thresholds import Quality
 from detcli.cli import terminal
 
 _BEST_SHOWN = 4
@@ -45,7 +46,8 @@ def print_settings(tuning: Tuning, show_all: bool) -> None:
     )
     headings = ["", "Method", "IoU", "Score", "Max", "AP", "AP50", "Best F1", "At score", "us/frame"]
     terminal.print_table(headings, map(row, settings))
-    terminal.say(f"\nBox AP goes from {tuning.baseline.AP:.3f} to {tuning.best.AP:.3f} on the frames used for tuning.")
+    change = f"from {tuning.baseline.AP:.3f} to {tuning.best.AP:.3f}"
+    terminal.say(f"\n{tuning.box_metric.capitalize()} AP goes {change} on the frames used for tuning.")
     if held_out := tuning.held_out:
         terminal.say(f"On held-out frames it is {held_out.AP:.3f}, a gain of {held_out.gain:+.3f}.")
     else:

@@ -81,7 +81,7 @@ def test_a_gain_that_rests_on_one_frame_does_not(tmp_path):
     tuning = tuned(tmp_path, [True, False])
     assert tuning.best.AP > tuning.baseline.AP + 0.05
     assert tuning.held_out.gain < 0
-    assert any("may be luck" in warning for warning in tuning.warnings)
+    assert tuning.keeps_own
 
 
 def test_one_frame_leaves_none_to_hold_out(tmp_path):

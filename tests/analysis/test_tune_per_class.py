@@ -66,10 +66,40 @@ def test_a_stated_precision(tmp_path):
 def test_a_threshold_that_fits_one_frame_gains_nothing_on_the_others(tmp_path):
     frames = [[(0, 0.9, True)]] * 4 + [[(0, 0.9, True), (0, 0.3, True)]]
     frames[0] = [(0, 0.9, True), (0, 0.28, False)]
-    report = json.loads(tuned(tmp_path, frames, "--min-objects", 3, "--json").stdout)
+    report = json.loads(tuned(tmp_path, frames, "--min-objects", 3, "--json", "-o", tmp_path / "tuned.yaml").stdout)
     assert report["best"]["f1"] == 1
     assert report["held_out"]["gain"] == pytest.approx(10 / 12 - 10 / 11)
-    assert any("gain nothing" in warning for warning in report["warnings"])
+    assert report["keeps_own"]
+    assert load_config(tmp_path / "tuned.yaml").nms == load_config(tmp_path / "config.yaml").nms
+
+
+def test_a_weak_box_that_spoils_a_merged_one(tmp_path):
+    """Below 0.2, a large weak box joins the cat's and makes it too large. Above 0.6, a false cat goes."""
+    boxes = np.array([[10, 10, 30, 30], [5, 5, 95, 95], [150, 10, 170, 30]], np.float32)
+    for frame in range(5):
+        np.savez(tmp_path / f"{frame}.npz", boxes=boxes[None], scores=np.float32([[[0.92], [0.19], [0.57]]]))
+    truth = {
+        "images": [{"id": frame, "width": 200, "height": 200} for frame in range(5)],
+        "categories": [{"id": 0, "name": "cat"}],
+        "annotations": [{"image_id": frame, "category_id": 0, "bbox": [10, 10, 20, 20]} for frame in range(5)],
+    }
+    config = CONFIG.replace("1000x100", "200x200").replace(", dog, owl", "") + "tiles: {size: 200, match: ios}\n"
+    (tmp_path / "config.yaml").write_text(config + "input: {image_size: 200x200}")
+    question = ["-c", tmp_path / "config.yaml", "--annotations", write_json(tmp_path / "truth.json", truth)]
+    report = json.loads(call("tune", tmp_path / "*.npz", *question, "--per-class", "--min-objects", 1, "--json").stdout)
+    assert (report["classes"][0]["status"], report["set"]) == ("tuned", {"nms.class_thresholds": {"cat": 0.9}})
+    assert (report["baseline"]["f1"], report["best"]["f1"], report["keeps_own"]) == (pytest.approx(2 / 3), 1, False)
+
+
+def test_a_class_that_a_real_run_makes_worse_keeps_its_threshold(tmp_path):
+    """With one detection a frame, the user's threshold for dogs lets the cat through; a lower one takes its place."""
+    frames = [[(1, 0.8, True), (0, 0.7, True)], [(0, 0.6, True), (1, 0.7, False)], [(1, 0.65, True)]] * 5
+    own = ["--set", "nms.max_detections=1", "--set", "nms.class_thresholds={dog: 0.95}"]
+    report = json.loads(tuned(tmp_path, frames, *own, "--json", "-o", tmp_path / "tuned.yaml").stdout)
+    assert {each["label"]: each["status"] for each in report["classes"]} == {"cat": "yours is better", "dog": "tuned"}
+    # Ten cats were found and nothing else; now ten dogs are, with five false ones.
+    assert (report["baseline"]["f1_all_classes"], report["best"]["f1_all_classes"]) == pytest.approx((20 / 30, 20 / 35))
+    assert load_config(tmp_path / "tuned.yaml").nms.class_thresholds == {"dog": 0.95}
 
 
 def test_the_table_and_a_single_frame(tmp_path):

@@ -45,11 +45,13 @@ class HeldOut(msgspec.Struct, frozen=True):
 
 class Tuning(msgspec.Struct, frozen=True, kw_only=True):
     frames: int
+    box_metric: str  # as in `Evaluation`
     engine: str
     settings_tried: int
     baseline: Setting
     best: Setting
     held_out: HeldOut | None
+    keeps_own: bool  # the best setting loses on held-out frames, and is not written
     failed: list[FailedFrame]
     warnings: list[str]
     settings: list[Setting]  # by falling AP
@@ -81,15 +83,21 @@ def tune(config: Config, truth: GroundTruth, asked: Collection[str], progress: P
             ap = folds.score(folds.pool(sweep, winners)).metrics["AP"]
             held_out = HeldOut(len(winners), ap, ap - settings[0].AP)
         warnings = folds.warnings(sweep.rows(best))
-    if best and held_out and held_out.gain <= 0:
+        box_metric = folds.evaluator.annotated.boxes(sweep.rows(best)).name
+    keeps_own = bool(best and not first and held_out and held_out.gain < 0)
+    if first and settings[best].AP < settings[0].AP:
+        warnings.append(f"your own method, {config.nms.method}, has a higher AP than those that --method allows.")
+    elif best and held_out and held_out.gain <= 0:
         warnings.append("the best setting gains nothing on held-out frames, so its higher AP may be luck.")
     return Tuning(
         frames=len(sweep.images),
+        box_metric=box_metric,
         engine=sweep.pipeline.engine,
         settings_tried=len(settings),
         baseline=settings[0],
         best=settings[best],
         held_out=held_out,
+        keeps_own=keeps_own,
         failed=sweep.failed,
         warnings=warnings,
         settings=sorted(settings, key=lambda setting: (setting is not settings[best], -setting.AP)),

@@ -10,7 +10,10 @@ from detcli.importers.config_text import write_config
 
 def save_tuned(path: str, source: str, config: Config, tuning: Tuning | ClassTuning) -> None:
     """`config` is `source` with the command line's overrides, which are kept, as is the input."""
-    if isinstance(tuning, Tuning):
+    settings: Tree
+    if tuning.keeps_own:
+        settings, header = {}, f"On {tuning.frames:,} frames, detcli tune found nothing that is surely better."
+    elif isinstance(tuning, Tuning):
         settings, header = tuning.best.set, _header(tuning)
     else:
         settings, header = tuning.set, _class_header(tuning)
