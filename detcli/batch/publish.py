@@ -14,7 +14,7 @@ from detcli.batch.stamps import read_stamps
 from detcli.config.convert import convert
 from detcli.config.schema import Output
 from detcli.drawing import gallery, pictures
-from detcli.files.writing import PARTIAL, files_under, safe_name
+from detcli.files.writing import PARTIAL, files_under, safe_name, safe_path
 from detcli.readers.results.runs import FORMAT_PATHS, RUN_FILE, STAMPS_FILE, RunRecord, read_run
 
 _LINES = FORMAT_PATHS["jsonl"]
@@ -106,5 +106,5 @@ def _frame_files(frame_id: str, output: Output) -> Iterator[str]:
     for format in _FRAME_FILES.keys() & output.formats:
         # DetectionOutput has one file for a whole stack.
         stems = {frame_id, re.sub(r"-\d+\Z", "", frame_id)} if format == "detection-output" else {frame_id}
-        for stem in stems:
-            yield from (f"{FORMAT_PATHS[format]}/{safe_name(stem)}{ending}" for ending in _FRAME_FILES[format])
+        for stem in map(safe_path if format == "yolo" else safe_name, stems):
+            yield from (f"{FORMAT_PATHS[format]}/{stem}{ending}" for ending in _FRAME_FILES[format])

@@ -20,10 +20,9 @@ from detcli.errors import DetcliError, import_extra
 from detcli.files.guard import check_folder, check_target
 from detcli.frames.results import open_results
 from detcli.frames.sizes import ImageSizes
+from detcli.readers.annotations.formats import FORMATS
 
-AnnotationsOption = Annotated[
-    str, typer.Option("--annotations", metavar="FILE", help="The ground truth, as a COCO annotation file.")
-]
+AnnotationsOption = Annotated[str, typer.Option("--annotations", metavar="PATH", help=f"The ground truth: {FORMATS}.")]
 
 
 def command(
@@ -75,9 +74,8 @@ def command(
         check_target(plot, overwrite, [results, annotations])
     if gallery is not None:
         check_folder(gallery, overwrite)
-    run = evaluate(
-        found, GroundTruth(annotations), "all" if all_images else "subset" if subset else None, sigmas, photos
-    )
+    truth = GroundTruth(annotations)
+    run = evaluate(found, truth, "all" if all_images else "subset" if subset else None, sigmas, photos)
     evaluation = run.report
     for warning in evaluation.warnings:
         terminal.warn(warning)
@@ -89,7 +87,7 @@ def command(
         save_picture(draw_curves(evaluation, run.precision), plot)
         terminal.note(f"wrote {plot}")
     if gallery:
-        save_gallery(gallery, evaluated(run, found), images, found)
+        save_gallery(gallery, evaluated(run, found), images or found.photos or truth.photos)
     with while_read():
         if as_json:
             report = msgspec.structs.asdict(evaluation)

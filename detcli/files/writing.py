@@ -33,6 +33,12 @@ def safe_name(frame_id: str) -> str:
     return f"{stored[:200].decode(errors='ignore')}%2d{sha256(stored).hexdigest()[:32]}"
 
 
+def safe_path(frame_id: str) -> str:
+    """Return `safe_name` for an id that may be a relative path. Its folders stay folders."""
+    parts = frame_id.split("/")
+    return "/".join(map(safe_name, parts)) if all(parts) else safe_name(frame_id)
+
+
 def _beside(target: str) -> str:
     folder = os.path.dirname(target)
     if not os.path.isdir(folder):

@@ -38,7 +38,7 @@ class ImageSizes:
         self._photos = Photos(input.images) if input.images else None
         self._dataset = read_dataset(input.sizes, _parse_map) if input.sizes else _parse_map(b"{}")
         self.annotated = not isinstance(self._dataset, _Map)  # the sizes come with ground truth
-        self._index = ImageIndex(self._dataset.names(), str(input.sizes))
+        self._index = ImageIndex([image.name for image in self._dataset.images], str(input.sizes))
         self.categories = self._dataset.categories
 
     @property
@@ -48,6 +48,11 @@ class ImageSizes:
 
     def photo(self, frame_id: str) -> str | None:
         return self._photos.find(frame_id) if self._photos else None
+
+    def any_photo(self, frame_id: str) -> str | None:
+        """Return the frame's photo, or else the one in the data set that gives the sizes."""
+        image = self._image(frame_id)
+        return self.photo(frame_id) or (self._dataset.photos.get(image.id) if image else None)
 
     def lookup(self, frame_id: str) -> Size | None:
         """Return a frame's size, or None if no source of sizes is given."""

@@ -12,12 +12,13 @@ from detcli.core.arrays import Array, Indices, ranges
 from detcli.core.run_lengths import column_runs
 
 
-def outline(code: str, height: int) -> Indices:
+def outline(code: str, height: int, around: bool = False) -> Indices:
     """Return [points, 2] of x and y for a run-length code: three points or more, or none for an empty mask.
 
-    Separate pieces, and holes, are joined to the rest by a line that is walked there and back.
+    Separate pieces, and holes, are joined to the rest by a line that is walked there and back. With `around`, the
+    polygon runs around the border pixels, not through them, so that its area is the mask, as COCO's tools take it.
     """
-    borders = _borders(*column_runs(code, height), height)
+    borders = _borders(*column_runs(code, height), height, around)
     if (ring := next(borders, None)) is None:
         return np.empty((0, 2), np.int64)
     for border in borders:
@@ -34,7 +35,7 @@ def _nearest(points: Indices, point: Indices) -> int:
     return int(((points[0] - point[0]) ** 2 + (points[1] - point[1]) ** 2).argmin())
 
 
-def _borders(columns: Indices, tops: Indices, bottoms: Indices, height: int) -> Iterator[Indices]:
+def _borders(columns: Indices, tops: Indices, bottoms: Indices, height: int, around: bool) -> Iterator[Indices]:
     """Yield [2, pixels] along each border, the highest border first. Each ends on the pixel where it began."""
     if not (runs := len(columns)):
         return
@@ -46,6 +47,11 @@ def _borders(columns: Indices, tops: Indices, bottoms: Indices, height: int) -> 
     )
     following = _following(x, line, is_bottom, height)
     walk, ends = _cycles(following, np.argsort(tops, kind="stable"))
+    if around:  # both ends of each edge, but for one that the next edge starts from
+        tips = np.stack([np.column_stack([x + is_bottom, x + 1 - is_bottom]), np.column_stack([line, line])])[:, walk]
+        borders = np.split(tips.reshape(2, -1), 2 * ends[:-1], axis=1)
+        yield from (border.compress((border != np.roll(border, 1, axis=1)).any(axis=0), axis=1) for border in borders)
+        return
     # After an edge come the pixels beside the way down or up, if there is one, and then the next edge's own pixel.
     then = following[walk]
     descent = line[then] - line[walk]

@@ -11,7 +11,7 @@ from detcli.core.arrays import Array, Floats
 from detcli.core.geometry.rotated import corners
 from detcli.core.masks import Masks, check_windows
 from detcli.errors import DetcliError
-from detcli.files.writing import filling, safe_name
+from detcli.files.writing import filling, safe_path
 from detcli.readers.results.frame_result import FrameResult
 from detcli.writers.outlines import outline
 from detcli.writers.rows import numbers
@@ -24,8 +24,11 @@ _SPELLED_AHEAD = 4  # numbers for each point of a frame, at most; it decides how
 def write_yolo(results: Iterable[FrameResult], folder: str, scores: bool = False) -> None:
     with filling(folder) as partial:
         for result in results:
+            path = os.path.join(partial, f"{safe_path(result.id)}.txt")
             try:
-                with open(os.path.join(partial, f"{safe_name(result.id)}.txt"), "xb") as file:
+                if "/" in result.id:
+                    os.makedirs(os.path.dirname(path), exist_ok=True)
+                with open(path, "xb") as file:
                     file.write(yolo_text(result, scores))
             except FileExistsError:
                 raise DetcliError(f'two frames have the id "{result.id}", and each needs a file of its own.') from None

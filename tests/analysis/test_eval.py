@@ -96,7 +96,7 @@ def test_class_ids_that_are_off_by_one(tmp_path):
 
 def test_frame_ids_that_do_not_line_up(tmp_path):
     assert '"d"' in evaluated(tmp_path, RESULTS | {"d": found()}).warnings[0]
-    with pytest.raises(DetcliError, match=r'no frame is among.*"d".*b\.jpg'):
+    with pytest.raises(DetcliError, match=r'no frame is among.*"d".*"b"'):
         evaluated(tmp_path, {"d": found()})
 
 

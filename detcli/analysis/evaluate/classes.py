@@ -1,6 +1,6 @@
 """How a model's classes line up with a data set's categories."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 import msgspec
 import numpy as np
@@ -36,9 +36,7 @@ def line_up(
     by_id = _by_id(truth, declared, are_categories)
     named = find_categories(names, categories, by_id)
     if not named:
-        unused_names = by_id and any(names.values()) and any(category.name for category in categories)
-        warning = f"no label is the name of a category in {truth.path}, so classes are matched by id."
-        return ClassMap(by_id, [warning] if unused_names else [])
+        return ClassMap(by_id, list(_unnamed_warnings(truth, any(names.values()))) if by_id else [])
     # A label that is spelled another way ("motorbike") follows the rule that the other labels obey, if any.
     rules = [by_id, *({one: positions[one + k] for one in names if one + k in positions} for k in (0, 1, -1))]
     rules += [{one: one + k for one in names if 0 <= one + k < len(positions)} for k in (0, -1)]
@@ -51,6 +49,14 @@ def line_up(
     example = f'"{names[moved[0]]}" is category {declared[moved[0]]} in the results'
     theirs = f"{categories[named[moved[0]]].id} in {truth.path}"
     return ClassMap(found, [f"the category ids differ ({example}, and {theirs}), so classes are matched by name."])
+
+
+def _unnamed_warnings(truth: GroundTruth, has_labels: bool) -> Iterator[str]:
+    dataset, names = truth.dataset, [f'"{category.name}"' for category in truth.categories if category.name]
+    if names and has_labels:
+        yield f"no label is the name of a category in {truth.path}, so classes are matched by id."
+    elif names[1:] and not (dataset.has_ids or dataset.in_fractions):  # YOLO's are a model's class ids
+        yield f"the results have no labels, so classes 0 and 1 are taken to be {names[0]} and {names[1]}, and so on."
 
 
 def _by_id(truth: GroundTruth, declared: Mapping[int, int], are_categories: bool) -> dict[int, int]:

@@ -12,11 +12,11 @@ from detcli.analysis.evaluate.truth import GroundTruth
 from detcli.core.arrays import Array
 from detcli.core.detections import Detections
 from detcli.errors import DetcliError
-from detcli.readers.annotations.polygons import smallest_rectangle
+from detcli.readers.annotations.polygons import FARTHEST, smallest_rectangle
 from detcli.readers.results.columns import RotatedBox, RunLengths
 
 Entry = dict[str, Any]  # of COCO's annotations or results
-Coordinate = Annotated[float, msgspec.Meta(ge=-1e6, le=1e6)]  # a polygon is traced pixel by pixel
+Coordinate = Annotated[float, msgspec.Meta(ge=-FARTHEST, le=FARTHEST)]
 Segmentation = list[list[Coordinate]] | RunLengths
 
 # A detection in the photo's pixels. `image` is a position in the ground truth, and `rank` its place in the frame.

@@ -1,6 +1,7 @@
 """A data set's objects, and how a run's frames pair with its images."""
 
 import math
+import os
 import re
 from collections import Counter
 from functools import cached_property
@@ -13,6 +14,7 @@ from detcli.core.arrays import Array, Indices
 from detcli.core.detections import Detections
 from detcli.core.geometry.resize import Transform
 from detcli.errors import DetcliError, plural
+from detcli.files.writing import safe_path
 from detcli.readers.annotations.coco import Annotation, Image, ImageId, default_image_id, plain_id
 from detcli.readers.annotations.formats import read_dataset
 from detcli.readers.annotations.index import ImageIndex, same_image
@@ -38,8 +40,16 @@ class GroundTruth:
         self.images, self.categories = self.dataset.images, self.dataset.categories
         self._by_id = self._positions("images", [plain_id(image.id) for image in self.images])
         self.category_positions = self._positions("categories", [category.id for category in self.categories])
-        self._index = ImageIndex(self.dataset.names(), path)
+        self._index = ImageIndex([image.name for image in self.images], path)
         self.names = list(self._index.short_names)  # of the images
+        if all(image.size or image.id in self.dataset.photos for image in self.images):
+            _ = self.objects  # bad ones are refused before the long part
+
+    @property
+    def photos(self) -> str | None:
+        """The folder of the data set's own photos."""
+        folders = {os.path.dirname(path) or os.curdir for path in self.dataset.photos.values()}
+        return (os.path.commonpath(list(map(os.path.relpath, folders))) or os.curdir) if folders else None
 
     @cached_property
     def objects(self) -> Objects:
@@ -65,8 +75,9 @@ class GroundTruth:
 
     def image_of(self, frame_id: str) -> int | None:
         """Return the image that the frame is named after; or else that with its id, unless its name says otherwise."""
-        if (image := self._index.find(frame_id)) is not None:
-            return image
+        for name in (frame_id, safe_path(frame_id)):  # the second is how `export` names a frame's files
+            if (image := self._index.find(name)) is not None:
+                return image
         number = default_image_id(frame_id)
         image = self._by_id.get(number)
         agrees = image is not None and (not self.images[image].file_name or _last_number(self.names[image]) == number)
@@ -137,6 +148,11 @@ class Pairing:
     def size(self, image: int, own: Size | None) -> Size | None:
         """Return the frame's `own` size, or else its image's. Refuse a photo that was annotated lying on its side."""
         annotated = self.truth.size(image)
+        if not (own or annotated) and self.truth.dataset.in_fractions:
+            raise DetcliError(
+                f'{self.truth.path} has fractions of the photo "{self.images[image]}", but not its size.',
+                "give --images.",
+            )
         if own and not annotated:
             self.truth.images[image].width, self.truth.images[image].height = own.width, own.height
         elif own and annotated and _is_turned(own, annotated):
@@ -171,7 +187,7 @@ class Pairing:
         """Return the error for frames of which none is annotated."""
         images = self.truth.images
         ours = f'Frames have ids such as "{self.skipped[0]}"' if self.skipped else "There are no frames"
-        theirs = f'such as "{images[0].file_name}" (id {images[0].id})' if images else "none"
+        theirs = f'such as "{self.truth.names[0]}" (id {images[0].id})' if images else "none"
         return DetcliError(
             f"no frame is among the images of {self.truth.path}. {ours}; its images are {theirs}.",
             "a frame's id must be its photo's name or relative path, without the extension.",

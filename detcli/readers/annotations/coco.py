@@ -6,12 +6,15 @@ from typing import TypeVar
 
 import msgspec
 
+from detcli import limits
 from detcli.config.values import Count, Size
 from detcli.errors import DetcliError
 from detcli.readers.photos import photo_size
+from detcli.readers.text import read_bytes
 
 ImageId = int | str
 T = TypeVar("T")
+_USUAL_NAMES = ("_annotations.coco.json", "annotations.json")  # in a folder; the first is Roboflow's
 ABSENT = msgspec.Raw(b"null")
 
 
@@ -60,12 +63,8 @@ class Dataset(msgspec.Struct, kw_only=True):
     has_ids: bool = True  # else the format has none, and the images and categories were numbered on reading
     photos: dict[ImageId, str] = {}  # their paths, where the data set comes with them
     lacks_photos: bool = False  # there are only label files, so a photo without objects is not among the images
+    in_fractions: bool = False  # the objects are read in fractions of the photos, so they need each size
     warnings: list[str] = []
-
-    def names(self) -> list[str]:
-        """Return each image's fullest known path, without its extension."""
-        photos = {image_id: without_extension(os.path.abspath(path)) for image_id, path in self.photos.items()}
-        return [photos.get(image.id) or image.name for image in self.images]
 
     def size(self, image: Image) -> Size | None:
         """Return the size that is stated, or else that of the upright photo."""
@@ -87,6 +86,13 @@ class _Header(msgspec.Struct):
 
 class _Objects(msgspec.Struct):
     annotations: list[Annotation]
+
+
+def read_coco(path: str, data: bytes | None) -> Dataset | None:
+    inside = (os.path.join(path, name) for name in _USUAL_NAMES if data is None)
+    if found := next(filter(os.path.isfile, inside), None):
+        data = read_bytes(found, limits.JSON_BYTES)
+    return None if data is None else parse_coco(data)
 
 
 def parse_coco(data: bytes) -> Dataset | None:

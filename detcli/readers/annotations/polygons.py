@@ -1,9 +1,40 @@
-"""Polygons, as flat lists of x and y."""
+"""Objects from polygons, which are flat lists of x and y, and from the corners of boxes."""
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from detcli.core.geometry.rotated import hull
+from detcli.errors import DetcliError
+from detcli.readers.annotations.coco import Annotation, Image, as_json
 
 Point = tuple[float, float]
+FARTHEST = 1e6  # pixels; a polygon is traced one by one
+
+
+def coordinate(text: str) -> float:
+    with suppress(ValueError):
+        if abs(value := float(text)) <= FARTHEST:
+            return value
+    raise DetcliError(f'expected a number within {FARTHEST:,.0f} of 0, but found "{text[:40]}".')
+
+
+def outlined(image: Image, polygons: list[list[float]], category: int = 0) -> Annotation:
+    box = bounds([value for polygon in polygons for value in polygon])
+    return Annotation(image.id, category, box, sum(map(_area, polygons)), segmentation=as_json(polygons))
+
+
+def boxed(image: Image, xyxy: Sequence[float], degrees: float) -> Annotation:
+    """Return the object in a box that is then turned clockwise about its centre."""
+    left, top, right, bottom = xyxy
+    if right < left or bottom < top:
+        raise DetcliError("the box's right or bottom edge comes before its left or top one.")
+    if not degrees:
+        return Annotation(image.id, 0, bounds(xyxy))
+    turned = [(left + right) / 2, (top + bottom) / 2, right - left, bottom - top, math.radians(degrees)]
+    return Annotation(image.id, 0, bounds(hull(np.array(turned, np.float32)).tolist()), rotated=as_json(turned))
 
 
 def bounds(polygon: Sequence[float]) -> tuple[float, float, float, float]:
@@ -12,7 +43,7 @@ def bounds(polygon: Sequence[float]) -> tuple[float, float, float, float]:
     return min(xs), min(ys), max(xs) - min(xs), max(ys) - min(ys)
 
 
-def area(polygon: Sequence[float]) -> float:
+def _area(polygon: Sequence[float]) -> float:
     xs, ys = polygon[0::2], polygon[1::2]
     return abs(sum(xs[at - 1] * ys[at] - xs[at] * ys[at - 1] for at in range(len(xs)))) / 2
 
@@ -23,11 +54,11 @@ def smallest_rectangle(polygon: Sequence[float]) -> tuple[float, float, float, f
     One of its sides lies along an edge of the convex hull.
     """
     points = sorted(zip(polygon[0::2], polygon[1::2], strict=True))
-    hull, boxes = _chain(points) + _chain(points[::-1]), []
-    for (x0, y0), (x1, y1) in zip(hull, hull[1:] + hull[:1], strict=True):
+    ring, boxes = _chain(points) + _chain(points[::-1]), []
+    for (x0, y0), (x1, y1) in zip(ring, ring[1:] + ring[:1], strict=True):
         angle = math.atan2(y1 - y0, x1 - x0)
         cos, sin = math.cos(angle), math.sin(angle)
-        left, top, width, height = bounds([value for x, y in hull for value in (x * cos + y * sin, y * cos - x * sin)])
+        left, top, width, height = bounds([value for x, y in ring for value in (x * cos + y * sin, y * cos - x * sin)])
         along, across = left + width / 2, top + height / 2
         boxes.append((along * cos - across * sin, along * sin + across * cos, width, height, angle))
     return min(boxes, key=lambda box: box[2] * box[3])
