@@ -14,10 +14,10 @@ import tempfile
 import time
 from collections import Counter
 
+from detcli.config.flow import as_options
 from detcli.config.loading import override
 from detcli.errors import DetcliError
 from detcli.guess.doctor.doctor import diagnose
-from detcli.guess.findings import as_options
 
 from tests.support.mutations import mutations
 from tests.support.study_cases import Case, choose, results, share_kept

@@ -39,7 +39,8 @@ def command(
 
 
 def _show(report: "Report", referenced: bool) -> None:
-    from detcli.guess.findings import Fix, as_options
+    from detcli.config.flow import as_options
+    from detcli.guess.findings import Fix
 
     for finding in report.findings:
         terminal.say(f"{finding.severity}: {finding.message}")

@@ -25,11 +25,11 @@ from detcli.cli.options import (
     numbers_from,
 )
 from detcli.cli.pipes import while_read
+from detcli.config.flow import as_options
 from detcli.errors import DetcliError, suggest
 from detcli.files.guard import check_target
 from detcli.frames.frame import Frame, Frames
 from detcli.frames.tiles import result_size
-from detcli.guess.findings import as_options
 from detcli.readers.labels.labels import model_classes
 
 

@@ -3,6 +3,7 @@
 from typing import Annotated
 
 import typer
+from msgspec.structs import asdict
 
 from detcli.cli import terminal
 from detcli.cli.options import (
@@ -21,6 +22,7 @@ from detcli.errors import DetcliError
 from detcli.files.guard import check_target
 from detcli.guess.init.init import make_draft
 from detcli.importers.draft import Draft
+from detcli.importers.notes import Note
 from detcli.importers.presets import describe_preset
 from detcli.importers.saving import save_draft
 
@@ -84,7 +86,7 @@ def command(
     _report(draft, files, as_json)
 
 
-def _doubts(path: str) -> list[str]:
+def _doubts(path: str) -> list[Note]:
     """A dump whose shapes fit may still be of another export. Return what its first frame has against the config."""
     from detcli.api import Pipeline
     from detcli.frames.frame import Frames
@@ -100,7 +102,7 @@ def _doubts(path: str) -> list[str]:
         quick_warning(pipeline, [arrays]),
         *label_warnings(pipeline.labels, model_classes(pipeline.plan(arrays)), {}),
     ]
-    return [doubt for doubt in doubts if doubt]
+    return [Note("does_not_fit", doubt) for doubt in doubts if doubt]
 
 
 def _list_presets(as_json: bool) -> None:
@@ -117,13 +119,24 @@ def _list_presets(as_json: bool) -> None:
 
 def _report(draft: Draft, files: list[str], as_json: bool) -> None:
     for remark in draft.remarks:
-        terminal.note(remark)
+        terminal.note(remark.message)
     for warning in draft.warnings:
-        terminal.warn(warning)
-    for key, reason in draft.unknown.items():
-        terminal.note(f"{key}: {reason}", "check", "bold yellow")
+        terminal.warn(warning.message)
+    for key, note in draft.unknown.items():
+        terminal.note(f"{key}: {note.message}", "check", "bold yellow")
     terminal.note(f"wrote {' and '.join(files)}")
     if as_json:
-        report = {"files": files, "check": draft.unknown, "warnings": draft.warnings, "remarks": draft.remarks}
         with while_read():
-            terminal.print_json(report)
+            terminal.print_json({"files": files} | _notes_as_json(draft))
+
+
+def _notes_as_json(draft: Draft) -> dict[str, object]:
+    notes: list[tuple[str, str | None, Note]] = [("check", key, note) for key, note in draft.unknown.items()]
+    notes += [("warning", None, note) for note in draft.warnings]
+    notes += [("remark", None, note) for note in draft.remarks]
+    return {
+        "check": {key: note.message for key, note in draft.unknown.items()},
+        "warnings": [note.message for note in draft.warnings],
+        "remarks": [note.message for note in draft.remarks],
+        "notes": [{"kind": kind, "key": key} | asdict(note) for kind, key, note in notes],
+    }

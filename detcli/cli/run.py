@@ -149,10 +149,10 @@ def _check_photos(photos: PhotoSet, save_inputs: bool) -> None:
 
 def _report(draft: Draft, folder: RunFolder, quiet: bool) -> None:
     for warning in draft.warnings:
-        terminal.warn(warning)
+        terminal.warn(warning.message)
     if not quiet:
         for remark in draft.remarks:
-            terminal.note(remark)
-        for key, reason in draft.unknown.items():
-            terminal.note(f"{key}: {reason}", "check", "bold yellow")
+            terminal.note(remark.message)
+        for key, note in draft.unknown.items():
+            terminal.note(f"{key}: {note.message}", "check", "bold yellow")
         terminal.note(f"{folder.config}; the tensors go to {os.path.join(folder.tensors, '')}", "config", "bold")

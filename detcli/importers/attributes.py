@@ -6,6 +6,7 @@ from typing import Any
 
 from detcli.config.convert import convert
 from detcli.errors import DetcliError, suggest
+from detcli.importers.notes import Note
 
 REQUIRED: Any = object()
 _BITS = {"0": "false", "1": "true"}
@@ -98,7 +99,8 @@ class Attributes:
             hint = f"{suggest(names[0], self._asked.values())} Remove it if it has no effect on the detections."
             raise DetcliError(f'{self.place} has no attribute "{names[0]}" that detcli knows.', hint.strip())
 
-    def leftover_warnings(self) -> list[str]:
+    def leftover_warnings(self) -> list[Note]:
         """A model's own file may come from a fork, so what is unknown in it is reported but not refused."""
         names = self.leftovers()
-        return [f"{self.place}: detcli does not know {', '.join(names)}; the config leaves it out."] if names else []
+        message = f"{self.place}: detcli does not know {', '.join(names)}; the config leaves it out."
+        return [Note("unsupported", message, {"names": names})] if names else []

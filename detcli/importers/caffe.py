@@ -9,6 +9,7 @@ from detcli.errors import DetcliError
 from detcli.importers.attributes import Attributes, fold
 from detcli.importers.draft import Draft
 from detcli.importers.graph import find_picture
+from detcli.importers.notes import Note
 from detcli.importers.operators import caffe_detection_output
 from detcli.importers.priors import PriorLayer, read_prior_layer, set_priors
 from detcli.importers.source import Source, size_of
@@ -49,7 +50,7 @@ def import_caffe(source: Source) -> Draft:
             "`detcli init --tensors INPUT` works from the network's output tensors alone.",
         )
     size = source.input_size(_stated_size(net, layers), resizable=True)
-    warnings: list[str] = []
+    warnings: list[Note] = []
     blobs = _run(layers, {name: Blob((size.height, size.width)) for name in net.texts("input")}, size, warnings)
     heads = [layer for layer in layers if _kind(layer) == "detectionoutput"]
     draft, priors = _from_head(heads, blobs) if heads else _without_head(layers, blobs)
@@ -58,7 +59,7 @@ def import_caffe(source: Source) -> Draft:
     draft.warnings += warnings
     maps = [name for layer in layers if _kind(layer) in _PRIOR_BOXES for name in layer.texts("bottom")[:1]]
     if any(blobs[name].doubts for name in maps):
-        draft.unknown["anchors"] = "the grids hold only if each layer that detcli does not know keeps its input's size."
+        draft.mark("anchors", "the grids hold only if each layer that detcli does not know keeps its input's size.")
     _read_transform(draft, layers)
     sizes = [side for layer in priors for key in ("min_sizes", "max_sizes") for side in layer.settings.get(key, ())]
     if not all(side.is_integer() for side in sizes):
@@ -100,7 +101,7 @@ def _stated_size(net: Attributes, layers: list[Attributes]) -> Size | None:
     return next(filter(None, (size_of(r.one("width", int, 0), r.one("height", int, 0)) for r in resizes)), None)
 
 
-def _run(layers: list[Attributes], blobs: dict[str, Blob], size: Size, warnings: list[str]) -> dict[str, Blob]:
+def _run(layers: list[Attributes], blobs: dict[str, Blob], size: Size, warnings: list[Note]) -> dict[str, Blob]:
     """Follow the sizes through the network."""
     for layer in layers:
         missing = [name for name in layer.texts("bottom") if name not in blobs]
@@ -117,7 +118,7 @@ def _run(layers: list[Attributes], blobs: dict[str, Blob], size: Size, warnings:
     return blobs
 
 
-def _prior_box(layer: Attributes, bottoms: list[Blob], size: Size, warnings: list[str]) -> Blob:
+def _prior_box(layer: Attributes, bottoms: list[Blob], size: Size, warnings: list[Note]) -> Blob:
     grid = size_of(*bottoms[0].sides[::-1])
     if grid is None:
         raise DetcliError(f"an input of {size} is too small: nothing is left of it at {layer.place}.")
@@ -127,7 +128,8 @@ def _prior_box(layer: Attributes, bottoms: list[Blob], size: Size, warnings: lis
     warnings += attributes.leftover_warnings()
     if bottoms[0].doubts:
         kinds = ", ".join(sorted(bottoms[0].doubts))
-        warnings.append(f"{layer.place}: its grid of {grid} holds only if {kinds} keeps a feature map's size.")
+        message = f"{layer.place}: its grid of {grid} holds only if {kinds} keeps a feature map's size."
+        warnings.append(Note("unsupported", message))
     return Blob(bottoms[0].sides, priors=(priors,))
 
 
@@ -211,7 +213,7 @@ def _from_head(heads: list[Attributes], blobs: dict[str, Blob]) -> tuple[Draft, 
     draft = caffe_detection_output(attributes)
     draft.warnings += attributes.leftover_warnings()
     if heads[1:]:
-        draft.warnings.append(f"there are {len(heads)} DetectionOutput layers; the config is for {head.place}.")
+        draft.warn("unsupported", f"there are {len(heads)} DetectionOutput layers; the config is for {head.place}.")
     draft.comments |= {
         f"tensors.{role}": f"the blob {name}" for role, name in (("boxes", inputs[0]), ("scores", inputs[1]))
     }
@@ -222,7 +224,7 @@ def _without_head(layers: list[Attributes], blobs: dict[str, Blob]) -> tuple[Dra
     """A network that was cut for an accelerator may keep its PriorBox layers and lose the rest."""
     draft = caffe_detection_output(Attributes(_USUAL, "DetectionOutput"))
     reason = "the network has no DetectionOutput layer; this is usual for SSD."
-    draft.unknown |= dict.fromkeys(("decode", "scores.background", "nms"), reason)
+    draft.unknown |= dict.fromkeys(("decode", "scores.background", "nms"), Note("not_stated", reason))
     if not any(_kind(layer) == "softmax" for layer in layers):
         draft.assume("scores.activation", "softmax", "the network has no Softmax layer.")
     joined = max((blob.priors for blob in blobs.values()), key=len)

@@ -1,26 +1,21 @@
 """A config tree as short, commented YAML."""
 
 import copy
-import json
-import math
 import os
-import re
 import textwrap
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import msgspec
-import numpy as np
-import yaml
 
 from detcli.config.document import parse_yaml
+from detcli.config.flow import flow, flow_parts
 from detcli.config.loading import PATH_KEYS, build_config, load_config
 from detcli.config.overrides import Tree, to_plain
 from detcli.config.schema import BUILTIN_LABELS, Config
 from detcli.files.writing import replacing
 
 _WIDTH = 120
-_PLAIN = re.compile(r"[A-Za-z_./][\w./+-]*( [\w./+-]+)*", re.ASCII)
 _ORDER = dict.fromkeys(("version", "extends", "compat", "model", "preprocess", *Config.__struct_fields__))
 _BLOCKS = ("model", "tensors", "nms")  # the sections that people edit most have a line for each key
 
@@ -96,26 +91,28 @@ class _Writer:
         if not parent:
             yield from _comment_lines(self.comments.get("", ""), "")
         for name, value in mapping.items():
-            yield from self._entry(f"{_scalar(name)}:", value, f"{parent}.{name}".lstrip("."), indent)
+            yield from self._entry(f"{flow(name)}:", value, f"{parent}.{name}".lstrip("."), indent)
 
     def _entry(self, lead: str, value: Any, key: str, indent: str) -> Iterator[str]:
-        line, deeper = f"{indent}{lead} {_flow(value)}", indent + "  "
-        has_notes = any(other.startswith(f"{key}.") for other in self.comments)
-        rows = isinstance(value, list) and any(isinstance(item, dict | list) for item in value) and lead != "-"
-        too_long = len(line) > _WIDTH and not (lead == "-" and len(line) < 2 * _WIDTH - 20)
-        if isinstance(value, dict) and value and (has_notes or too_long or key in _BLOCKS):
-            lines = [f"{indent}{lead}", *self.mapping(value, key, deeper)]
-        elif isinstance(value, list) and (has_notes or (rows and len(line) > _WIDTH * 0.75)):
-            items = (self._entry("-", item, f"{key}.{index}", deeper) for index, item in enumerate(value))
-            lines = [f"{indent}{lead}", *(line for item in items for line in item)]
-        else:
-            lines = _fill(f"{indent}{lead} ", _flow_parts(value), deeper + " ")
-        comment = _printable(self.comments.get(key, ""))
+        lines, comment = self._lines(lead, value, key, indent), _printable(self.comments.get(key, ""))
         if comment and "\n" not in comment and len(lines[0]) + len(comment) + 4 <= _WIDTH:
             lines[0] += f"  # {comment}"
         else:
             yield from _comment_lines(comment, indent)
         yield from lines
+
+    def _lines(self, lead: str, value: Any, key: str, indent: str) -> list[str]:
+        """Return a value on one line, or as a block if it is long or has comments inside."""
+        length, deeper = len(f"{indent}{lead} {flow(value)}"), indent + "  "
+        has_notes, is_item = any(other.startswith(f"{key}.") for other in self.comments), lead == "-"
+        too_long = length >= 2 * _WIDTH - 20 if is_item else length > _WIDTH
+        if isinstance(value, dict) and value and (has_notes or too_long or key in _BLOCKS):
+            return [f"{indent}{lead}", *self.mapping(value, key, deeper)]
+        is_table = isinstance(value, list) and not is_item and any(isinstance(item, dict | list) for item in value)
+        if isinstance(value, list) and (has_notes or (is_table and length > _WIDTH * 0.75)):
+            items = (self._entry("-", item, f"{key}.{index}", deeper) for index, item in enumerate(value))
+            return [f"{indent}{lead}", *(line for item in items for line in item)]
+        return _fill(f"{indent}{lead} ", flow_parts(value), deeper + " ")
 
 
 def _nearest_key(node: Any, key: str) -> str:
@@ -151,41 +148,3 @@ def _fill(lead: str, parts: list[str], indent: str) -> list[str]:
         else:
             lines.append(indent + part)
     return lines
-
-
-def _flow_parts(value: Any) -> list[str]:
-    """Return a value's flow form, in the pieces between which a line may break."""
-    if isinstance(value, dict):
-        items, ends = [f"{_scalar(name)}: {_flow(item)}" for name, item in value.items()], "{}"
-    elif isinstance(value, list):
-        items, ends = [_flow(item) for item in value], "[]"
-    else:
-        return [_scalar(value)]
-    parts = [f"{item}," for item in items[:-1]] + ["".join(items[-1:]) + ends[1]]
-    return [ends[0] + parts[0], *parts[1:]]
-
-
-def _flow(value: Any) -> str:
-    return " ".join(_flow_parts(value))
-
-
-def _scalar(value: object) -> str:
-    if isinstance(value, float):
-        return _number(value)
-    if isinstance(value, str) and _PLAIN.fullmatch(value) and yaml.safe_load(value) == value:
-        return value
-    if isinstance(value, str):
-        return yaml.safe_dump(value, default_style='"', allow_unicode=True, width=1 << 30).strip()
-    return json.dumps(value)
-
-
-def _number(value: float) -> str:
-    """Return the shortest text for a number; one that spells out a float32 is taken to be that float32."""
-    if value.is_integer() and abs(value) < 1e15:
-        return str(int(value))
-    single = np.float32(value)
-    mantissa, e, exponent = (
-        str(single) if math.isclose(float(single), value, rel_tol=1e-9) else repr(value)
-    ).partition("e")
-    # Without the point, YAML 1.1 readers take 1e-8 for text.
-    return f"{mantissa if '.' in mantissa else mantissa + '.0'}e{int(exponent):+d}" if e else mantissa

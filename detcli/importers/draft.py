@@ -10,6 +10,7 @@ from detcli.config.schema import AnchorConfig
 from detcli.core.anchors.table import Level
 from detcli.core.arrays import Array
 from detcli.errors import DetcliError
+from detcli.importers.notes import Note, NoteCode
 
 STATED_SECTIONS = ("model", "preprocess", "nms", "output")  # that do not depend on the form of the outputs
 Shape = tuple[int | None, ...]  # None where a size is dynamic
@@ -40,9 +41,9 @@ class Draft(Struct, kw_only=True):
     tree: Tree
     header: str = ""  # the comment at the top; may have several lines
     comments: dict[str, str] = field(default_factory=dict)
-    unknown: dict[str, str] = field(default_factory=dict)  # why a value is only assumed; also told on the terminal
-    warnings: list[str] = field(default_factory=list)  # for the terminal alone
-    remarks: list[str] = field(default_factory=list)  # likewise
+    unknown: dict[str, Note] = field(default_factory=dict)  # why a value is only assumed; also told on the terminal
+    warnings: list[Note] = field(default_factory=list)  # for the terminal alone
+    remarks: list[Note] = field(default_factory=list)  # likewise
     arrays: dict[str, Array] = field(default_factory=dict)  # see `attach`
     expected: dict[str, str] = field(default_factory=dict)  # see `expect`
     columns: tuple[int, ...] = ()  # the counts of score columns that the source allows; see `settle_columns`
@@ -53,10 +54,20 @@ class Draft(Struct, kw_only=True):
         if comment:
             self.comments[key] = comment
 
-    def assume(self, key: str, value: object, reason: str) -> None:
-        """Set a value that the source does not show."""
+    def mark(self, key: str, reason: str, code: NoteCode = "not_stated", **fields: object) -> None:
+        """Mark a key with CHECK: its value is only assumed."""
+        self.unknown[key] = Note(code, reason, fields)
+
+    def assume(self, key: str, value: object, reason: str, code: NoteCode = "not_stated", **fields: object) -> None:
+        """Set a value that the source does not show, and mark it."""
         self.set(key, value)
-        self.unknown[key] = reason
+        self.mark(key, reason, code, **fields)
+
+    def warn(self, code: NoteCode, message: str, **fields: object) -> None:
+        self.warnings.append(Note(code, message, fields))
+
+    def remark(self, code: NoteCode, message: str, **fields: object) -> None:
+        self.remarks.append(Note(code, message, fields))
 
     def set_preprocess(
         self, channels: str, mean: Sequence[float], std: Sequence[float], pad: Sequence[float] | None = None
@@ -75,7 +86,7 @@ class Draft(Struct, kw_only=True):
 
     def expect(self, key: str, name: str, reason: str) -> None:
         """Give a key the name of a file that the user is to put beside the config."""
-        self.assume(key, name, reason)
+        self.assume(key, name, reason, "missing_file")
         self.expected[key] = name
 
     def skip_columns(self, count: int) -> None:
@@ -96,7 +107,7 @@ class Draft(Struct, kw_only=True):
     def facts(self) -> "Draft":
         """Return an outline without the outputs and their decode, for a file that says nothing of those."""
         sections = [key for key in STATED_SECTIONS if key in self.tree and key not in self.unknown]
-        unknown = {key: reason for key, reason in self.unknown.items() if split_key(key)[0] in sections}
+        unknown = {key: note for key, note in self.unknown.items() if split_key(key)[0] in sections}
         tree = {key: self.tree[key] for key in (*sections, "input") if key in self.tree}
         return Draft(tree=tree, header=self.header, unknown=unknown, warnings=self.warnings)
 

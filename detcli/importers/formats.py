@@ -70,8 +70,9 @@ def _import_model(source: Source, module: str, function: str, *arguments: object
     if "decode" in draft.tree and not lookup(draft.tree, "model.resize"):
         draft.assume("model.resize", "stretch", "the file does not say how photos are fitted to the input.")
     if not lookup(draft.tree, "model.labels"):
-        draft.unknown["model.labels"] = (
+        draft.mark(
+            "model.labels",
             "the file has no labels, so results will have class ids only. "
-            f"Add --set model.labels=FILE, or a built-in set: {', '.join(BUILTIN_LABELS)}."
+            f"Add --set model.labels=FILE, or a built-in set: {', '.join(BUILTIN_LABELS)}.",
         )
     return draft

@@ -42,7 +42,7 @@ def import_onnx(source: Source) -> Draft:
     metadata = read_metadata({entry.key: entry.value for entry in model.metadata_props})
     draft = import_network(source, picture, outputs, metadata)
     if "decode" not in draft.tree and any("NMS" in node.op_type or "NonMax" in node.op_type for node in graph.node):
-        draft.warnings.append("the model runs NMS itself; export it without, for detcli to do that.")
+        draft.warn("unsupported", "the model runs NMS itself; export it without, for detcli to do that.")
     return draft
 
 

@@ -74,7 +74,9 @@ def import_openvino(source: Source) -> Draft:
         "DetectionOutput." if heads else "RegionYolo layers."
     )
     if heads[1:]:
-        draft.warnings.append(f'there are {len(heads)} DetectionOutput layers; the config is for "{heads[0].name}".')
+        draft.warn(
+            "unsupported", f'there are {len(heads)} DetectionOutput layers; the config is for "{heads[0].name}".'
+        )
     others = [end for end in _ends(layers) if not set(end.upstream()).intersection(heads or regions)]
     draft.warnings += unread_outputs([_output(end, None).name for end in others], (heads or regions)[0].kind)
     return draft

@@ -76,7 +76,7 @@ def import_operator(source: Source, values: object) -> Draft:
     document.refuse_leftovers()
     draft.header = f"From {source.name}: {name}, by the rules of {framework}."
     if not certain:
-        draft.unknown["compat"] = 'these attributes are OpenVINO\'s too; for its rules, add "framework": "openvino".'
+        draft.mark("compat", 'these attributes are OpenVINO\'s too; for its rules, add "framework": "openvino".')
     _note_gaps(draft, source.size)
     return draft
 
@@ -129,6 +129,8 @@ def _note_gaps(draft: Draft, size: Size | None) -> None:
     reason = f"the anchors are an input of the operator: save them as {name} ({content}) beside the config"
     draft.expect("anchors.path", name, f"{reason}, or pass --set anchors.path=FILE.")
     if not centred and "variances" not in draft.tree["decode"]:
-        draft.unknown["anchors.variances"] = (
-            "priors of shape [1, 2, 4N] hold theirs; for [N, 4], set this to four numbers or a file, or they are all 1."
+        draft.mark(
+            "anchors.variances",
+            "priors of shape [1, 2, 4N] hold theirs; for [N, 4], set this to four numbers or a file, "
+            "or they are all 1.",
         )

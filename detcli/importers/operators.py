@@ -67,9 +67,10 @@ def detection_postprocess(attributes: Attributes, compat: Compat) -> Draft:
     classes = attributes.one("num_classes", Count)
     draft = Draft(tree=tree, columns=tuple(range(classes, classes + (3 if compat == "mindspore" else 2))))
     draft.skip_columns(1)
-    draft.unknown["scores.background"] = (
+    draft.mark(
+        "scores.background",
         f"the scores are taken to have {classes + 1} columns, the background first. If they have {classes}, "
-        "set background to null and class_offset to 0; --tensors settles it."
+        "set background to null and class_offset to 0; --tensors settles it.",
     )
     return draft
 
@@ -112,7 +113,7 @@ def openvino_detection_output(attributes: Attributes, normalized_by_default: boo
     decode = _prior_decode(attributes, "CORNER", "variance_encoded_in_target")
     draft = _detection_output("openvino", selection, decode, "flat")
     if attributes.one("eta", float, 1.0) != 1:
-        draft.warnings.append("OpenVINO ignores the layer's eta, and so does this config; nms.eta would apply it.")
+        draft.warn("unsupported", "OpenVINO ignores the layer's eta, and so does this config; nms.eta would apply it.")
     if attributes.one("clip_before_nms", bool, False) | attributes.one("clip", bool, False):
         draft.set("nms.clip", True)
     if attributes.one("clip_after_nms", bool, False):
@@ -124,7 +125,7 @@ def openvino_detection_output(attributes: Attributes, normalized_by_default: boo
         draft.set("anchors.unit", "pixels", "normalized is false: a prior is a batch index and four pixel corners")
         draft.set("model.input_size", size)
         if "normalized" not in attributes:
-            draft.unknown["anchors.unit"] = "that is OpenVINO's default, but nearly every SSD has normalized true."
+            draft.mark("anchors.unit", "that is OpenVINO's default, but nearly every SSD has normalized true.")
     elif min(size.values()) > 1:
         draft.set("model.input_size", size)
     return draft

@@ -7,6 +7,7 @@ from detcli.config.schema import Model
 from detcli.config.values import Size
 from detcli.errors import DetcliError
 from detcli.importers.draft import STATED_SECTIONS, Draft, Output, lookup, tensor_entries
+from detcli.importers.notes import Note
 from detcli.importers.source import Source
 from detcli.readers.labels.labels import likely_offset, load_labels
 from detcli.readers.labels.sets import LABEL_SETS
@@ -50,9 +51,9 @@ def mark_guesses(draft: Draft, base: Draft) -> None:
     for key, (needed, reason) in _GUESSES.items():
         is_stated = key != "tensors" and lookup(base.tree, key) is not None and key not in base.unknown
         if needed in present and not is_stated:
-            draft.unknown[key] = reason
+            draft.mark(key, reason, "not_in_shapes")
     if lookup(draft.tree, "model.labels"):
-        draft.unknown["model.labels"] = "the file has no labels; these are assumed from the number of classes."
+        draft.mark("model.labels", "the file has no labels; these are assumed from the number of classes.")
 
 
 def apply_outline(draft: Draft, base: Draft) -> None:
@@ -69,7 +70,7 @@ def apply_outline(draft: Draft, base: Draft) -> None:
             draft.set(key, base.tree[key])
     # The note that labels are missing does not hold where some were assumed.
     has_labels = bool(lookup(draft.tree, "model.labels"))
-    draft.unknown |= {key: reason for key, reason in base.unknown.items() if key != "model.labels" or not has_labels}
+    draft.unknown |= {key: note for key, note in base.unknown.items() if key != "model.labels" or not has_labels}
     outputs = {output.name: output for output in base.outputs}
     for key, entry in tensor_entries(draft.tree):
         output = outputs.get(entry.get("name", ""))
@@ -89,13 +90,13 @@ def ignore_others(draft: Draft, outputs: Sequence[Output]) -> None:
     known = {*ignored, *(entry.get("name") for _, entry in tensor_entries(draft.tree))}
     if others := [output for output in outputs if output.name not in known]:
         reason = f"detcli found no use for {', '.join(output.title for output in others)}; the results leave it out."
-        draft.assume("tensors.ignore", [*ignored, *(output.name for output in others)], reason)
+        draft.assume("tensors.ignore", [*ignored, *(output.name for output in others)], reason, "no_role")
 
 
-def unread_outputs(names: Sequence[str], layer: str) -> list[str]:
+def unread_outputs(names: Sequence[str], layer: str) -> list[Note]:
     """Return a warning for the outputs that a model has beside its post-processing layer."""
     warning = f"the config leaves out the model's other outputs, which do not go through {layer}: {', '.join(names)}."
-    return [warning] if names else []
+    return [Note("no_role", warning, {"names": list(names)})] if names else []
 
 
 def _apply_squashing(draft: Draft, squashed: bool) -> None:

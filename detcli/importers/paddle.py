@@ -33,14 +33,14 @@ def import_paddle(source: Source, values: Mapping[str, Any]) -> Draft:
     draft = _selection(values.get("NMS"))
     if "DETR" in arch and not values.get("NMS"):
         draft.tree["nms"] = {"method": "none", "score_threshold": _NMS_DEFAULTS["score_threshold"]}
-        draft.unknown["nms"] = "a DETR needs no NMS; the file gives no score threshold."
+        draft.mark("nms", "a DETR needs no NMS; the file gives no score threshold.")
     if document.one("metric", str, "") == "RBOX":
-        draft.warnings.append("this model gives rotated boxes, but the file does not say how; add --tensors.")
+        draft.warn("unsupported", "this model gives rotated boxes, but the file does not say how; add --tensors.")
     draft.header = f"From {source.name}, of PaddleDetection's {arch or 'exporter'}."
     draft.set("decode.unit", "pixels")
     draft.unknown.pop("decode.unit", None)
-    draft.unknown["tensors"] = "the file does not describe the outputs; these are those of an export without NMS."
-    draft.unknown["decode"] = "right if the model's scale_factor input is 1; --tensors settles it."
+    draft.mark("tensors", "the file does not describe the outputs; these are those of an export without NMS.")
+    draft.mark("decode", "right if the model's scale_factor input is 1; --tensors settles it.")
     if arch == "PicoDet" and (strides := document.several("fpn_stride", Count)):
         _set_picodet_heads(draft, strides)
     _read_steps(draft, document.children("Preprocess"), source)
@@ -53,7 +53,7 @@ def import_paddle(source: Source, values: Mapping[str, Any]) -> Draft:
         if document.one("with_background", bool, False):
             draft.set("scores.background", 0)
     if document.one("mask", bool, False):
-        draft.warnings.append("this model has a mask head of its own, whose masks detcli does not read.")
+        draft.warn("unsupported", "this model has a mask head of its own, whose masks detcli does not read.")
     return draft
 
 
@@ -70,7 +70,7 @@ def _selection(stated: object) -> Draft:
     draft = reader(attributes)
     draft.warnings += attributes.leftover_warnings()
     if not stated:
-        draft.unknown["nms"] = "the file has no NMS section; copy these values from the model's training config."
+        draft.mark("nms", "the file has no NMS section; copy these values from the model's training config.")
     return draft
 
 
@@ -84,8 +84,8 @@ def _set_picodet_heads(draft: Draft, strides: list[int]) -> None:
     draft.tree["decode"] = {"type": "distance", "bins": _PICODET_BINS}
     draft.set("anchors", {"type": "points", "strides": strides})
     draft.set("output.clip", True)
-    draft.unknown["tensors"] = "the file does not name the outputs; this is the exporter's order. --tensors settles it."
-    draft.unknown["decode"] = f"the file does not state reg_max; PicoDet's usual 7 makes {_PICODET_BINS} bins."
+    draft.mark("tensors", "the file does not name the outputs; this is the exporter's order. --tensors settles it.")
+    draft.mark("decode", f"the file does not state reg_max; PicoDet's usual 7 makes {_PICODET_BINS} bins.")
 
 
 def _read_steps(draft: Draft, steps: list[Attributes], source: Source) -> None:
@@ -114,12 +114,10 @@ def _read_steps(draft: Draft, steps: list[Attributes], source: Source) -> None:
         elif kind == "Permute" and step.one("to_bgr", bool, False):
             mean, std, pad, channels = mean[::-1], std[::-1], None if pad is None else pad[::-1], "bgr"
         elif kind not in ("Permute", "Decode"):
-            draft.unknown["preprocess"] = f"detcli does not know the step {kind}, and leaves it out."
+            draft.mark("preprocess", f"detcli does not know the step {kind}, and leaves it out.")
     draft.set("model", {"input_size": source.input_size(size, resizable=True), "resize": resize})
     if not is_fixed and not source.size:
-        draft.unknown["model.input_size"] = (
-            "the input's size follows each photo's; this holds only if it is padded to it."
-        )
+        draft.mark("model.input_size", "the input's size follows each photo's; this holds only if it is padded to it.")
     draft.set_preprocess(channels, mean.tolist(), std.tolist(), None if pad is None else pad.clip(0, 255).tolist())
 
 

@@ -48,7 +48,7 @@ def _review_anchors(draft: Draft) -> None:
     if anchors is not None:
         draft.unknown.pop("anchors.path", None)
     elif (path := lookup(draft.tree, "anchors.path")) and "anchors.path" not in draft.unknown:
-        draft.warnings.append(f"anchors.path: there is no file {path} yet.")
+        draft.warn("missing_file", f"anchors.path: there is no file {path} yet.")
     on_decode = lookup(draft.tree, "decode.variances") or lookup(draft.tree, "decode.scales")
     if on_decode or (anchors is not None and anchors.variances is not None):
         draft.unknown.pop("anchors.variances", None)
@@ -61,9 +61,9 @@ def save_draft(draft: Draft, path: str, overwrite: bool = False) -> list[str]:
     _review_anchors(draft)
     for key in ("input.images", "input.sizes"):
         if (given := lookup(draft.tree, key)) and not os.path.exists(given):
-            draft.warnings.append(f"{key}: {given} does not exist.")
+            draft.warn("missing_file", f"{key}: {given} does not exist.")
         elif given and key == "input.images" and os.path.isdir(given) and not Photos(given):
-            draft.warnings.append(f"{key}: {given} has no photos.")
+            draft.warn("missing_file", f"{key}: {given} has no photos.")
     for target in (path, *files.values()):  # only now are all the inputs known
         check_target(target, overwrite)
     for key, target in files.items():
@@ -71,7 +71,7 @@ def save_draft(draft: Draft, path: str, overwrite: bool = False) -> list[str]:
         with replacing(target) as file:
             np.save(file, draft.arrays[key])
     comments = dict(draft.comments)
-    for key, reason in draft.unknown.items():
-        comments[key] = "\n".join(filter(None, [comments.get(key), f"CHECK: {reason}"]))
+    for key, note in draft.unknown.items():
+        comments[key] = "\n".join(filter(None, [comments.get(key), f"CHECK: {note.message}"]))
     write_config(path, draft.tree, comments, draft.header)
     return [path, *files.values()]

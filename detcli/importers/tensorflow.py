@@ -50,7 +50,7 @@ def _read_resizer(draft: Draft, resizer: Attributes, source: Source) -> None:
     elif padded:
         draft.set("model.resize", "letterbox_top_left")
         if keeping.one("min_dimension", Count, 600) < keeping.one("max_dimension", Count, 1024):
-            draft.unknown["model.resize"] = "min_dimension is below max_dimension, so a photo may not fill the input."
+            draft.mark("model.resize", "min_dimension is below max_dimension, so a photo may not fill the input.")
 
 
 def _read_scaling(draft: Draft, extractor: str) -> None:
@@ -116,9 +116,9 @@ def _read_ssd_anchors(draft: Draft, options: Attributes, extractor: Attributes) 
         anchors["strides"] = [step["width"] for step in anchors["steps"]]
     elif extractor.one("type", str, "") == "ssd_inception_v3":
         anchors["grids"] = _inception_v3_grids(draft.tree["model"]["input_size"], len(anchors.pop("strides")))
-        draft.unknown["anchors.grids"] = "the file does not state the grids; these are those of Inception v3."
+        draft.mark("anchors.grids", "the file does not state the grids; these are those of Inception v3.")
     elif not pyramid:
-        draft.unknown["anchors.strides"] = "the file does not state the strides; these are those of MobileNet."
+        draft.mark("anchors.strides", "the file does not state the strides; these are those of MobileNet.")
     draft.set("anchors", anchors)
 
 
@@ -167,7 +167,7 @@ def _read_scores(draft: Draft, ssd: Attributes) -> None:
     draft.skip_columns(int(background))
     draft.columns = (ssd.one("num_classes", Count) + background,)
     if options.one("logit_scale", float, 1.0) != 1 or "calibration_config" in options:
-        draft.warnings.append("logit_scale and calibration_config are not applied, so scores will differ.")
+        draft.warn("unsupported", "logit_scale and calibration_config are not applied, so scores will differ.")
 
 
 def _read_nms(draft: Draft, options: Attributes) -> None:

@@ -119,7 +119,7 @@ def detector(metadata: bytes, outputs: Sequence[Output]) -> Draft | None:
     draft.attach("anchors.path", np.array(rows, np.float32))
     if points:
         draft.set("keypoints", {"count": points, "values": point_values})
-    draft.unknown["nms"] = "the file has no thresholds; MediaPipe takes them from the application."
+    draft.mark("nms", "the file has no thresholds; MediaPipe takes them from the application.")
     if codes == classes:
-        draft.unknown["tensors"] = "both outputs have the same shape, so boxes and scores may be exchanged."
+        draft.mark("tensors", "both outputs have the same shape, so boxes and scores may be exchanged.", "close_rival")
     return draft

@@ -98,8 +98,9 @@ def import_metadata(source: Source, values: Mapping[str, object]) -> Draft:
     draft = import_network(source, Picture(), outputs, metadata)
     draft.header = f"From {source.name}, Ultralytics' metadata, without its model."
     draft.outputs = ()
-    draft.unknown["tensors"] = "these are the outputs of the ONNX export; --tensors finds those of another."
-    draft.unknown.setdefault("decode.unit", "TensorFlow Lite exports give normalized boxes; --tensors settles it.")
+    draft.mark("tensors", "these are the outputs of the ONNX export; --tensors finds those of another.")
+    if "decode.unit" not in draft.unknown:
+        draft.mark("decode.unit", "TensorFlow Lite exports give normalized boxes; --tensors settles it.")
     return draft
 
 
@@ -220,7 +221,7 @@ def _config(form: Form, metadata: Metadata, table: Output, prototypes: Output | 
         draft.override({"model.resize": "stretch", "decode.unit": "normalized", "nms.multi_label": False})
         del draft.tree["model"]["rounding"], draft.tree["output"]
     if form.task == "pose" and not metadata.keypoints:
-        draft.unknown["keypoints"] = "the file has no kpt_shape; these are COCO's 17 keypoints."
+        draft.mark("keypoints", "the file has no kpt_shape; these are COCO's 17 keypoints.")
     return draft
 
 
@@ -228,15 +229,14 @@ def _mark_guesses(draft: Draft, forms: Sequence[Form], metadata: Metadata) -> No
     first, *others = forms
     rivals = [form for form in others if (form.head, form.fields) != (first.head, first.fields)]
     if rivals and (metadata.task is None or metadata.picks is None or first.head == "rt-detr"):
-        draft.unknown["tensors.fields"] = (
-            f"the file would also fit the {rivals[0].head} head, whose columns are {', '.join(rivals[0].fields)}."
+        draft.mark(
+            "tensors.fields",
+            f"the file would also fit the {rivals[0].head} head, whose columns are {', '.join(rivals[0].fields)}.",
         )
     elif metadata.task is None and first.task in ("pose", "obb"):
-        draft.unknown["tensors.fields"] = "the task is not stated; put the export's metadata.yaml beside the model."
+        draft.mark("tensors.fields", "the task is not stated; put the export's metadata.yaml beside the model.")
     if any(form.head == "rt-detr" for form in forms) and not metadata.is_detr:
-        draft.unknown["decode"] = (
-            "RT-DETR gives normalized cxcywh, and an end-to-end YOLO xyxy; the file names neither."
-        )
+        draft.mark("decode", "RT-DETR gives normalized cxcywh, and an end-to-end YOLO xyxy; the file names neither.")
 
 
 def _set_tflite_units(draft: Draft, form: Form, metadata: Metadata, picture: Picture) -> None:
@@ -261,6 +261,6 @@ def _follow_8_3(draft: Draft) -> None:
 def _mark_later_rules(draft: Draft, version: tuple[int, ...]) -> None:
     """The defaults are those of 8.4.190, and two of them came in the course of 8.4."""
     if "rounding" in draft.tree["model"] and version < (8, 4, 174):
-        draft.unknown["model.rounding"] = "right from Ultralytics 8.4.174; to match an earlier one, padding is nearer."
+        draft.mark("model.rounding", "right from Ultralytics 8.4.174; to match an earlier one, padding is nearer.")
     if "masks" in draft.tree and version < (8, 4, 93):
         draft.assume("masks.crop", "after_resize", "right from Ultralytics 8.4.93; earlier ones crop before_resize.")

@@ -68,7 +68,9 @@ def configure(request: Request) -> tuple[Network, Draft]:
             extra = [name for name in request.tensors if name not in outputs]
             draft = _Search(msgspec.structs.replace(request, tensors=()), given, network, extra).draft()
             draft.set("tensors.ignore", [*(lookup(draft.tree, "tensors.ignore") or ()), *extra])
-            draft.remarks.append("no config fits the --tensor tensors, so the results come from the model's outputs.")
+            draft.remark(
+                "outputs_used", "no config fits the --tensor tensors, so the results come from the model's outputs."
+            )
             return network, draft
         raise
 
@@ -205,9 +207,10 @@ class _Search:
                 if (own := tensor.quantization) and not (
                     own.zeros == scale.zeros and np.allclose(own.scales, scale.scales, rtol=1e-3)
                 ):
-                    draft.warnings.append(
+                    draft.warn(
+                        "setting_replaced",
                         f'the config gives "{name}" the scale {own.scale} and zero point {own.zero_point}. The model '
-                        f"states {scale.scale:.8g} and {scale.zero}, and those are used."
+                        f"states {scale.scale:.8g} and {scale.zero}, and those are used.",
                     )
             place = f".{getattr(tensors, role).index(tensor)}" if isinstance(draft.tree["tensors"][role], list) else ""
             draft.override({f"tensors.{role}{place}": stated})

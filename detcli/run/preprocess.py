@@ -156,4 +156,4 @@ def note_choice(draft: Draft, choice: Choice, stated: Collection[str], photos: i
                 f"this {part} has a confidence of {choice.confidence:.2f} on {photos} of the photos, "
                 f"and the best other one {rival:.2f}."
             )
-        draft.unknown[f"preprocess.{key}"] = reason
+        draft.mark(f"preprocess.{key}", reason)

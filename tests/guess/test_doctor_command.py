@@ -4,9 +4,9 @@ import shlex
 import numpy as np
 import pytest
 
+from detcli.config.flow import as_options
 from detcli.config.loading import load_config
 from detcli.config.overrides import parse_settings
-from detcli.guess.findings import as_options
 
 from tests.support import ROOT, SAMPLES, run
 

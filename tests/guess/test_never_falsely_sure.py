@@ -122,7 +122,7 @@ def test_mask_coefficients_without_prototypes_are_not_keypoints(decoded, tmp_pat
     }
     draft = make_draft({"input.path": write(frames, tmp_path), "model.input_size": f"{WIDTH}x{HEIGHT}"})
     assert "keypoints" not in draft.tree
-    assert "dump the prototypes too (32 channels)" in draft.unknown["tensors.ignore"]
+    assert "dump the prototypes too (32 channels)" in draft.unknown["tensors.ignore"].message
 
 
 def _counted(fill):

@@ -106,7 +106,7 @@ def test_an_output_beside_the_operator_is_named(tmp_path):
     tensors = [IMAGE, *plain_inputs(), tensor("out", []), tensor("cast", []), tensor("points", [1, 6, 10])]
     operators = [(OPERATOR, ["b", "s", "a"], ["out"], OPTIONS), ("CAST", ["out"], ["cast"])]
     _, draft = imported(write_tflite(tmp_path / "m.tflite", tensors, operators, ["cast", "points"]))
-    assert [warning.rpartition(": ")[2] for warning in draft.warnings] == ["points."]
+    assert [(each.code, each.fields) for each in draft.warnings] == [("no_role", {"names": ["points"]})]
 
 
 @pytest.mark.parametrize("shape", [[1, 256, 40, 40], [1, 20, 20, 96], [1, 12, 160, 160]])

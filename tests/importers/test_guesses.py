@@ -43,7 +43,7 @@ def test_an_output_without_a_role_is_ignored_with_the_reason():
     found = Draft(tree={"model": {}, "tensors": {"boxes": {"name": "a"}, "scores": {"name": "b"}, "ignore": ["c"]}})
     apply_outline(found, Draft(tree={"model": {}}, outputs=tuple(Output(name=name, shape=(1, 7)) for name in "abcd")))
     assert found.tree["tensors"]["ignore"] == ["c", "d"]
-    assert "d [1, 7]" in found.unknown["tensors.ignore"]
+    assert "d [1, 7]" in found.unknown["tensors.ignore"].message
 
 
 @needs_cases

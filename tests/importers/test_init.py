@@ -160,7 +160,8 @@ def test_a_dump_of_another_model_is_refused(tmp_path):
 
 
 def test_a_dump_that_needs_its_own_scales_is_reported(tmp_path):
-    assert "int8" in fitted("ssd-mobilenet-v1", tmp_path, np.int8, a=(1917, 4), b=(1917, 91))[1].warnings[0]
+    [warning] = fitted("ssd-mobilenet-v1", tmp_path, np.int8, a=(1917, 4), b=(1917, 91))[1].warnings
+    assert (warning.code, "int8" in warning.message) == ("does_not_fit", True)
 
 
 def test_tensors_that_only_their_order_tells_apart_are_marked(tmp_path):

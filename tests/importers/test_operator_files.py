@@ -77,7 +77,7 @@ def test_defaults_are_each_frameworks_own(load):
         "normalized",
     )
     assert caffe.nms.score_threshold < -1e30
-    assert "openvino" in draft.unknown["compat"]
+    assert "openvino" in draft.unknown["compat"].message
     openvino, _ = load("DetectionOutput", {"keep_top_k": -1, "nms_threshold": 0.5}, framework="OpenVINO")
     assert (openvino.anchors.unit, openvino.model.input_size) == ("pixels", Size(1, 1))
     paddle, _ = load("detection_output", {"nms_eta": 1})

@@ -59,7 +59,7 @@ def test_what_the_file_does_not_state_is_marked(tmp_path):
 def test_a_detr_gets_no_nms_and_rotated_boxes_are_named(tmp_path):
     assert paddle(tmp_path, arch="DETR")[0].nms.method == "none"
     (other := tmp_path / "rotated").mkdir()
-    assert "rotated boxes" in paddle(other, metric="RBOX")[1].warnings[0]
+    assert "rotated boxes" in paddle(other, metric="RBOX")[1].warnings[0].message
 
 
 def test_picodet_states_its_strides_and_nms(tmp_path):

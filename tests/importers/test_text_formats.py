@@ -94,7 +94,7 @@ def test_layers_of_two_kinds_are_saved_as_priors(tmp_path):
 
 def test_what_a_fork_of_caffe_adds_is_reported(tmp_path):
     _, draft = imported(tmp_path / "a.prototxt", prototxt('type: "Warp"', priors=(f"{PRIORS} jitter: 2",)))
-    assert ["jitter" in draft.warnings[0], "Warp" in draft.warnings[1]] == [True, True]
+    assert ["jitter" in draft.warnings[0].message, "Warp" in draft.warnings[1].message] == [True, True]
     assert "anchors" in draft.unknown
 
 
@@ -243,7 +243,7 @@ def test_openvinos_priors_need_no_bin(text, tmp_path):
 def test_openvinos_folded_priors_come_from_the_bin(tmp_path):
     constant = ("half", "Const", [], [1, 2, 8], {"element_type": "f16", "offset": 3, "size": 32})
     text = ir(11, IMAGE, MAP, constant, ("priors", "Convert", ["half"], [1, 2, 8]), LAST)
-    assert ".bin" in imported(tmp_path / "a.xml", text)[1].unknown["anchors.path"]
+    assert ".bin" in imported(tmp_path / "a.xml", text)[1].unknown["anchors.path"].message
     planes = np.float16([CORNERS, np.full((2, 4), 0.25)])
     (tmp_path / "a.bin").write_bytes(b"abc" + planes.tobytes())
     anchors = load_anchors(imported(tmp_path / "a.xml", text)[0])

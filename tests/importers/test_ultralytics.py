@@ -155,7 +155,7 @@ def test_outputs_of_no_use_are_ignored_with_the_reason(tmp_path):
     arrays = {"output0": table(HEAD, CELLS), "features": np.zeros((1, 256))}
     config, draft = export("onnx", tmp_path, arrays, YOLO)
     assert config.tensors.ignore == ("features",)
-    assert "features [1, 256]" in draft.unknown["tensors.ignore"]
+    assert "features [1, 256]" in draft.unknown["tensors.ignore"].message
 
 
 def test_a_dynamic_export_takes_its_size_from_the_metadata_or_the_user(tmp_path):

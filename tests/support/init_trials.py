@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from detcli.api import Pipeline
+from detcli.config.changes import plain
 from detcli.config.loading import load_config
 from detcli.errors import DetcliError
 from detcli.frames.frame import Frames
 from detcli.guess.doctor.doctor import diagnose
-from detcli.guess.findings import plain
 from detcli.guess.init.init import make_draft
 from detcli.importers.saving import save_draft
 

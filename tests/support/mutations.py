@@ -6,10 +6,10 @@ from typing import get_args
 import msgspec
 from msgspec import inspect
 
+from detcli.config.changes import plain
 from detcli.config.decode import DecodeSpec
 from detcli.config.tensors import Tensor
 from detcli.config.values import Section, Size
-from detcli.guess.findings import plain
 
 # What tensors cannot show: the resize mode, the class offset, NMS, and the absolute size of custom anchors.
 _SECTIONS = ("model", "tensors", "anchors", "decode", "scores", "keypoints", "angle", "masks")

@@ -6,12 +6,13 @@ import numpy as np
 from msgspec.structs import replace
 
 from detcli.config import decode as decoders
+from detcli.config.changes import changes
 from detcli.config.schema import Angle, Config, Keypoints
 from detcli.core.arrays import Array
 from detcli.core.decode.codes import decode_keypoints, make_coder
 from detcli.core.tensors.heads import Head, read
 from detcli.guess import thresholds
-from detcli.guess.findings import Finding, Fix, changes
+from detcli.guess.findings import Finding, Fix
 from detcli.guess.search.agreement import Evidence, overlaps, unit_of
 from detcli.guess.tensors.columns import are_probabilities, middle, span
 from detcli.guess.tensors.readings import Reading

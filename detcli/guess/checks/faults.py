@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from detcli.config import decode as decoders
 from detcli.config.anchors import FileAnchors, PointAnchors
+from detcli.config.changes import plain
 from detcli.config.schema import Config
 from detcli.core.arrays import Array
 from detcli.core.decode.codes import decode
@@ -18,7 +19,7 @@ from detcli.guess.boxes.decoded import DecodedBoxes
 from detcli.guess.boxes.families import SWAPPED
 from detcli.guess.checks import checks
 from detcli.guess.checks.checks import Rows
-from detcli.guess.findings import Finding, Fix, plain
+from detcli.guess.findings import Finding, Fix
 from detcli.guess.search.agreement import Evidence, unit_of
 from detcli.guess.tensors import columns
 from detcli.guess.tensors.columns import as_probabilities, middle

@@ -5,11 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from detcli.api import Pipeline
+from detcli.config.changes import changes
+from detcli.config.flow import as_options
 from detcli.config.loading import override
 from detcli.core.arrays import Array
 from detcli.errors import DetcliError
 from detcli.guess.checks.checks import Rows, check_codes, check_scores, check_threshold
-from detcli.guess.findings import Finding, as_options, changes
+from detcli.guess.findings import Finding
 
 _QUICK_VALUES = 4096
 

@@ -8,6 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from detcli.config import decode as decoders
+from detcli.config.changes import changes
 from detcli.config.loading import override
 from detcli.config.schema import Config
 from detcli.core.tensors.picking import pick_names
@@ -21,7 +22,7 @@ from detcli.guess.checks.faults import check_saturation
 from detcli.guess.doctor.examine import Examined, is_transposed, search_from
 from detcli.guess.doctor.verdict import judge
 from detcli.guess.doctor.wording import grouped, is_estimate, name_fault
-from detcli.guess.findings import Finding, Fix, changes
+from detcli.guess.findings import Finding, Fix
 from detcli.guess.init.defaults import in_padding, with_defaults, with_labels
 from detcli.guess.reference.findings import Comparison
 from detcli.guess.reference.trusted import Reference

@@ -7,6 +7,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from detcli.config.anchors import PointAnchors
+from detcli.config.changes import changes
 from detcli.config.schema import Config, Nms
 from detcli.config.tensors import ROLES, Tensor
 from detcli.errors import DetcliError
@@ -15,7 +16,6 @@ from detcli.guess import thresholds
 from detcli.guess.boxes import calibrate
 from detcli.guess.checks.faults import check_reading, labels_start_late
 from detcli.guess.facts import Facts
-from detcli.guess.findings import changes
 from detcli.guess.tensors.arrays import Arrays, headerless_names, shaped
 from detcli.guess.tensors.headerless import stored_type
 from detcli.guess.tensors.readings import Reading, find_readings, rewired, with_unit_scales

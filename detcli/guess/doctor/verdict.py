@@ -6,11 +6,12 @@ from typing import Literal
 from msgspec.structs import replace
 
 from detcli.config import decode as decoders
+from detcli.config.changes import changes
 from detcli.guess import thresholds
 from detcli.guess.boxes.families import unsuited
 from detcli.guess.doctor.examine import Examined
 from detcli.guess.doctor.rereading import fits_labels
-from detcli.guess.findings import changes, distance
+from detcli.guess.findings import distance
 from detcli.guess.search.search import Ranking
 from detcli.guess.search.trial import Trial, errors
 

@@ -5,10 +5,12 @@ import re
 from msgspec.structs import astuple
 
 from detcli.config import decode as decoders
+from detcli.config.changes import plain
+from detcli.config.flow import flow
 from detcli.config.schema import Config
 from detcli.core.geometry.boxes import is_centred, is_y_first
 from detcli.guess.boxes.families import VARIANCES
-from detcli.guess.findings import Fix, flow, plain
+from detcli.guess.findings import Fix
 
 # In the order in which they are reported. A key belongs to the group whose pattern matches most of it.
 _GROUPS = {

@@ -7,6 +7,7 @@ from itertools import islice, product
 import numpy as np
 from msgspec.structs import replace
 
+from detcli.config.changes import plain
 from detcli.config.loading import build_config
 from detcli.config.schema import Config, Input
 from detcli.config.tensors import Skip, Tensors
@@ -18,7 +19,6 @@ from detcli.errors import DetcliError
 from detcli.frames.sampler import Sample, Sampler
 from detcli.guess import thresholds
 from detcli.guess.facts import Facts
-from detcli.guess.findings import plain
 from detcli.guess.tensors.arrays import headerless_names, shaped
 from detcli.guess.tensors.columns import are_probabilities, span
 from detcli.guess.tensors.readings import Reading, rewired, suggested_role
@@ -49,20 +49,26 @@ def fit_to_dump(draft: Draft, frames: Input, overrides: Mapping[str, object] | N
         boxes_only = replace(config, masks=None, tensors=replace(config.tensors, prototypes=(), fields=tuple(fields)))
         if readings := _fitting(boxes_only, anchors, draft, arrays, headerless_names(sampler)):
             draft.override({"tensors.prototypes": None, "masks": None, "tensors.fields": plain(tuple(fields))})
-            draft.warnings.append("the dump has no prototypes, so the config gives boxes without masks.")
+            draft.warn("no_role", "the dump has no prototypes, so the config gives boxes without masks.")
     if not readings:
         raise _misfit(config, anchors, draft, arrays).within(sampler.sources[0].place)
     best = readings[0]
     _set_tensors(draft, config, best.config.tensors)
     draft.unknown.pop("tensors", None)
     if best.checks and headerless_names(sampler):
-        draft.unknown["tensors"] = "the files have no header, so their shapes and types come from their sizes."
+        draft.mark(
+            "tensors", "the files have no header, so their shapes and types come from their sizes.", "guessed_shape"
+        )
     elif any(abs(other.penalty - best.penalty) < 1e-6 and _names(other) != _names(best) for other in readings[1:]):
-        draft.unknown["tensors"] = "other arrays of the dump fit these roles as well; their order in the dump decided."
+        draft.mark(
+            "tensors",
+            "other arrays of the dump fit these roles as well; their order in the dump decided.",
+            "close_rival",
+        )
     used = pick_names(best.config.tensors.all(), best.samples[0].tensors, best.config.tensors.ignore)
     if others := [name for name in arrays if name not in {*used, *config.tensors.ignore}]:
         reason = f"the config has no role for {', '.join(others)}, so the results leave that out."
-        draft.assume("tensors.ignore", [*best.config.tensors.ignore, *others], reason)
+        draft.assume("tensors.ignore", [*best.config.tensors.ignore, *others], reason, "no_role")
     draft.override(overrides or {})
     if not config.tensors.fused:
         draft.settle_columns(best.columns)
@@ -185,7 +191,7 @@ def _check_values(draft: Draft, reading: Reading) -> None:
         arrays = reading.samples[0].arrays(config)
         heads = replace(reading, config=config).locate(config)
     except DetcliError as error:
-        draft.warnings.append(f"the config cannot read the dump yet: {error.message} To fix it, {error.hint}")
+        draft.warn("does_not_fit", f"the config cannot read the dump yet: {error.message} To fix it, {error.hint}")
         return
     scores = read(heads.scores, arrays)
     if "scores.activation" in draft.unknown and (are_probabilities(scores) or config.scores.activation != "none"):

@@ -6,6 +6,7 @@ from itertools import product
 import numpy as np
 from msgspec.structs import replace
 
+from detcli.config.flow import as_options
 from detcli.config.loading import build_config
 from detcli.config.overrides import to_plain
 from detcli.config.schema import Config, Input
@@ -19,7 +20,7 @@ from detcli.guess.boxes.extras import KeypointFit
 from detcli.guess.checks.faults import check_reading
 from detcli.guess.doctor.doctor import diagnose
 from detcli.guess.facts import Facts
-from detcli.guess.findings import Finding, as_options
+from detcli.guess.findings import Finding
 from detcli.guess.init.defaults import in_padding, likeliest_resize, with_defaults, with_labels
 from detcli.guess.init.report import draft_from, note_evidence, note_input_size
 from detcli.guess.reference.drafts import fit_rankings, note_fit
@@ -31,6 +32,7 @@ from detcli.guess.tensors.arrays import MissingScaleError, headerless_names, sha
 from detcli.guess.tensors.readings import Reading, find_readings
 from detcli.guess.tensors.wiring import find_wirings, is_stack
 from detcli.importers.draft import Draft
+from detcli.importers.notes import Note
 from detcli.readers.tensors.wanted import EVERYTHING
 
 _SURE = 0.92  # a score from which the stated input size is not questioned
@@ -71,9 +73,11 @@ def guess_config(facts: Facts, input: Input, reference: str | None, presets: Map
     }
     for why, ids in left_out.items():
         if ids:
-            draft.warnings.append(f'left out {len(ids)} of the frames, such as "{ids[0]}", for {why}.')
+            draft.warn("frames_left_out", f'left out {len(ids)} of the frames, such as "{ids[0]}", for {why}.')
     if reference and not trusted:
-        draft.warnings.append("the reference was not used: its boxes are merged from tiles. Try `detcli compare`.")
+        draft.warn(
+            "reference_unused", "the reference was not used: its boxes are merged from tiles. Try `detcli compare`."
+        )
     draft.override(facts.settings)
     if not trusted:
         _second_opinion(draft, sampler.input, facts)
@@ -244,14 +248,18 @@ def _from_evidence(ranking: Ranking, best: Trial, facts: Facts, presets: Mapping
     model, reason = (config.model, "") if stated else likeliest_resize(best.evidence, reading, config.model)
     config, checks = _with_keypoints(best, with_labels(replace(config, model=model), reading, preset))
     draft = draft_from(config, reading, best.recipe)
-    draft.unknown |= checks
+    draft.unknown |= {key: Note("no_role", reason) for key, reason in checks.items()}
     note_evidence(draft, best, [trial for trial in ordered if trial is not best], reason)
     if facts.size is None:
         note_input_size(draft, best.recipe)
     if not (best.witnessed or best.selected):
-        draft.warnings.append("too few rows see one object to check the boxes, so this config rests on the shapes.")
+        draft.warn(
+            "boxes_unchecked", "too few rows see one object to check the boxes, so this config rests on the shapes."
+        )
     if len(reading.samples) < 4:
-        draft.warnings.append("so few frames are thin evidence; 4 or more, with objects of several sizes, are safer.")
+        draft.warn(
+            "few_frames", "so few frames are thin evidence; 4 or more, with objects of several sizes, are safer."
+        )
     return draft
 
 
@@ -263,7 +271,7 @@ def _from_reference(
     if trial := ranking.trial(fit.recipe, base=replace(ranking.reading.config, angle=config.angle)):
         config, checks = _with_keypoints(trial, config)
     draft = draft_from(config, ranking.reading, fit.recipe)
-    draft.unknown |= checks
+    draft.unknown |= {key: Note("no_role", reason) for key, reason in checks.items()}
     draft.header = "Worked out from the tensors and a reference. CHECK marks what these cannot show."
     if facts.size is None:
         note_input_size(draft, fit.recipe)
@@ -281,10 +289,12 @@ def _second_opinion(draft: Draft, input: Input, facts: Facts) -> None:
         stated = any(f"{key}.".startswith(f"{own}.") or own.startswith(f"{key}.") for key, own in keys)
         if finding.fix and not stated:
             draft.override(finding.fix)
-            draft.unknown |= {key: finding.message for key in finding.fix if finding.fix[key] is not None}
+            draft.unknown |= {
+                key: Note("poor_fit", finding.message) for key in finding.fix if finding.fix[key] is not None
+            }
         elif finding.fix:
-            draft.warnings.append(f"{finding.message} `detcli doctor` suggests {as_options(finding.fix)}")
+            draft.warn("does_not_fit", f"{finding.message} `detcli doctor` suggests {as_options(finding.fix)}")
         elif finding.is_lasting:
             raise DetcliError(finding.message)
         else:
-            draft.warnings.append(f"`detcli doctor` will not pass this config: {finding.message}")
+            draft.warn("does_not_fit", f"`detcli doctor` will not pass this config: {finding.message}")

@@ -110,5 +110,5 @@ def _from_shapes(base: Draft, facts: "Facts") -> Draft:
     if (draft := propose(shapes, facts, presets())) is None:
         raise DetcliError(f"no known kind of detector has the outputs {found}.", hint)
     mark_guesses(draft, base)
-    draft.warnings.append(f"shapes alone cannot settle the config; to check it, {hint}")
+    draft.warn("boxes_unchecked", f"shapes alone cannot settle the config; to check it, {hint}")
     return draft

@@ -5,13 +5,15 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from detcli.config.anchors import YoloAnchors
+from detcli.config.changes import changes, plain
+from detcli.config.flow import flow
 from detcli.config.schema import Config, Preprocess
 from detcli.guess.boxes.families import Recipe
-from detcli.guess.findings import changes, flow, plain
 from detcli.guess.search.trial import Trial
 from detcli.guess.tensors.readings import Reading
 from detcli.guess.thresholds import SAME_BOXES
 from detcli.importers.draft import Draft, lookup
+from detcli.importers.notes import Note
 
 _CLOSE = 0.03  # a gain by which an alternative is not ruled out
 _SETTLE = "--reference settles it"
@@ -32,8 +34,10 @@ def draft_from(config: Config, reading: Reading, recipe: Recipe) -> Draft:
             if isinstance(value, list) and len(value) == 1 and name != "ignore":
                 tree[section][name] = value[0]
     draft = Draft(tree=tree)
-    for notes, ours in ((reading.notes, draft.comments), (reading.checks, draft.unknown)):
-        ours |= {key: note for key, note in notes.items() if lookup(tree, key) is not None}
+    draft.comments |= {key: text for key, text in reading.notes.items() if lookup(tree, key) is not None}
+    for key, reason in reading.checks.items():
+        if lookup(tree, key) is not None:
+            draft.mark(key, reason, "usual_for_values")
     if recipe.pyramid:
         draft.comments["anchors"] = f"{reading.rows:,} rows = {recipe.pyramid} (across x down x anchors in a cell)"
     assumed = {
@@ -42,7 +46,7 @@ def draft_from(config: Config, reading: Reading, recipe: Recipe) -> Draft:
         "keypoints": "the coding under which these columns lie best on their boxes",
         "masks": "tensors cannot show where masks are cropped; this is Ultralytics 8.4's way",
     }
-    draft.unknown |= {key: reason for key, reason in assumed.items() if lookup(tree, key)}
+    draft.unknown |= {key: Note("not_in_tensors", reason) for key, reason in assumed.items() if lookup(tree, key)}
     if config.tensors.has("angle"):
         draft.assume("angle", {"unit": "radians"} | plain(config.angle), "the usual coding for angles of this range")
     if config.tensors.objectness or config.scores.combine != "product":
@@ -54,7 +58,7 @@ def draft_from(config: Config, reading: Reading, recipe: Recipe) -> Draft:
 def note_input_size(draft: Draft, recipe: Recipe) -> None:
     in_pixels = getattr(recipe.decode, "unit", None) == "pixels"
     reason = "the size that fits the boxes' pixels" if in_pixels else "the tensors show at most its shape"
-    draft.unknown["model.input_size"] = f"{reason}; give --input-size if you know it"
+    draft.mark("model.input_size", f"{reason}; give --input-size if you know it", "not_in_tensors")
 
 
 def note_evidence(draft: Draft, best: Trial, others: Sequence[Trial], resize_reason: str) -> None:
@@ -71,20 +75,34 @@ def note_evidence(draft: Draft, best: Trial, others: Sequence[Trial], resize_rea
     rivals = _rivals(best, others) if best.witnessed else []
     draft.comments["decode"] = "\n".join([line, *(text for _, text in rivals)])
     if best.is_decoded and not best.in_order:
-        draft.unknown["decode"] = f"the rows follow no grid, so the order of x and y is assumed; {_SETTLE}"
+        draft.mark(
+            "decode", f"the rows follow no grid, so the order of x and y is assumed; {_SETTLE}", "not_in_tensors"
+        )
     elif not best.is_decoded and (not best.witnessed or best.config.tensors.has("sizes")):
-        draft.unknown["decode"] = f"no rows repeat each other's boxes, so this is only the usual decode; {_SETTLE}"
+        draft.mark(
+            "decode",
+            f"no rows repeat each other's boxes, so this is only the usual decode; {_SETTLE}",
+            "not_in_tensors",
+        )
     elif best.box_faults:
-        draft.unknown["decode"] = f"this fits best, but {best.box_faults[0].message}; {_SETTLE}"
+        draft.mark("decode", f"this fits best, but {best.box_faults[0].message}; {_SETTLE}", "poor_fit")
     elif any(gain < _CLOSE for gain, _ in rivals):
-        draft.unknown["decode"] = f"another recipe fits these frames nearly as well; {_SETTLE}"
+        draft.mark("decode", f"another recipe fits these frames nearly as well; {_SETTLE}", "close_rival")
     if recipe.estimated:
         scale = "; even their common scale is assumed" if isinstance(recipe.anchors, YoloAnchors) else ""
-        draft.unknown["anchors"] = f"{recipe.source}, which can be far off for shapes that saw little{scale}; {_SETTLE}"
+        draft.mark(
+            "anchors",
+            f"{recipe.source}, which can be far off for shapes that saw little{scale}; {_SETTLE}",
+            "estimated_anchors",
+        )
     elif recipe.source:
-        draft.unknown["anchors"] = f"{recipe.source}; they fit, but tensors cannot show custom sizes exactly"
-    draft.unknown["model.resize"] = f"tensors cannot show it; {resize_reason or f'this is {usual}'}; {_SETTLE}"
-    draft.unknown["nms"] = f"tensors cannot show it; this is {usual}; {_SETTLE}"
+        draft.mark(
+            "anchors", f"{recipe.source}; they fit, but tensors cannot show custom sizes exactly", "not_in_tensors"
+        )
+    draft.mark(
+        "model.resize", f"tensors cannot show it; {resize_reason or f'this is {usual}'}; {_SETTLE}", "not_in_tensors"
+    )
+    draft.mark("nms", f"tensors cannot show it; this is {usual}; {_SETTLE}", "not_in_tensors")
     if lookup(draft.tree, "scores.background") == 0:
         offset = lookup(draft.tree, "scores.class_offset") or 0
         draft.assume("scores.class_offset", offset, f"the first class is usually numbered {offset + 1}; {_SETTLE}")

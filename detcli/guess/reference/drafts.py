@@ -19,6 +19,7 @@ from detcli.guess.reference.notes import describe_agreement
 from detcli.guess.reference.trusted import Reference, Trusted, shortfall
 from detcli.guess.search.search import Ranking
 from detcli.importers.draft import Draft
+from detcli.importers.notes import Note
 from detcli.importers.saving import arrays_on_disk
 
 _GOOD = 0.05  # a shortfall at which no other reading is tried
@@ -102,7 +103,7 @@ def fit_draft(draft: Draft, overrides: Mapping[str, object], input: Input, path:
     note_fit(draft, replace(fit, notes=notes, unknown=unknown))
     if fit.overrides:
         draft.header += f"\nThe reference changed {', '.join(fit.overrides)}."
-        draft.remarks.append(f"the reference changed {', '.join(fit.overrides)}.")
+        draft.remark("reference_changed", f"the reference changed {', '.join(fit.overrides)}.")
     return draft
 
 
@@ -113,12 +114,13 @@ def note_fit(draft: Draft, fit: Fit) -> None:
     for key, note in fit.notes.items():
         earlier = draft.comments.get(key)
         draft.comments[key] = f"{earlier}; {note}" if earlier and key == "anchors" else note
-    draft.unknown |= fit.unknown
+    draft.unknown |= {key: Note("not_in_reference", reason) for key, reason in fit.unknown.items()}
     summary = describe_agreement(fit.agreement)
     draft.header = f"{draft.header}\nAgainst the reference: {summary}.".strip()
-    draft.remarks.append(f"{summary}.")
+    draft.remark("reference_agreement", f"{summary}.")
     if fit.agreement.rate < 0.9 or fit.agreement.ious.mean() < 0.9:
-        draft.warnings.append(
+        draft.warn(
+            "reference_differs",
             "no recipe that was tried reproduces the reference, so this one is only the nearest. Check that the "
-            "reference comes from these very frames, and that the photos' sizes are given (--sizes or --images)."
+            "reference comes from these very frames, and that the photos' sizes are given (--sizes or --images).",
         )

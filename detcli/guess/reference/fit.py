@@ -6,13 +6,13 @@ import msgspec
 from msgspec.structs import replace
 
 from detcli.api import Pipeline
+from detcli.config.changes import changes
 from detcli.config.schema import Config, Nms
 from detcli.errors import DetcliError
 from detcli.frames.results import FrameResult
 from detcli.frames.sampler import Sample
 from detcli.guess.boxes.families import Recipe, decoded_recipes, other_decodes, swapped, usual_recipes
 from detcli.guess.boxes.pyramid import Pyramid
-from detcli.guess.findings import changes
 from detcli.guess.reference.boxes import BoxSolver, Trial
 from detcli.guess.reference.notes import Notes, describe_fit
 from detcli.guess.reference.suppression import NmsSolver, Proposal, decays, for_rotated, relatives

@@ -1,0 +1,43 @@
+"""What a draft says about itself. Programs decide on a note's code and fields; its message is only for people."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+from msgspec import Struct
+
+NoteCode = Literal[
+    # Why a value is only assumed
+    "not_stated",  # the description does not state it
+    "not_in_shapes",  # tensors or a reference would show it
+    "not_in_tensors",  # a reference would show it
+    "not_in_reference",  # the reference allows other values too
+    "usual_for_values",  # the values suggest it, but allow another reading
+    "close_rival",  # another value fits nearly as well
+    "poor_fit",  # it fits best, but not well
+    "guessed_shape",  # of a file without a header
+    "guessed_padding",
+    "assumed_scale",  # a quantization that is usual for such values
+    "estimated_scale",
+    "estimated_anchors",
+    "no_role",  # an output or a column is left out
+    # Warnings
+    "unsupported",  # a part of the description that the config leaves out
+    "missing_file",
+    "setting_replaced",  # by what the model states
+    "frames_left_out",
+    "few_frames",
+    "boxes_unchecked",  # no two rows see one object, or there are no tensors
+    "does_not_fit",  # the config fails a check on the dump
+    "reference_unused",
+    "reference_differs",
+    # Remarks
+    "reference_agreement",
+    "reference_changed",
+    "outputs_used",  # in place of the tensors that were asked for
+]
+
+
+class Note(Struct, frozen=True):
+    code: NoteCode
+    message: str
+    fields: Mapping[str, object] = {}
