@@ -8,11 +8,10 @@ import msgspec
 from detcli.config.convert import convert
 from detcli.config.overrides import Tree, apply_overrides, split_key, to_plain
 from detcli.config.schema import AnchorConfig, Config, Model
-from detcli.config.tensors import FRAME_ROLES, ROLES, Tensor
+from detcli.config.tensors import FRAME_ROLES, ROLES, Layout, Tensor
 from detcli.config.values import Size
 from detcli.core.anchors.table import Level
 from detcli.errors import DetcliError, suggest
-from detcli.guess.tensors.wiring import View, Wiring
 from detcli.importers.draft import Draft
 
 _ROLES = ("fused", *ROLES, *FRAME_ROLES)
@@ -55,8 +54,9 @@ class Facts(msgspec.Struct, frozen=True):
         name if that is among `names`, and otherwise with its role. Only if `typed` do floats keep their type."""
         tensors: dict[str, list[Tree]] = {}
         for role, tensor in config.tensors.by_role():
-            kept = ["quantization"] + ["name"] * (tensor.name in names)
-            kept += ["dtype", "byte_order"] * (typed or tensor.quantization is not None)
+            kept = ["quantization", "name"] if tensor.name in names else ["quantization"]
+            if typed or tensor.quantization:
+                kept += ["dtype", "byte_order"]
             entry = {key: value for key, value in to_plain(tensor).items() if key in kept}
             tensors.setdefault("fused" if "name" in entry else role, []).append(entry)
         return Facts(config.model.input_size, tensors)
@@ -76,25 +76,16 @@ class Facts(msgspec.Struct, frozen=True):
             key: value for entry in self.entries[::-1] if str(entry.get("name")) == name for key, value in entry.items()
         }
 
-    def allow(self, wiring: Wiring) -> bool:
-        """Whether the tensors that were named have their roles, and all have their layouts."""
-        for role, entries in self.tensors.items():
-            own = [view.name for view in wiring.heads.get(role, ())]
-            if role != "fused" and any(str(entry["name"]) not in own for entry in entries if "name" in entry):
-                return False
-        views = ((role, at, view) for role, views in wiring.heads.items() for at, view in enumerate(views))
-        return all(self.tensor(role, at, view).layout == view.layout for role, at, view in views)
-
-    def tensor(self, role: str, position: int, view: View) -> Tensor:
+    def tensor(self, role: str, position: int, name: str, layout: Layout, channels: int | None = None) -> Tensor:
         """Return a head with what was stated for its name, or else for its role and position."""
         nameless = [entry for entry in self.tensors.get(role, []) if "name" not in entry]
-        keys: Tree = {"layout": view.layout} | ({"channels": view.channels} if view.padding else {})
-        for entry in [self.named(view.name), *(nameless if len(nameless) == 1 else nameless[position : position + 1])]:
+        keys: Tree = {"layout": layout} | ({"channels": channels} if channels else {})
+        for entry in [self.named(name), *(nameless if len(nameless) == 1 else nameless[position : position + 1])]:
             keys |= entry
-        if keys.keys() == {"layout"} and keys["layout"] == view.layout:
-            return Tensor(name=view.name, layout=view.layout)
+        if keys == {"layout": layout}:
+            return Tensor(name=name, layout=layout)
         try:
-            return convert(keys | {"name": view.name}, Tensor)
+            return convert(keys | {"name": name}, Tensor)
         except DetcliError as error:
             raise error.within(f"--set tensors.{role}") from None
 

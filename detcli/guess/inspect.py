@@ -13,16 +13,17 @@ from detcli.core.arrays import Array, squeezed_shape
 from detcli.errors import DetcliError
 from detcli.frames.sampler import Sampler
 from detcli.guess.boxes.decoded import find_decoded
-from detcli.guess.boxes.families import presets
 from detcli.guess.facts import Facts
-from detcli.guess.init.guess import NO_DETECTIONS, is_empty_selection, read_unknown, sound
+from detcli.guess.init.guess import NO_DETECTIONS, sound
+from detcli.guess.known import presets
 from detcli.guess.search.search import search
 from detcli.guess.tensors import columns
 from detcli.guess.tensors.arrays import headerless_names
 from detcli.guess.tensors.columns import Columns
 from detcli.guess.tensors.headerless import stored_type
-from detcli.guess.tensors.readings import Reading
-from detcli.guess.tensors.wiring import is_stack
+from detcli.guess.tensors.reading import Reading
+from detcli.guess.tensors.readings import read_unknown
+from detcli.guess.tensors.roles import is_empty_result, is_stack
 from detcli.readers.tensors.wanted import EVERYTHING
 
 _VALUES = 16_000_000  # of one stack of frames
@@ -119,14 +120,14 @@ def _roles(sampler: Sampler, bare: set[str]) -> tuple[dict[tuple[str, int], _Rol
     try:
         if not (samples := sampler.frames(EVERYTHING, is_stack).samples):
             return {}, []
-        if is_empty_selection(samples):
+        if is_empty_result(samples):
             return {}, [NO_DETECTIONS]
         readings = read_unknown(samples[:6], bare, Facts())
     except DetcliError:
         return {}, [_NO_ROLES]
     reading = next(sound(readings), None)
     # With a guessed shape or scale, many readings suit the values. Only boxes that agree show the right one.
-    if reading and any(f"tensors.{role}" in reading.checks for role in ("fused", *ROLES)):
+    if reading and any(f"tensors.{role}" in reading.doubts for role in ("fused", *ROLES)):
         trials = (ranking.best for ranking in search(sound(readings), Facts(), presets()))
         reading = next((each.reading for each in trials if each and each.is_convincing), None)
     return (dict(_of_reading(reading)), []) if reading else ({}, [_NO_ROLES])
@@ -144,7 +145,7 @@ def _of_reading(reading: Reading) -> Iterator[tuple[tuple[str, int], _Role]]:
 
 def _in_words(reading: Reading, role: str) -> str:
     if role == "scores":
-        background = "; one column is the background" * ("scores.background" in reading.notes)
+        background = "; one column is the background" * ("scores.background" in reading.comments)
         if columns.is_softmax(reading.sampled.scores, reading.sampled.step):
             return f"probabilities after a softmax: each row adds up to 1{background}"
         return _SCORES[reading.config.scores.activation] + background

@@ -1,6 +1,31 @@
-"""People choose round numbers, so a solved value is given as the roundest that fits as well."""
+"""Medians and samples that are quick on small arrays, and the round numbers that people choose."""
 
 import math
+
+import numpy as np
+
+from detcli.core.arrays import Array
+
+
+def middle(values: Array) -> float:
+    """Return the upper median. NumPy's own median imports masked arrays, which takes longer than a frame."""
+    return float(np.partition(values, values.size // 2, axis=None)[values.size // 2])
+
+
+def weighted_median(values: Array, weights: Array) -> float:
+    order = np.argsort(values)
+    totals = weights[order].cumsum()
+    return float(values[order[np.searchsorted(totals, totals[-1] / 2)]])
+
+
+def thinned(table: Array, rows: int) -> Array:
+    """Return about `rows` rows. The step shares no factor with the usual numbers of anchors in a cell."""
+    return table[:: len(table) // rows // 6 * 6 + 1]
+
+
+def leading_run(flags: Array) -> int:
+    """Return how many of the first flags are set."""
+    return int(np.append(flags, False).argmin())
 
 
 def roundest(low: float, high: float, *preferred: float | None) -> float:

@@ -4,10 +4,10 @@ import pytest
 
 from detcli.config.loading import build_config
 from detcli.config.values import Size
-from detcli.guess.boxes.families import presets
 from detcli.guess.boxes.grids import Likeness, find_pyramids
 from detcli.guess.facts import Facts
 from detcli.guess.init.shapes import propose
+from detcli.guess.known import presets
 from detcli.readers.anchors import load_anchors
 
 

@@ -9,9 +9,9 @@ from detcli.config.loading import build_config, override
 from detcli.config.schema import Input
 from detcli.frames.results import read_results
 from detcli.frames.sampler import Sample
-from detcli.guess.boxes import families
 from detcli.guess.facts import Facts
 from detcli.guess.init import guess
+from detcli.guess.known import presets as presets_by_name
 from detcli.guess.reference.trusted import Trusted
 from detcli.matching.pairs import iou
 
@@ -34,7 +34,7 @@ REAL_CASES = {
 
 def guess_config(overrides, input, reference=None, presets=None):
     """`presets` are the names of those that may be candidates; by default, all."""
-    known = {name: config for name, config in families.presets().items() if presets is None or name in presets}
+    known = {name: config for name, config in presets_by_name().items() if presets is None or name in presets}
     return guess.guess_config(Facts.of(None, overrides), input, reference, known)
 
 

@@ -1,28 +1,19 @@
 """Scales measured on the frames: of a decode's codes, and of quantized tensors."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from itertools import combinations, product
 
 import numpy as np
 from msgspec.structs import replace
 
 from detcli.config import decode as decoders
 from detcli.config.schema import Config
-from detcli.config.tensors import Tensor
-from detcli.config.values import Quantization
 from detcli.core.arrays import Array
 from detcli.core.decode.codes import Coder
 from detcli.core.geometry.boxes import swap_axes
 from detcli.guess.search.agreement import Evidence, Slope, unit_of
+from detcli.guess.tensors.quantization import Quantizations, requantized
 
 _USUAL, _ROUND = (1, 5, 10), (2, 4, 8, 16, 20, 32, 64, 128, 256)  # divisors of codes; the input's side is usual too
-# What is often wrong with a typed zero point, and the factors by which a typed scale is; each with its penalty.
-_SLIPS: dict[str | float, float] = {
-    "sign": 0.002, "signed": 0.003, "unsigned": 0.003, 2: 0.004, 0.5: 0.005, 10: 0.006, 0.1: 0.007,
-}  # fmt: skip
-
-Scaled = dict[int, Quantization]  # by a tensor's place in `config.tensors.all()`
 
 
 def divisors(coder: Coder) -> Array:
@@ -95,13 +86,6 @@ def _shortfall(slope: Slope) -> float:
     return 1 + 0.4 * slope.scatter
 
 
-def requantized(config: Config, scaled: Scaled) -> Config:
-    heads: dict[str, tuple[Tensor, ...]] = {}
-    for at, (role, tensor) in enumerate(config.tensors.by_role()):
-        heads[role] = (*heads.get(role, ()), replace(tensor, quantization=scaled.get(at, tensor.quantization)))
-    return replace(config, tensors=replace(config.tensors, **heads))
-
-
 def measured_scales(config: Config, evidence: Evidence, centred: bool) -> Iterator[Config]:
     """Yield the config with its box tensors' scales set so that neighbours' centres meet.
 
@@ -118,61 +102,7 @@ def measured_scales(config: Config, evidence: Evidence, centred: bool) -> Iterat
         yield requantized(config, scaled)
 
 
-def other_quantizations(config: Config, arrays: Sequence[Array]) -> Iterator[tuple[Scaled, float]]:
-    """Yield the usual slips undone, each with a penalty: values exchanged, a wrong sign or type, a scale off by a
-    round factor. Each is tried on one head, and on all the heads of a role with those that share their values."""
-    roles: dict[str, Scaled] = {}
-    for at, (role, tensor) in enumerate(config.tensors.by_role()):
-        if tensor.quantization and arrays[at].dtype.kind != "f":
-            roles.setdefault(role, {})[at] = tensor.quantization
-    given = {at: each for heads in roles.values() for at, each in heads.items()}
-    couples = [[pair] for pair in combinations(given if len(given) <= 9 else roles.get("boxes", ()), 2)]
-    couples += [list(zip(a, b, strict=True)) for a, b in combinations(roles.values(), 2) if len(a) == len(b) > 1]
-    # A head that has the same values as another of its role has not got them by an exchange.
-    alike = {at for heads in roles.values() for at in heads if list(heads.values()).count(heads[at]) > 1}
-    couples = [[(a, b) for a, b in pairs if given[a] != given[b]] for pairs in couples]
-    for pairs in (pairs for pairs in filter(None, couples) if len(pairs) > 1 or not alike & set(pairs[0])):
-        partners = dict(pairs) | {b: a for a, b in pairs}
-        yield {at: _typed(given[other], given[at]) for at, other in partners.items()}, 0.0
-        if not any(partners.keys() <= heads.keys() for heads in roles.values()):
-            yield {at: replace(given[at], scale=given[other].scale) for at, other in partners.items()}, 0.001
-    for at, each in roles.get("boxes", {}).items() if isinstance(config.decode, decoders.CenterSize) else ():
-        if not each.per_channel and abs((zero := int(np.median(arrays[at]))) - each.zero) > 20:  # offsets gather at 0
-            yield {at: replace(each, zero_point=zero, offset=0)}, 0.006
-    for heads in roles.values():
-        shared = [heads[at] for at in heads if at in alike]
-        yield from (({at: each}, 0.0) for at, each in product(heads, dict.fromkeys(shared)))
-        together = [at for at in given if at in heads or given[at] in shared]
-        for group in [together, *([at] for at in heads if len(heads) > 1)]:
-            slips = {at: _slips(given[at], arrays[at]) for at in group}
-            for name, penalty in _SLIPS.items():
-                if all(name in each for each in slips.values()):
-                    yield {at: each[name] for at, each in slips.items()}, penalty + 0.001 * (len(group) < len(heads))
-
-
-def moves_boxes(config: Config, scaled: Scaled) -> bool:
+def moves_boxes(config: Config, scaled: Quantizations) -> bool:
     """Whether the boxes can judge a change. A distribution over bins is the same under any zero point."""
     old = {at: each.quantization.scales for at, each in enumerate(config.tensors.all()) if each.quantization}
     return getattr(config.decode, "bins", 1) == 1 or any(old[at] != each.scales for at, each in scaled.items())
-
-
-def _typed(quantization: Quantization, like: Quantization) -> Quantization:
-    return quantization if quantization.dtype == like.dtype else replace(quantization, dtype=None)
-
-
-def _slips(given: Quantization, array: Array) -> dict[str | float, Quantization]:
-    """Return the quantization with each of `_SLIPS` undone, but for the zero points that its type cannot hold."""
-    low, high = np.iinfo(array.dtype).min, np.iinfo(array.dtype).max
-    half = (high - low + 1) // 2
-    zeros = {"sign": -given.zero, "signed": given.zero + half, "unsigned": given.zero - half}
-    found: dict[str | float, Quantization] = {each: _times(given, each) for each in _SLIPS if not isinstance(each, str)}
-    for name, zero in zeros.items():
-        if low <= zero <= high and len(given.zeros) == 1:
-            with suppress(ValueError):  # the config states another type than the array has
-                found[name] = replace(given, zero_point=zero, offset=0)
-    return found
-
-
-def _times(given: Quantization, factor: float) -> Quantization:
-    scales = tuple(float(f"{scale * factor:.9g}") for scale in given.scales)
-    return replace(given, scale=scales if len(scales) > 1 else scales[0])

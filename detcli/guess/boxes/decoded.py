@@ -10,14 +10,13 @@ from detcli.config.decode import Decoded
 from detcli.config.values import Size, Unit
 from detcli.core.arrays import Array
 from detcli.core.geometry.boxes import to_xyxy
-from detcli.guess import thresholds
+from detcli.core.geometry.overlap import plain_iou
+from detcli.guess import known, thresholds
 from detcli.guess.boxes.families import Recipe, swapped
 from detcli.guess.boxes.grids import regular_pyramids
-from detcli.guess.search.agreement import overlaps
 from detcli.guess.tensors import columns
-from detcli.guess.tensors.readings import Reading
+from detcli.guess.tensors.reading import Reading
 
-USUAL_SIDES = (320, 416, 512, 640, 800, 1024, 1280)  # the usual ones of square inputs
 _ANY = Size(640, 640)
 _GRID_ROWS = 300  # fewer show no order
 _SHUFFLED = 0.2  # the penalty of rows that go neither by cell nor by score. Codes in pixels agree well as boxes, too
@@ -48,7 +47,7 @@ class DecodedBoxes(msgspec.Struct, frozen=True):
             return self.grid_size or _ANY
         if self.in_order:
             return Size(*(max(round(side / 32), 1) * 32 for side in self.reach))
-        return next((Size(side, side) for side in USUAL_SIDES if side >= max(self.reach)), _ANY)
+        return next((Size(side, side) for side in known.SQUARE_INPUTS if side >= max(self.reach)), _ANY)
 
     def contradicts(self, size: Size) -> bool:
         """Whether the boxes cannot come from an input of this size. Fractions fit any of the right shape."""
@@ -62,7 +61,7 @@ class DecodedBoxes(msgspec.Struct, frozen=True):
 
 def find_decoded(reading: Reading) -> DecodedBoxes | None:
     """Return what the codes are, if they are boxes already."""
-    readouts = reading.readouts[:4]
+    readouts = reading.frames[:4]
     table = np.concatenate([each.codes[np.isfinite(each.scores[:, 0]), :4] for each in readouts]).astype(np.float64)
     table = table[table.any(axis=1)]  # without padding
     by_score = all((np.diff(readout.best) <= 0).all() for readout in readouts) or bool(reading.heads.listed_classes)
@@ -76,14 +75,14 @@ def find_decoded(reading: Reading) -> DecodedBoxes | None:
     if (high <= 0).any() or (low < -0.1 * high).any() or (middle < 0.15 * high).any():
         return None
     unit: Unit = "pixels" if high.max() > 4 * thresholds.PIXELS else "normalized"
-    drift = columns.drift(frame)
-    in_order = reading.rows >= _GRID_ROWS and not by_score and bool(drift.max() > 0.6 and drift.min() < 0.3)
+    slow = columns.slow_axis(frame)
+    in_order = reading.rows >= _GRID_ROWS and not by_score and slow is not None
     few = reading.rows <= thresholds.FEW_ROWS or by_score
     if unit == "normalized" and not in_order and not (few and 0.1 < high.max() < 1.1):
         return None
     # Without an order to go by: TensorFlow and Hailo put y first, in corners that are fractions of the input.
     apart = bool(reading.config.tensors.class_ids or reading.heads.listed_classes)
-    y_first = bool(drift[0] > drift[1] if in_order else corners and unit == "normalized" and apart)
+    y_first = bool(slow == 0 if in_order else corners and unit == "normalized" and apart)
     decode = Decoded(format=(("cxcywh", "cycxhw"), ("xyxy", "yxyx"))[corners][y_first], unit=unit)
     # Among many rows, a few that see nothing may lie anywhere.
     furthest = np.quantile(centres, 1 if by_score or reading.rows <= _GRID_ROWS else 0.9, axis=0)
@@ -115,5 +114,5 @@ def _repeat(reading: Reading, decode: Decoded) -> bool:
     """Whether most confident rows have a twin, so that NMS is still due."""
     top, pairs = reading.top, reading.top.confident_pairs
     boxes, confident = to_xyxy(top.codes[:, :4], decode.format), top.scores >= thresholds.CONFIDENT
-    twins = pairs.most(overlaps(boxes[pairs.first], boxes[pairs.second]) > 0.75, len(boxes))
+    twins = pairs.most(plain_iou(boxes[pairs.first], boxes[pairs.second]) > 0.75, len(boxes))
     return bool(confident.sum() >= thresholds.SUPPORT and twins[confident].mean() >= 0.75)

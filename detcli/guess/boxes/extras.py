@@ -10,12 +10,14 @@ from detcli.config.changes import changes
 from detcli.config.schema import Angle, Config, Keypoints
 from detcli.core.arrays import Array
 from detcli.core.decode.codes import decode_keypoints, make_coder
+from detcli.core.geometry.overlap import plain_iou
 from detcli.core.tensors.heads import Head, read
 from detcli.guess import thresholds
 from detcli.guess.findings import Finding, Fix
-from detcli.guess.search.agreement import Evidence, overlaps, unit_of
-from detcli.guess.tensors.columns import are_probabilities, middle, span
-from detcli.guess.tensors.readings import Reading
+from detcli.guess.numbers import middle
+from detcli.guess.search.agreement import Evidence, unit_of
+from detcli.guess.tensors.columns import are_probabilities, span
+from detcli.guess.tensors.reading import Reading
 
 _RAW_ANGLE = Angle(activation="sigmoid", offset=-0.25, unit="pi")  # YOLOv8's
 _CLEARLY = 0.15  # by which other keypoints must fit better
@@ -64,7 +66,7 @@ class KeypointFit:
         points, top = self.points(keypoints), self.evidence.top
         margin = 0.05 * (self.evidence.boxes[:, 2:] - self.evidence.boxes[:, :2])
         bounds = np.hstack([points.min(axis=1) - margin, points.max(axis=1) + margin])
-        cover = float(np.average(np.nan_to_num(overlaps(bounds, self.evidence.boxes)), weights=top.weights))
+        cover = float(np.average(np.nan_to_num(plain_iou(bounds, self.evidence.boxes)), weights=top.weights))
         merit = np.log(min(cover, 0.35) + 1e-3)
         if len(self.pairs.first) >= thresholds.SUPPORT:
             sides = np.ptp(points, axis=1).max(axis=1)[self.pairs.first] + 1e-9
@@ -134,7 +136,7 @@ def check_keypoints(config: Config, reading: Reading, evidence: Evidence) -> Ite
 
 def usual_angles(config: Config, reading: Reading) -> list[Angle]:
     """Return the codings that the angles' range allows, the likeliest first."""
-    values = np.concatenate([readout.codes[:, -1] for readout in reading.readouts[:4]])
+    values = np.concatenate([readout.codes[:, -1] for readout in reading.frames[:4]])
     squashed = replace(_RAW_ANGLE, activation="none")
     if abs(values).max() > 10:
         return [Angle(unit="degrees"), _RAW_ANGLE][:: 1 if abs(values).max() > 30 else -1]
@@ -152,7 +154,7 @@ def check_angle(config: Config, reading: Reading) -> Iterator[Finding]:
     own, usual = replace(config.angle, regularize=False), usual_angles(config, reading)[0]
     if own == usual:
         return
-    values = np.concatenate([readout.codes[:, -1] for readout in reading.readouts[:4]])
+    values = np.concatenate([readout.codes[:, -1] for readout in reading.frames[:4]])
     turn = np.ptp(values) * {"radians": 1, "degrees": np.pi / 180, "pi": np.pi}[own.unit]
     sure = own.activation == "none" and not 0.2 < turn < 2.02 * np.pi
     fix = changes(config, replace(config, angle=replace(usual, regularize=config.angle.regularize)))

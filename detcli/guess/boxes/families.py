@@ -1,7 +1,6 @@
 """The known ways to make boxes from codes, as one table. Each gives candidates with a prior; the data choose."""
 
-from collections.abc import Callable, Iterator, Mapping
-from functools import cache
+from collections.abc import Callable, Iterator
 from itertools import product
 from typing import Literal, get_args
 
@@ -13,14 +12,13 @@ from detcli.config import decode as decoders
 from detcli.config.anchors import AnchorSpec
 from detcli.config.compat import Compat
 from detcli.config.decode import DecodeSpec, Scales
-from detcli.config.loading import load_config, preset_names
 from detcli.config.schema import AnchorConfig, Config, Model, Nms, Resize
-from detcli.config.tensors import ROLES, Tensors
 from detcli.config.values import BoxFormat, Quantization, Size, Unit, Variances
 from detcli.core.anchors.table import Anchors
 from detcli.core.decode.codes import Coder, make_coder
 from detcli.errors import DetcliError
 from detcli.guess.boxes.pyramid import Pyramid
+from detcli.guess.tensors.reading import with_strides
 from detcli.readers.anchors import load_anchors
 
 Centred = Literal["cxcywh", "cycxhw"]
@@ -38,11 +36,6 @@ _YOLO_SIZES = {
     "YOLOv3-tiny": ("10 14 23 27 37 58 81 82 135 169 344 319", 0.0),
     "YOLOv4-tiny": ("23 27 37 58 81 82 81 82 135 169 344 319", 0.002),
 }
-
-
-@cache
-def presets() -> Mapping[str, Config]:
-    return {name: load_config(name) for name in preset_names()}
 
 
 class Recipe(msgspec.Struct, frozen=True, kw_only=True):
@@ -79,17 +72,6 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True):
             anchors = config.anchors
         model = replace(config.model, input_size=self.input_size)
         return replace(config, model=model, tensors=tensors, anchors=anchors, decode=self.decode, compat=self.compat)
-
-
-def with_strides(tensors: Tensors, strides: tuple[int, ...]) -> Tensors:
-    """Return the tensors with other strides, wherever they state any. Without one for each head, they state none."""
-    changed = {}
-    for role in ("fused", *ROLES):
-        heads = getattr(tensors, role)
-        if any(head.stride for head in heads):
-            new = strides if len(strides) == len(heads) else [None] * len(heads)
-            changed[role] = tuple(replace(head, stride=stride) for head, stride in zip(heads, new, strict=True))
-    return replace(tensors, **changed) if changed else tensors
 
 
 class Coders:

@@ -12,12 +12,12 @@ from detcli.config.values import Size
 from detcli.core.anchors.table import Level
 from detcli.core.arrays import Array
 from detcli.guess.boxes.pyramid import Pyramid, whole_stride
-from detcli.guess.search.agreement import Readout
+from detcli.guess.tensors.rows import FrameRows
+from detcli.guess.tensors.views import yolo_grids
 
 _PER_CELL = (1, 2, 3, 4, 5, 6, 8, 9, 10, 12)
 _RARE = (5, 8, 10, 12)
 _STRIDES = (8, 16, 32, 4)  # of the finest level
-_YOLO_STRIDES = ((8, 16, 32), (8, 16, 32, 64), (4, 8, 16, 32), (16, 32))
 _MOST_LEVELS = 8
 _BEAM = 30
 _KEPT = 8
@@ -36,7 +36,7 @@ class Likeness:
         self._sums: dict[int, Array] = {}
 
     @staticmethod
-    def of(readouts: Sequence[Readout]) -> "Likeness":
+    def of(readouts: Sequence[FrameRows]) -> "Likeness":
         columns = []
         for readout in sorted(readouts, key=lambda readout: -readout.best.sum())[:_FRAMES]:
             codes = readout.codes[:, :: readout.codes.shape[1] // 4][:, :4].T
@@ -204,14 +204,7 @@ def _coarser(grid: Grid) -> Iterator[tuple[Grid, float]]:
 @lru_cache(maxsize=64)
 def regular_pyramids(rows: int) -> list[Pyramid]:
     """Return the pyramids of this many rows on YOLO's usual strides, for inputs whose sides are multiples of 32."""
-    sides, found = np.arange(64, 2049, 32), []
-    for strides, per_cell in product(_YOLO_STRIDES, (1, 3)):
-        cells = -(-sides[:, None] // np.array(strides))
-        for width, height in sides[np.argwhere(cells @ cells.T * per_cell == rows)].tolist():
-            grids = [Size(-(-width // stride), -(-height // stride)) for stride in strides]
-            if max(width, height) <= 4 * min(width, height):
-                found.append(pyramid_of(grids, [per_cell] * len(grids), Size(width, height)))
-    return found
+    return [pyramid_of(grids, [per_cell] * len(grids), size) for size, grids, per_cell in yolo_grids(rows)]
 
 
 def pyramid_of(grids: Sequence[Size], per_cell: Sequence[int], size: Size | None, major: bool = False) -> Pyramid:

@@ -13,12 +13,14 @@ from detcli.config.decode import CenterSize, Yolo
 from detcli.config.values import Step
 from detcli.core.arrays import Array, Indices, sigmoid
 from detcli.core.geometry.boxes import is_y_first, swap_axes
+from detcli.core.geometry.overlap import plain_iou
 from detcli.guess.boxes.families import CENTRED, VARIANCES, YOLO_DECODES, Coders, Recipe, center_size
 from detcli.guess.boxes.pyramid import Places, Pyramid
-from detcli.guess.numbers import snap, snap_size
-from detcli.guess.search.agreement import Evidence, Pairs, TopRows, overlaps
-from detcli.guess.tensors.columns import are_probabilities, weighted_median
-from detcli.guess.tensors.readings import Reading
+from detcli.guess.numbers import snap, snap_size, weighted_median
+from detcli.guess.search.agreement import Evidence
+from detcli.guess.tensors.columns import are_probabilities
+from detcli.guess.tensors.reading import Reading
+from detcli.guess.tensors.rows import RowPairs, TopRows
 
 _LEAN = 0.9  # a trained model's code makes up this much of the way from its anchor to the object
 _WIDEST = 17  # anchor, in strides
@@ -66,7 +68,7 @@ def estimated_recipes(pyramid: Pyramid, reading: Reading) -> Iterator[Recipe]:
     if reading.config.tensors.has("objectness"):
         squashed = are_probabilities(centres)
         decodes = [replace(each, activation="none" if squashed else "sigmoid") for each in YOLO_DECODES]
-    top = TopRows.of(reading.readouts, 120)
+    top = TopRows.of(reading.frames, 120)
     for order, decode in enumerate(decodes):
         sizes = estimate_sizes(top, pyramid, decode)
         coder = Coders()(sized_recipe(pyramid, decode, sizes), reading.config, reading.rows)
@@ -108,14 +110,14 @@ def estimate_sizes(top: TopRows, pyramid: Pyramid, decode: CenterSize | Yolo, kn
     weights = sureness * (places.levels[one] == places.levels[other])
     known = np.full((sum(pyramid.per_cell), 2), np.nan) if known is None else known
     for _ in range(4):
-        pairs = Pairs(one, other, weights)
+        pairs = RowPairs(one, other, weights)
         sizes = np.stack([_solve(codes, pairs, pyramid, known[:, axis], axis) for axis in (0, 1)], 1)
         boxes = codes.boxes(sizes)
-        weights = sureness * np.clip((overlaps(boxes[one], boxes[other]) - 0.25) / 0.4, 1e-4, 1)
+        weights = sureness * np.clip((plain_iou(boxes[one], boxes[other]) - 0.25) / 0.4, 1e-4, 1)
     return sizes
 
 
-def _solve(codes: Codes, pairs: Pairs, pyramid: Pyramid, known: Array, axis: int) -> Array:
+def _solve(codes: Codes, pairs: RowPairs, pyramid: Pyramid, known: Array, axis: int) -> Array:
     """Least squares in the logarithms of one axis's sizes."""
     system, one, other, weights = _System(len(known)), pairs.first, pairs.second, pairs.weights
     a, b = codes.places.shapes[one], codes.places.shapes[other]

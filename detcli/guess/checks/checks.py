@@ -3,67 +3,28 @@
 A finding's message is the evidence. Its fix is only a suggestion, to be tried before it is offered.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import get_args
 
-import msgspec
 import numpy as np
 
 from detcli.config.decode import Decoded, Yolo
 from detcli.config.schema import Config
 from detcli.config.values import BoxFormat
-from detcli.core.arrays import Array, Floats, Indices, sigmoid, softmax
+from detcli.core.arrays import Array, sigmoid, softmax
 from detcli.core.decode.codes import Coder
 from detcli.core.geometry.boxes import is_centred, is_y_first, swap_axes
-from detcli.core.nms.candidates import used_rows
-from detcli.core.tensors.heads import Head, Heads, read
 from detcli.guess import thresholds
 from detcli.guess.findings import Finding, Fix
+from detcli.guess.numbers import middle
 from detcli.guess.tensors import columns
-from detcli.guess.tensors.columns import are_probabilities, middle, span
+from detcli.guess.tensors.columns import are_probabilities, span
+from detcli.guess.tensors.rows import SampledRows, background_columns
 
 _SIGMOID_OF_1 = 0.7311
 
 
-class Rows(msgspec.Struct, frozen=True, eq=False):
-    """The same rows of several frames, as real values before any activation."""
-
-    heads: Heads
-    numbers: Indices
-    codes: Floats
-    scores: Floats
-    objectness: Floats | None
-
-    @staticmethod
-    def sample(heads: Heads, frames: Sequence[Sequence[Array]], values: int) -> "Rows":
-        """Take evenly spaced rows of C-ordered frames, about `values` values in all."""
-        width = heads.score_columns + heads.boxes[0].shape[2]
-        count = min(heads.rows, max(values // (width * len(frames)), thresholds.ENOUGH_ROWS))
-        spaced = np.arange(count) * heads.rows // max(count, 1)
-        numbers = [spaced[used_rows(heads, arrays)[spaced]] for arrays in frames]
-        if heads.listed_classes:  # nearly all of these rows are padding
-            numbers = [np.flatnonzero(read(heads.scores, arrays))[:count] for arrays in frames]
-
-        def take(role: Sequence[Head]) -> Floats:
-            return np.concatenate([read(role, arrays, rows) for arrays, rows in zip(frames, numbers, strict=True)])
-
-        codes = np.hstack([take(role) for role in (heads.boxes, heads.sizes) if role])
-        objectness = take(heads.objectness) if heads.objectness else None
-        return Rows(heads, np.concatenate(numbers), codes, take(heads.scores), objectness)
-
-    @property
-    def step(self) -> float:
-        """The coarsest step between stored scores; 0 for floats, and with a scale for each channel."""
-        return max(0.0 if "float" in head.dtype or head.packing else head.scale for head in self.heads.scores)
-
-    @property
-    def are_dense(self) -> bool:
-        """Whether most rows must see nothing. A model's own selection may hold only objects."""
-        few = self.heads.rows < thresholds.ENOUGH_ROWS or bool(self.heads.listed_classes)
-        return not (few or (self.heads.classes_chosen and self.heads.rows <= thresholds.FEW_ROWS))
-
-
-def check_scores(config: Config, rows: Rows) -> Iterator[Finding]:
+def check_scores(config: Config, rows: SampledRows) -> Iterator[Finding]:
     """Yield the first fault in the scores. Each rule takes for granted that those before it have passed."""
     rules = (_transposed, _class_ids, _coarse, _activation, _objectness_activation, _squashed_twice, _background)
     for rule in rules if rows.scores.size else ():
@@ -73,7 +34,7 @@ def check_scores(config: Config, rows: Rows) -> Iterator[Finding]:
                 return
 
 
-def _transposed(config: Config, rows: Rows) -> Finding | None:
+def _transposed(config: Config, rows: SampledRows) -> Finding | None:
     """Without anchors, nothing else says which axis of a fused tensor holds the rows."""
     heads, fused = rows.heads, config.tensors.fused
     if config.anchors or len(fused) != 1 or heads.score_columns <= 3 * heads.rows or rows.scores.max() < 0.5:
@@ -84,7 +45,7 @@ def _transposed(config: Config, rows: Rows) -> Finding | None:
     return Finding("error", message, {"tensors.fused.layout": "NC" if fused[0].layout == "CN" else "CN"})
 
 
-def _class_ids(config: Config, rows: Rows) -> Finding | None:
+def _class_ids(config: Config, rows: SampledRows) -> Finding | None:
     """A model that picks its own classes gives a score and a whole number."""
     scores = rows.scores if rows.objectness is None else np.hstack([rows.objectness, rows.scores])
     if config.tensors.fields not in (("boxes", "scores"), ("boxes", "objectness", "scores")) or scores.shape[1] != 2:
@@ -97,7 +58,7 @@ def _class_ids(config: Config, rows: Rows) -> Finding | None:
     return None
 
 
-def _activation(config: Config, rows: Rows) -> Finding | None:
+def _activation(config: Config, rows: SampledRows) -> Finding | None:
     """Probabilities need no activation. Logits need a softmax if a background column leads them, else a sigmoid."""
     scores, given = rows.scores, config.scores.activation
     if are_probabilities(scores):
@@ -111,20 +72,20 @@ def _activation(config: Config, rows: Rows) -> Finding | None:
     if given == "sigmoid" and leader is not None and middle(scores[:, leader]) > -0.7:
         # A model can also train its background column under a sigmoid. Its other columns are then far below 0.
         others = np.delete(scores, leader, axis=1).max(axis=1)
-        sure = scores.shape[1] == 2 or middle(others) > thresholds.LOW_LOGIT or _is_log_softmax(scores)
+        sure = scores.shape[1] == 2 or middle(others) > thresholds.LOW_LOGIT or columns.is_log_softmax(scores)
         sure = sure and not columns.is_softmax(sigmoid(scores))  # two opposite logits suit either
         message = f"column {leader} is the highest in nearly every row, as the background of a softmax is"
         return Finding("error" if sure else "warning", message, {"scores.activation": "softmax"})
     if given == "softmax" and leader is None:
         best = middle(scores.max(axis=1))
-        low = rows.objectness is None and best < thresholds.LOW_LOGIT and not _is_log_softmax(scores)
+        low = rows.objectness is None and best < thresholds.LOW_LOGIT and not columns.is_log_softmax(scores)
         if low or scores.shape[1] == 1:
             message = f"there is no background column, and a typical row's best logit is {best:.3g}"
             return Finding("error", message, {"scores.activation": "sigmoid"})
     return None
 
 
-def _outside_range(config: Config, rows: Rows, leader: int | None) -> Finding | None:
+def _outside_range(config: Config, rows: SampledRows, leader: int | None) -> Finding | None:
     """Values outside 0 to 1 are logits only if they are negative in most rows of every class."""
     scores, slack = rows.scores, 0.05 + rows.step
     if -slack < scores.min() and scores.max() < 1 + slack:
@@ -143,25 +104,17 @@ def _outside_range(config: Config, rows: Rows, leader: int | None) -> Finding | 
     return None if wanted else Finding("error", message)
 
 
-def _softmax_leader(config: Config, rows: Rows) -> int | None:
+def _softmax_leader(config: Config, rows: SampledRows) -> int | None:
     """Return the background column of logits that are meant for a softmax."""
     if rows.objectness is not None:
         return None
-    leader = columns.leading_column(softmax(rows.scores))
-    leader = columns.leading_column(rows.scores) if leader is None else leader
-    is_background = leader is not None and leader in background_columns(config, rows.heads)
+    leader = columns.find_background(softmax(rows.scores))
+    leader = columns.find_background(rows.scores) if leader is None else leader
+    is_background = leader is not None and leader in background_columns(config.scores, rows.heads.score_columns)
     return leader if leader is None or is_background or middle(rows.scores[:, leader]) > -0.7 else None
 
 
-def background_columns(config: Config, heads: Heads) -> list[int]:
-    return [heads.score_columns - 1 if column == "last" else column for column in config.scores.background]
-
-
-def _is_log_softmax(scores: Array) -> bool:
-    return bool(scores.max() < 0.1 and middle(np.abs(np.exp(scores).sum(axis=1) - 1)) < 0.03)
-
-
-def _objectness_activation(config: Config, rows: Rows) -> Finding | None:
+def _objectness_activation(config: Config, rows: SampledRows) -> Finding | None:
     values, squashed = rows.objectness, config.scores.squashes_objectness
     if values is None or values.min() == values.max() or squashed != are_probabilities(values):
         return None
@@ -172,7 +125,7 @@ def _objectness_activation(config: Config, rows: Rows) -> Finding | None:
     return Finding("error", f"the objectness runs {span(values)}, so it is no probability", fix)
 
 
-def _squashed_twice(config: Config, rows: Rows) -> Finding | None:
+def _squashed_twice(config: Config, rows: SampledRows) -> Finding | None:
     """A second activation inside the model leaves a narrow range, which no setting can widen."""
     scores, slack = rows.scores, rows.step + 1e-3
     low, high = scores.min(), scores.max()
@@ -189,26 +142,22 @@ def _squashed_twice(config: Config, rows: Rows) -> Finding | None:
     return Finding("error", f"{message}. Only a new export of the model can fix that")
 
 
-def final_scores(config: Config, rows: Rows) -> Array:
-    scores: Array = rows.scores.copy()
-    if (activation := config.scores.activation) != "none":
-        scores = sigmoid(scores) if activation == "sigmoid" else softmax(scores)
-    if rows.objectness is None:
-        return scores
-    return scores * (sigmoid(rows.objectness) if config.scores.squashes_objectness else rows.objectness)
-
-
-def _background(config: Config, rows: Rows) -> Finding | None:
+def _background(config: Config, rows: SampledRows) -> Finding | None:
     """No object is everywhere, so a column that alone is high in most rows is a background."""
-    scores = final_scores(config, rows)
-    leader = columns.leading_column(scores) if (scores > thresholds.SURE).sum(axis=1).mean() < 1.5 else None
-    if leader is None or leader in background_columns(config, rows.heads) or config.nms.classes or not rows.are_dense:
+    scores = rows.final_scores(config.scores)
+    leader = columns.find_background(scores) if (scores > thresholds.SURE).sum(axis=1).mean() < 1.5 else None
+    if (
+        leader is None
+        or leader in background_columns(config.scores, rows.heads.score_columns)
+        or config.nms.classes
+        or not rows.are_dense
+    ):
         return None
     message = f"column {leader} is above 0.5 in {(scores[:, leader] > thresholds.SURE).mean():.0%} of the rows"
     return Finding("error", message, {"scores.background": "last" if leader else 0})
 
 
-def _coarse(config: Config, rows: Rows) -> Finding | None:
+def _coarse(config: Config, rows: SampledRows) -> Finding | None:
     return collapsed(rows.step, rows.scores)
 
 
@@ -229,7 +178,7 @@ def collapsed(step: float, scores: Array) -> Finding | None:
     return Finding("error" if levels <= ruinous else "warning", message)
 
 
-def check_threshold(config: Config, rows: Rows) -> Iterator[Finding]:
+def check_threshold(config: Config, rows: SampledRows) -> Iterator[Finding]:
     threshold = config.nms.score_threshold
     if threshold > 1 and (config.scores.activation != "none" or are_probabilities(rows.scores)):
         fix = {"nms.score_threshold": threshold / 100 if threshold in range(2, 100) else 0.5}
@@ -237,7 +186,7 @@ def check_threshold(config: Config, rows: Rows) -> Iterator[Finding]:
             yield Finding("error", f"the threshold is {threshold:g}, but the scores run from 0 to 1", dict(fix))
 
 
-def check_codes(config: Config, coder: Coder, rows: Rows) -> Iterator[Finding]:
+def check_codes(config: Config, coder: Coder, rows: SampledRows) -> Iterator[Finding]:
     """Yield the faults in the `decode` section that the codes show by themselves."""
     codes = rows.codes[rows.codes.any(axis=1)]  # without padding
     if codes.shape[1] != 4 or len(codes) < thresholds.SUPPORT or (codes[:, 0] == middle(codes[:, 0])).mean() > 0.4:
@@ -253,7 +202,7 @@ def check_codes(config: Config, coder: Coder, rows: Rows) -> Iterator[Finding]:
             yield Finding("error", message, {"decode.activation": "none" if squashed else "sigmoid"})
 
 
-def _decoded_again(config: Config, coder: Coder, rows: Rows) -> Iterator[Finding]:
+def _decoded_again(config: Config, coder: Coder, rows: SampledRows) -> Iterator[Finding]:
     """Codes say nothing of where their anchor is, but decoded boxes lie on it."""
     size = np.array([config.model.input_size.width, config.model.input_size.height], np.float32)
     anchors = coder.centres[rows.numbers, :2] / (size if coder.pixels else 1)

@@ -18,12 +18,13 @@ from detcli.guess import thresholds
 from detcli.guess.boxes.decoded import DecodedBoxes
 from detcli.guess.boxes.families import SWAPPED
 from detcli.guess.checks import checks
-from detcli.guess.checks.checks import Rows
 from detcli.guess.findings import Finding, Fix
+from detcli.guess.numbers import middle, thinned
 from detcli.guess.search.agreement import Evidence, unit_of
 from detcli.guess.tensors import columns
-from detcli.guess.tensors.columns import as_probabilities, middle
-from detcli.guess.tensors.readings import Reading
+from detcli.guess.tensors.columns import as_probabilities
+from detcli.guess.tensors.reading import Reading
+from detcli.guess.tensors.rows import SampledRows, background_columns
 from detcli.readers.labels.labels import load_labels
 
 
@@ -43,11 +44,11 @@ def check_reading(reading: Reading) -> Iterator[Finding]:
             yield from rule_of_all(reading)
 
 
-def _flood(config: Config, rows: Rows) -> Iterator[Finding]:
+def _flood(config: Config, rows: SampledRows) -> Iterator[Finding]:
     if not (rows.are_dense and rows.scores.size) or config.nms.classes:
         return
-    scores = checks.final_scores(config, rows)
-    scores[:, checks.background_columns(config, rows.heads)] = 0
+    scores = rows.final_scores(config.scores)
+    scores[:, background_columns(config.scores, rows.heads.score_columns)] = 0
     share = (scores.max(axis=1) > thresholds.SURE).mean()
     if share > (thresholds.FLOOD if rows.heads.rows > thresholds.FEW_ROWS // 2 else 0.95):
         yield Finding("error", f"{share:.0%} of the rows score above 0.5, which floods the results")
@@ -59,7 +60,7 @@ def labels_start_late(config: Config, columns: int) -> bool:
     return config.scores.class_offset + labels.offset + columns - 1 == len(labels.names) > 0
 
 
-def _probability_scale(config: Config, rows: Rows) -> Iterator[Finding]:
+def _probability_scale(config: Config, rows: SampledRows) -> Iterator[Finding]:
     """Stored probabilities crowd at their type's lowest value, which must mean 0. Its highest means about 1."""
     heads = [head for head in rows.heads.scores if head.dtype in ("int8", "uint8") and not head.packing]
     top = max(((np.iinfo(head.dtype).max - head.zero) * head.scale for head in heads), default=1)
@@ -69,7 +70,7 @@ def _probability_scale(config: Config, rows: Rows) -> Iterator[Finding]:
         yield Finding("error" if sure else "warning", message)
 
 
-def _dequantized_steps(config: Config, rows: Rows) -> Iterator[Finding]:
+def _dequantized_steps(config: Config, rows: SampledRows) -> Iterator[Finding]:
     """Scores that were dequantized before they were saved still lie on their steps."""
     scores = rows.scores if rows.objectness is None else np.hstack([rows.objectness, rows.scores])
     # Where every score has fallen to 0, only the boxes beside them show the step.
@@ -108,7 +109,7 @@ def _objectness(reading: Reading) -> Iterator[Finding]:
         yield Finding("error", "the objectness is only the sum of each cell's class scores, and it lowers every score")
     elif leads and not config.scores.background and columns.is_objectness(scores[:, 0], others):
         labelled = gate is None and len(load_labels(config.model).names) == scores.shape[1]
-        sure, at = _is_surely_objectness(scores[:, 0], others), ungated.index("scores")
+        sure, at = columns.is_surely_objectness(scores[:, 0], others), ungated.index("scores")
         fix: Fix = {"tensors.fields": [*ungated[:at], "objectness", *ungated[at:]]}
         message = "the first score column rises with the others and is lower in empty rows, as an objectness is"
         if sure or not labelled:
@@ -120,30 +121,24 @@ def _objectness(reading: Reading) -> Iterator[Finding]:
             yield Finding("error", message, {"tensors.fields": ungated})
 
 
-def _is_surely_objectness(first: Array, classes: Array) -> bool:
-    """Two classes can also be high together. But beside an objectness, classes are not trained to be low elsewhere."""
-    first, best = as_probabilities(first), as_probabilities(classes.max(axis=1))
-    return middle(best) > max(0.05, 5 * middle(first)) or columns.is_far_lower(first, best)
-
-
 def _idle_background(reading: Reading) -> Iterator[Finding]:
     """Under a sigmoid, a background column is nearly 0 everywhere, and a class is high in a few rows."""
     config, heads = reading.config, reading.heads
     if heads.score_columns < 2 or config.scores.activation == "softmax":
         return
     labels, offset = load_labels(config.model), config.scores.class_offset
-    background, gated = checks.background_columns(config, heads), bool(heads.objectness)
+    background, gated = background_columns(config.scores, heads.score_columns), bool(heads.objectness)
     if gated and (not background or columns.is_softmax(reading.sampled.scores, reading.sampled.step)):
         return
     peaks = np.max([score_matrix(heads, config.scores, arrays).max(axis=0) for arrays in reading.arrays[:8]], axis=0)
-    shares = (checks.final_scores(config, reading.sampled) > thresholds.SURE).mean(axis=0)
+    shares = (reading.sampled.final_scores(config.scores) > thresholds.SURE).mean(axis=0)
     for column in background:
         if peaks[column] > thresholds.SURE and shares[column] < 0.1:
             named = len(labels.names) == heads.score_columns and offset + labels.offset in (0, -1)
             message = f"column {column} is high in only a few rows, as a class is and a background is not"
             fix: Fix = {"scores.background": None} | ({"scores.class_offset": -labels.offset} if named else {})
-            yield Finding("error" if named or gated or columns.is_idle(peaks) else "warning", message, fix)
-    if 0 not in background and columns.is_idle(peaks) and peaks.max() > thresholds.SURE:
+            yield Finding("error" if named or gated or columns.is_silent(peaks) else "warning", message, fix)
+    if 0 not in background and columns.is_silent(peaks) and peaks.max() > thresholds.SURE:
         message = f"column 0 never exceeds {peaks[0]:.2g}, where others reach {peaks.max():.2g}"
         if offset == -1:
             yield Finding("error", f"{message}, and it would be class -1", {"scores.background": 0})
@@ -159,7 +154,7 @@ def _unlike_heads(reading: Reading) -> Iterator[Finding]:
     heads = [head for head in role if head.rows >= 25 and "int" in head.dtype]
     if config.scores.activation != "sigmoid" or not heads:
         return
-    typical = [middle(columns.thinned(head.read(reading.arrays[0]), 200)) for head in heads]
+    typical = [middle(thinned(head.read(reading.arrays[0]), 200)) for head in heads]
     for head, own in zip(heads, typical, strict=True):
         usual, title = float(np.median(typical)), tensors[head.array].title
         if own > thresholds.LOW_LOGIT or own < -40:
@@ -193,9 +188,8 @@ def check_boxes(config: Config, evidence: Evidence, witnessed: bool) -> Iterator
     top = evidence.top
     if top.scores.max() < thresholds.FAINT:
         return
-    if isinstance(config.anchors, FileAnchors) and len(evidence.coder.centres) > 100:
-        across, down = columns.drift(evidence.coder.centres[:, :2])
-        if across > 0.6 > 2 * down and config.anchors.format:
+    if isinstance(config.anchors, FileAnchors) and len(evidence.coder.centres) > 100:  # noqa: SIM102
+        if columns.slow_axis(evidence.coder.centres[:, :2]) == 0 and config.anchors.format:
             message = "the anchors' x climbs from the first row to the last, as y should"
             yield Finding("warning", message, {"anchors.format": SWAPPED[config.anchors.format]})
     if reach := _uncovered(evidence):
@@ -233,7 +227,7 @@ def _disagreement(config: Config, evidence: Evidence) -> Iterator[Finding]:
         yield Finding("error" if pull.frames > 1 and not 0.58 < pull.value < 1.35 else "warning", message)
 
 
-def check_bins(rows: Rows) -> Iterator[Finding]:
+def check_bins(rows: SampledRows) -> Iterator[Finding]:
     """Under a wrong scale the rows still agree, since a distribution keeps its peak. Measured spans: 3.6 to 8."""
     if rows.codes.shape[1] > 4 and rows.codes.size and "int" in rows.heads.boxes[0].dtype:
         span = middle(np.ptp(rows.codes.reshape(len(rows.codes), 4, -1), axis=2))
@@ -241,7 +235,7 @@ def check_bins(rows: Rows) -> Iterator[Finding]:
             yield Finding("warning", f"the logits of a box's side span {span:.3g}, where 3 to 10 is usual")
 
 
-def check_offset(config: Config, evidence: Evidence, rows: Rows) -> Iterator[Finding]:
+def check_offset(config: Config, evidence: Evidence, rows: SampledRows) -> Iterator[Finding]:
     """Boxes' centres gather in the middle of their cells. That shows an offset where no object joins two levels."""
     if not evidence.levels or isinstance(config.decode, decoders.Distance) or rows.codes.shape[1] != 4:
         return

@@ -10,8 +10,9 @@ from detcli.config.flow import as_options
 from detcli.config.loading import override
 from detcli.core.arrays import Array
 from detcli.errors import DetcliError
-from detcli.guess.checks.checks import Rows, check_codes, check_scores, check_threshold
+from detcli.guess.checks.checks import check_codes, check_scores, check_threshold
 from detcli.guess.findings import Finding
+from detcli.guess.tensors.rows import SampledRows
 
 _QUICK_VALUES = 4096
 
@@ -39,7 +40,7 @@ def quick_warning(pipeline: Pipeline, frames: Sequence[Sequence[Array]]) -> str 
 
 def _first_error(pipeline: Pipeline, arrays: Sequence[Array]) -> Finding | None:
     config, heads = pipeline.config, pipeline.plan(arrays).heads
-    rows = Rows.sample(heads, [arrays], _QUICK_VALUES)
+    rows = SampledRows.of(heads, [arrays], _QUICK_VALUES)
     if not all(np.isfinite(table).all() for table in (rows.codes, rows.scores, rows.objectness) if table is not None):
         return None
     with np.errstate(all="ignore"):

@@ -16,7 +16,7 @@ from detcli.errors import DetcliError
 from detcli.frames.sampler import Sampler
 from detcli.guess import thresholds
 from detcli.guess.boxes.extras import unread_columns
-from detcli.guess.boxes.families import presets, swapped
+from detcli.guess.boxes.families import swapped
 from detcli.guess.checks import checks
 from detcli.guess.checks.faults import check_saturation
 from detcli.guess.doctor.examine import Examined, is_transposed, search_from
@@ -24,6 +24,7 @@ from detcli.guess.doctor.verdict import judge
 from detcli.guess.doctor.wording import grouped, is_estimate, name_fault
 from detcli.guess.findings import Finding, Fix
 from detcli.guess.init.defaults import in_padding, with_defaults, with_labels
+from detcli.guess.known import presets
 from detcli.guess.reference.findings import Comparison
 from detcli.guess.reference.trusted import Reference
 from detcli.guess.search.trial import Trial, errors
@@ -205,7 +206,7 @@ def _unconfirmed(config: Config, trial: Trial) -> Iterator[str]:
 
 def _nothing_passes(final: Examined, trial: Trial) -> Iterator[Finding]:
     """Frames may simply be empty, so this is an error only where sure objects are turned away."""
-    best = np.array([readout.best.max() for readout in trial.reading.readouts])
+    best = np.array([readout.best.max() for readout in trial.reading.frames])
     threshold, top = final.config.nms.score_threshold, float(best.max())
     if top >= min([threshold, *final.config.nms.class_thresholds.values()]):
         return

@@ -15,15 +15,15 @@ from detcli.errors import DetcliError
 from detcli.frames.sampler import Sample, Sampled, Sampler
 from detcli.frames.tiles import for_one_tile
 from detcli.guess import thresholds
-from detcli.guess.boxes.families import presets
 from detcli.guess.checks.faults import check_reading
 from detcli.guess.doctor.rereading import fits_labels, other_readings
 from detcli.guess.facts import Facts
 from detcli.guess.findings import Finding
+from detcli.guess.known import presets
 from detcli.guess.search.search import Ranking, search
 from detcli.guess.search.trial import Trial, errors
-from detcli.guess.tensors.readings import Reading
-from detcli.guess.tensors.wiring import MOST_PER_CELL
+from detcli.guess.tensors.reading import Reading
+from detcli.guess.tensors.views import MOST_PER_CELL
 
 _REPAIRS = 4  # suggested fixes that are tried one on another
 _CHECKED = 80  # readings whose scores are checked
@@ -103,9 +103,7 @@ def search_from(own: Examined, sampler: Sampler) -> list[Ranking]:
     readings = sorted(others, key=lambda reading: reading.penalty)
     found = search(_sound(readings, own), Facts(start.model.input_size), presets(), start)
     # Under some other scale nearly any scores pass, so the boxes must confirm it.
-    rankings += [
-        each for each in found if "quantization" not in each.reading.notes or (each.best and each.best.is_convincing)
-    ]
+    rankings += [each for each in found if each.reading.origin != "rescaled" or (each.best and each.best.is_convincing)]
     return sorted(rankings, key=_standing)
 
 
@@ -125,7 +123,7 @@ def _sound(readings: list[Reading], own: Examined) -> Iterator[Reading]:
                 break
             seen.add(_key(reading))
             try:
-                faults, rescaled = list(check_reading(reading)), "quantization" in reading.notes
+                faults, rescaled = list(check_reading(reading)), reading.origin == "rescaled"
                 doubts = [each for each in faults if rescaled and not each.is_lasting]  # a new scale must leave none
                 fault = next(iter(errors(faults) + doubts), None)
                 if fault is None and (reading.top.scores.max() > thresholds.FAINT or not own.ranking):

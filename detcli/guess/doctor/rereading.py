@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from itertools import islice
 
-import numpy as np
 from msgspec.structs import replace
 
+from detcli.config import decode as decoders
 from detcli.config.anchors import PointAnchors
 from detcli.config.changes import changes
 from detcli.config.schema import Config, Nms
@@ -13,13 +13,14 @@ from detcli.config.tensors import ROLES, Tensor
 from detcli.errors import DetcliError
 from detcli.frames.sampler import Sampler
 from detcli.guess import thresholds
-from detcli.guess.boxes import calibrate
 from detcli.guess.checks.faults import check_reading, labels_start_late
 from detcli.guess.facts import Facts
 from detcli.guess.tensors.arrays import Arrays, headerless_names, shaped
 from detcli.guess.tensors.headerless import stored_type
-from detcli.guess.tensors.readings import Reading, find_readings, rewired, with_unit_scales
-from detcli.guess.tensors.wiring import is_stack
+from detcli.guess.tensors.quantization import requantized, typos_undone, usual_for_probabilities, with_unit_scales
+from detcli.guess.tensors.reading import Reading
+from detcli.guess.tensors.readings import find_readings, reassigned
+from detcli.guess.tensors.roles import is_stack
 from detcli.readers.labels.labels import likely_offset, load_labels
 from detcli.readers.tensors.wanted import EVERYTHING
 
@@ -37,7 +38,7 @@ def other_readings(
 ) -> Iterator[Reading]:
     """`own` is the start's reading, if it has one, and `rows` the number of its anchors."""
     found = list(_from_the_arrays(start, own, rows, sampler))
-    base = own or min((each for each in found if not each.notes), key=lambda each: each.penalty, default=None)
+    base = own or min((each for each in found if each.origin == "config"), key=lambda each: each.penalty, default=None)
     yield from found
     if base is None:
         return
@@ -47,27 +48,19 @@ def other_readings(
     except DetcliError:
         suspect = True
     if suspect or decoded:
-        for scaled, penalty in [*calibrate.other_quantizations(base.config, base.arrays[0]), *_as_probabilities(base)]:
-            config = calibrate.requantized(base.config, scaled)
+        corrections = list(
+            typos_undone(base.config, base.arrays[0], isinstance(base.config.decode, decoders.CenterSize))
+        )
+        if base.config.scores.activation == "none":
+            corrections += usual_for_probabilities(base.config, base.arrays[0])
+        for scaled, penalty in corrections:
+            config = requantized(base.config, scaled)
             if config != base.config:
-                yield replace(base.but(config, thresholds.KEY_PENALTY + 4 * penalty), notes={"quantization": "changed"})
-
-
-def _as_probabilities(reading: Reading) -> Iterator[tuple[calibrate.Scaled, float]]:
-    """Yield the usual quantization of probabilities, from the lowest value of their type."""
-    moved, rescaled, config = {}, {}, reading.config
-    for at, (role, tensor) in enumerate(config.tensors.by_role() if config.scores.activation == "none" else ()):
-        array = reading.arrays[0][at]
-        if role in ("fused", "scores", "objectness") and tensor.quantization and array.dtype.kind != "f":
-            moved[at] = replace(tensor.quantization, zero_point=int(np.iinfo(array.dtype).min), offset=0)
-            rescaled[at] = replace(moved[at], scale=256.0**-array.itemsize)
-    yield moved, 0.002
-    if not config.tensors.fused:
-        yield rescaled, 0.005
+                yield replace(base.but(config, thresholds.KEY_PENALTY + 4 * penalty), origin="rescaled")
 
 
 def _from_the_arrays(start: Config, own: Reading | None, rows: int | None, sampler: Sampler) -> Iterator[Reading]:
-    """Yield the start's own meaning on each wiring, and then what the values suggest by themselves."""
+    """Yield the start's own meaning on each assignment, and then what the values suggest by themselves."""
     try:
         samples = sampler.frames(EVERYTHING, is_stack).samples
     except DetcliError:
@@ -81,9 +74,9 @@ def _from_the_arrays(start: Config, own: Reading | None, rows: int | None, sampl
     for arrays in islice(shaped(samples, bare, by_name, rows), None if bare else 1):
         variants = [arrays]
         if any(tensor.quantization for tensor in start.tensors.all()) and by_name != by_role:
-            variants.append(Arrays(arrays.samples, by_role, arrays.described, arrays.doubt))
+            variants.append(Arrays(arrays.samples, by_role, arrays.reshaped, arrays.penalty))
         for each in variants:
-            for reading in rewired(start, each):
+            for reading in reassigned(start, each):
                 if with_unit_scales(reading.config, reading.arrays[0]) == reading.config:
                     yield _priced(reading, start, 0.0)
         try:
@@ -118,7 +111,7 @@ def _merged(start: Config, fresh: Reading, own: Reading | None) -> Reading:
     if not found.scores.background and (fresh.columns == 1 or (own and not fits_labels(own))):
         scores = replace(scores, background=())
     is_new = found.scores.background and not set(found.scores.background) & set(scores.background)
-    if is_new and "scores.background" not in fresh.checks:
+    if is_new and "scores.background" not in fresh.doubts:
         late = found.scores.background == (0,) and labels_start_late(start, fresh.columns)
         scores = replace(scores, background=found.scores.background, class_offset=scores.class_offset - late)
     points, width = found.keypoints, found.keypoints.count * found.keypoints.values if found.keypoints else 0

@@ -103,7 +103,7 @@ def _can_be_offered(rival: Trial, own: Examined) -> bool:
     if after < before:
         return False  # the levels that are left agree, but the objects of the others are lost
     another_kind = type(config.decode) is not type(start.decode)
-    if "quantization" in rival.reading.notes and (another_kind or config.model.input_size != start.model.input_size):
+    if rival.reading.origin == "rescaled" and (another_kind or config.model.input_size != start.model.input_size):
         return False  # a scale can cancel out a wrong size or decode
     unconfirmed = not (rival.witnessed or rival.selected) and config.tensors.fields != start.tensors.fields
     if (unconfirmed or (own.reading and not own.label_faults)) and not fits_labels(rival.reading):

@@ -16,7 +16,7 @@ from detcli.errors import DetcliError
 from detcli.guess.boxes.families import Coders, Recipe, family_of, with_rounded_anchors
 from detcli.guess.boxes.pyramid import Pyramid
 from detcli.guess.search.agreement import Evidence
-from detcli.guess.tensors.readings import Reading
+from detcli.guess.tensors.reading import Reading
 from detcli.guess.thresholds import SURE
 from detcli.readers.labels.labels import load_labels
 
@@ -136,7 +136,7 @@ def _usual_scores(config: Config, reading: Reading, preset: Config | None) -> Sc
     scores, decode = config.scores, config.decode
     tensorflow = isinstance(decode, decoders.CenterSize) and decode.format == "cycxhw"
     has_idle_column = (tensorflow and getattr(decode, "scales", None)) or reading.columns == 91
-    if "scores.background" in reading.checks and not has_idle_column:
+    if "scores.background" in reading.doubts and not has_idle_column:
         scores = replace(scores, background=())  # outside TensorFlow's SSDs, a silent column is a class not in view
     if tensorflow and scores.background == (0,):
         scores = replace(scores, class_offset=-1)  # TensorFlow does not count the background

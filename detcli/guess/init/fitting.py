@@ -21,7 +21,8 @@ from detcli.guess import thresholds
 from detcli.guess.facts import Facts
 from detcli.guess.tensors.arrays import headerless_names, shaped
 from detcli.guess.tensors.columns import are_probabilities, span
-from detcli.guess.tensors.readings import Reading, rewired, suggested_role
+from detcli.guess.tensors.reading import Reading
+from detcli.guess.tensors.readings import reassigned, suggested_role
 from detcli.importers.draft import Draft, tensor_entries
 from detcli.importers.saving import anchors_of
 from detcli.readers.names import spells
@@ -55,7 +56,7 @@ def fit_to_dump(draft: Draft, frames: Input, overrides: Mapping[str, object] | N
     best = readings[0]
     _set_tensors(draft, config, best.config.tensors)
     draft.unknown.pop("tensors", None)
-    if best.checks and headerless_names(sampler):
+    if best.doubts and headerless_names(sampler):
         draft.mark(
             "tensors", "the files have no header, so their shapes and types come from their sizes.", "guessed_shape"
         )
@@ -87,9 +88,9 @@ def _fitting(
     for stacked, order in ((False, 0.0), (True, 1e-4))[: 1 + (not bare)]:
         frame = {name: array[0] if stacked and array.ndim > 1 else array for name, array in arrays.items()}
         for each in islice(shaped([Sample("", frame)], bare, facts, len(anchors or ()) or None), None if bare else 1):
-            readings = list(rewired(config, each, estimate=False))
+            readings = list(reassigned(config, each, assume_scales=False))
             readings = list(_by_anchors(readings, anchors)) if config.decode.per_class else readings
-            if not each.described or all(head.shape for head in config.tensors.all()):
+            if not each.reshaped or all(head.shape for head in config.tensors.all()):
                 readings = [*_as_stated(config, anchors, each.samples), *readings]
             found += [reading.but(reading.config, order) for reading in readings if _fits(reading, anchors, draft)]
     return sorted(found, key=lambda reading: reading.penalty)

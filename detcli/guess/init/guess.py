@@ -12,7 +12,6 @@ from detcli.config.overrides import to_plain
 from detcli.config.schema import Config, Input
 from detcli.config.tensors import Skip
 from detcli.config.values import Size
-from detcli.core.arrays import Array
 from detcli.errors import DetcliError
 from detcli.frames.sampler import Sample, Sampler
 from detcli.guess import thresholds
@@ -28,9 +27,10 @@ from detcli.guess.reference.trusted import Reference
 from detcli.guess.search.search import Ranking, search
 from detcli.guess.search.trial import Trial, errors
 from detcli.guess.tensors import columns
-from detcli.guess.tensors.arrays import MissingScaleError, headerless_names, shaped
-from detcli.guess.tensors.readings import Reading, find_readings
-from detcli.guess.tensors.wiring import find_wirings, is_stack
+from detcli.guess.tensors.arrays import headerless_names
+from detcli.guess.tensors.reading import Reading
+from detcli.guess.tensors.readings import read_unknown
+from detcli.guess.tensors.roles import is_empty_result, is_stack
 from detcli.importers.draft import Draft
 from detcli.importers.notes import Note
 from detcli.readers.tensors.wanted import EVERYTHING
@@ -53,7 +53,7 @@ def guess_config(facts: Facts, input: Input, reference: str | None, presets: Map
     samples = sampled.samples
     if missing := {str(entry["name"]) for entry in facts.entries if "name" in entry} - samples[0].tensors.keys():
         raise DetcliError(f'the dump has no tensor "{min(missing)}"; it has {", ".join(samples[0].tensors)}.')
-    if is_empty_selection(samples):
+    if is_empty_result(samples):
         raise DetcliError(NO_DETECTIONS, _SHOW_OBJECTS)
     with np.errstate(all="ignore"):
         readings, faults = read_unknown(samples, headerless_names(sampler), facts), list[Finding]()
@@ -84,34 +84,6 @@ def guess_config(facts: Facts, input: Input, reference: str | None, presets: Map
     return draft
 
 
-def is_empty_selection(samples: Sequence[Sample]) -> bool:
-    """Whether these are the outputs of a model's own NMS, with a count of 0 or nothing but padding in every frame."""
-    shapes = {name: array.shape for name, array in samples[0].tensors.items()}
-    blank = {name for name in shapes if all(sample.tensors[name].max() <= 0 for sample in samples)}
-    for wiring in find_wirings(shapes) if blank else ():
-        listed = wiring.rows <= thresholds.FEW_ROWS and (
-            "class_ids" in wiring.heads or wiring.widths.get("fused") in (6, 7)
-        )
-        if (listed or wiring.first.layout == "by_class") and len(wiring.names) == len(shapes):
-            return wiring.heads["count"][0].name in blank if "count" in wiring.heads else blank == shapes.keys()
-    return False
-
-
-def read_unknown(samples: Sequence[Sample], bare: set[str], facts: Facts) -> list[Reading]:
-    found: list[Reading] = []
-    unscaled = []
-    for arrays in shaped(samples, bare, facts):
-        try:
-            found += find_readings(arrays)
-        except MissingScaleError as error:
-            unscaled.append(error)
-        if (found or unscaled) and not bare:
-            break
-    if unscaled and not found:
-        raise unscaled[0]
-    return sorted(found, key=lambda reading: reading.penalty)
-
-
 def sound(readings: Sequence[Reading], faults: list[Finding] | None = None) -> Iterator[Reading]:
     """Yield the readings whose scores have no fault, and list the others' faults."""
     for reading in readings[: 4 * thresholds.READINGS]:
@@ -137,13 +109,13 @@ def _is_crowd(best: Trial) -> bool:
     if not (best.usual and best.recipe.source and best.evidence.levels and best.evidence.side < thresholds.SMALL):
         return False
     level = best.evidence.levels[0]
-    cells = np.concatenate([readout.best[: level.count] for readout in best.reading.readouts])
+    cells = np.concatenate([readout.best[: level.count] for readout in best.reading.frames])
     return bool(np.corrcoef(cells[level.per_cell :], cells[: -level.per_cell])[0, 1] > 0.5)
 
 
 def _stands_out(reading: Reading) -> bool:
     """Whether the best scores are further from the rest than noise would put them."""
-    best = np.concatenate([readout.best for readout in reading.readouts]).astype(np.float64).clip(1e-9, 1 - 1e-6)
+    best = np.concatenate([readout.best for readout in reading.frames]).astype(np.float64).clip(1e-9, 1 - 1e-6)
     if reading.rows <= thresholds.FEW_ROWS // 2:
         by_design = reading.heads.classes_chosen or reading.config.scores.background == ("last",)
         return by_design or bool(best.max() > max(thresholds.CONFIDENT, 4 * np.median(best)))
@@ -194,7 +166,7 @@ def _refusal(
             f"anchors and decode fit their boxes: {why}.",
             "give the anchors with --set 'anchors={type: file, path: FILE, format: ...}', or the model with --from.",
         )
-    if not readings and (scored := [name for name, array in tensors if _holds_scores(array)]):
+    if not readings and (scored := [name for name, array in tensors if columns.holds_scores(array)]):
         return DetcliError(
             f'"{scored[0]}" looks like a detector\'s scores, but no boxes were found for its rows among {listing}.',
             "dump the box outputs too. If they are here, name them with --set tensors.boxes.name=NAME.",
@@ -205,13 +177,6 @@ def _refusal(
         f"these tensors do not look like a detector's: {why}. Found {listing}.",
         "dump the outputs of the model's box and score heads; `detcli inspect` says what each tensor holds.",
     )
-
-
-def _holds_scores(array: Array) -> bool:
-    if array.dtype.kind != "f" or array.size < 300 or array.size == array.shape[-1] or columns.is_softmax(array):
-        return False
-    scores = columns.as_probabilities(array)
-    return bool(0 < (scores > thresholds.SURE).mean() < 0.02 and columns.middle(scores) < 0.05)
 
 
 def _with_keypoints(trial: Trial, config: Config) -> tuple[Config, dict[str, str]]:

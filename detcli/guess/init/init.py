@@ -80,9 +80,9 @@ def _frames(draft: Draft | None, overrides: Mapping[str, object]) -> Input:
 
 def _guess(base: Draft | None, overrides: Mapping[str, object], reference: str | None) -> Draft:
     """Work out what the start leaves open: from the dump and the reference, or else from a model's shapes alone."""
-    from detcli.guess.boxes.families import presets
     from detcli.guess.facts import Facts
     from detcli.guess.init.guess import guess_config
+    from detcli.guess.known import presets
     from detcli.guess.reference.drafts import fit_draft
 
     frames = _frames(base, overrides)
@@ -99,8 +99,8 @@ def _guess(base: Draft | None, overrides: Mapping[str, object], reference: str |
 
 
 def _from_shapes(base: Draft, facts: "Facts") -> Draft:
-    from detcli.guess.boxes.families import presets
     from detcli.guess.init.shapes import propose
+    from detcli.guess.known import presets
 
     hint = "dump the outputs for a few photos, and add --tensors INPUT."
     found = ", ".join(output.title for output in base.outputs)

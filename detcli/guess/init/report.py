@@ -10,7 +10,7 @@ from detcli.config.flow import flow
 from detcli.config.schema import Config, Preprocess
 from detcli.guess.boxes.families import Recipe
 from detcli.guess.search.trial import Trial
-from detcli.guess.tensors.readings import Reading
+from detcli.guess.tensors.reading import Reading
 from detcli.guess.thresholds import SAME_BOXES
 from detcli.importers.draft import Draft, lookup
 from detcli.importers.notes import Note
@@ -34,10 +34,8 @@ def draft_from(config: Config, reading: Reading, recipe: Recipe) -> Draft:
             if isinstance(value, list) and len(value) == 1 and name != "ignore":
                 tree[section][name] = value[0]
     draft = Draft(tree=tree)
-    draft.comments |= {key: text for key, text in reading.notes.items() if lookup(tree, key) is not None}
-    for key, reason in reading.checks.items():
-        if lookup(tree, key) is not None:
-            draft.mark(key, reason, "usual_for_values")
+    draft.comments |= {key: text for key, text in reading.comments.items() if lookup(tree, key) is not None}
+    draft.unknown |= {key: note for key, note in reading.doubts.items() if lookup(tree, key) is not None}
     if recipe.pyramid:
         draft.comments["anchors"] = f"{reading.rows:,} rows = {recipe.pyramid} (across x down x anchors in a cell)"
     assumed = {

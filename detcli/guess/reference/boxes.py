@@ -17,7 +17,8 @@ from detcli.guess.boxes.sizes import estimate_sizes, tidy_estimates
 from detcli.guess.reference.regress import Known, Solved, solve_anchors, solve_factors
 from detcli.guess.reference.targets import EXACT, Targets, boxes_of
 from detcli.guess.reference.trusted import Sources
-from detcli.guess.search.agreement import Readout, TopRows, unit_of
+from detcli.guess.search.agreement import unit_of
+from detcli.guess.tensors.rows import FrameRows, TopRows
 
 
 class Trial(msgspec.Struct, frozen=True, eq=False):
@@ -33,7 +34,7 @@ class BoxSolver:
     """Trials are made from the simplest up, and a later one leads only if it fits clearly better."""
 
     def __init__(
-        self, config: Config, sources: Sources, readouts: Sequence[Readout], image_sizes: Sequence[Size | None]
+        self, config: Config, sources: Sources, readouts: Sequence[FrameRows], image_sizes: Sequence[Size | None]
     ) -> None:
         self.config = config
         self.model, self.sources, self.readouts, self.image_sizes = config.model, sources, readouts, image_sizes

@@ -11,7 +11,7 @@ from detcli.config.schema import Config, Input
 from detcli.config.values import Size
 from detcli.errors import DetcliError
 from detcli.frames.sampler import Sampler
-from detcli.guess.boxes.decoded import USUAL_SIDES
+from detcli.guess import known
 from detcli.guess.facts import Facts
 from detcli.guess.init.defaults import with_defaults, with_labels
 from detcli.guess.reference.fit import Fit, fit_to_reference
@@ -45,11 +45,11 @@ def fit_rankings(
 
 def _fits(ranking: Ranking, presets: Mapping[str, Config], reference: Reference) -> Iterator[Fit]:
     reading, trials = ranking.reading, ranking.ordered()
-    known = [trial for trial in trials if not trial.recipe.estimated and trial.config.angle == trials[0].config.angle]
-    trials = known or trials[:1]
+    exact = [trial for trial in trials if not trial.recipe.estimated and trial.config.angle == trials[0].config.angle]
+    trials = exact or trials[:1]
     first, recipes = trials[0], [trial.recipe for trial in trials]
     if first.is_decoded and ranking.facts.size is None and getattr(first.config.decode, "unit", "") == "pixels":
-        recipes += [replace(first.recipe, input_size=Size(side, side)) for side in USUAL_SIDES]
+        recipes += [replace(first.recipe, input_size=Size(side, side)) for side in known.SQUARE_INPUTS]
     config = with_defaults(first.config, reading, first.recipe, presets.get(first.recipe.preset or ""), first.selected)
     config = replace(config, anchors=first.recipe.anchors)
     if recipes[0].preset is None:  # where caps hide the reference's threshold, a low one loses nothing

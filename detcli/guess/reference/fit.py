@@ -18,7 +18,7 @@ from detcli.guess.reference.notes import Notes, describe_fit
 from detcli.guess.reference.suppression import NmsSolver, Proposal, decays, for_rotated, relatives
 from detcli.guess.reference.targets import is_clipped
 from detcli.guess.reference.trusted import Sources, Trusted, choose_scores, find_sources, shortfall
-from detcli.guess.search.agreement import Readout
+from detcli.guess.tensors.rows import FrameRows
 from detcli.guess.thresholds import FEW_ROWS
 from detcli.matching.pairs import Agreement
 
@@ -55,7 +55,7 @@ def fit_to_reference(
     if config.decode.per_class:
         raise DetcliError("a reference cannot settle a config with decode.per_class.", "use `detcli compare`.")
     scores = choose_scores(heads, config, trusted)
-    readouts = [Readout.of(pipeline.plan(arrays).heads, scores, arrays) for arrays in frames]
+    readouts = [FrameRows.of(pipeline.plan(arrays).heads, scores, arrays) for arrays in frames]
     sources = find_sources(readouts, trusted, scores.class_offset)
     scores = replace(scores, class_offset=sources.class_offset)
     if sources.class_offset == -1 and not scores.background and heads.score_columns > 1:
@@ -108,7 +108,7 @@ def _with_clipping(config: Config, sources: Sources) -> Config:
 
 
 def _with_nms(
-    config: Config, trial: Trial, readouts: Sequence[Readout], trusted: Trusted, tolerance: float
+    config: Config, trial: Trial, readouts: Sequence[FrameRows], trusted: Trusted, tolerance: float
 ) -> tuple[Config, Agreement, Proposal]:
     """Run the proposals, and keep the first that none after it clearly beats."""
     trials = [*_nms_trials(config, trial, readouts, trusted, tolerance), (config.nms, Proposal(config.nms, {}))]
@@ -128,7 +128,7 @@ def _with_nms(
 
 
 def _nms_trials(
-    config: Config, trial: Trial, readouts: Sequence[Readout], trusted: Trusted, tolerance: float
+    config: Config, trial: Trial, readouts: Sequence[FrameRows], trusted: Trusted, tolerance: float
 ) -> Iterator[tuple[Nms, Proposal]]:
     if config.tensors.has("angle"):
         yield from ((nms, Proposal(nms, {})) for nms in for_rotated(config.nms, trusted.lowest))

@@ -14,9 +14,8 @@ from detcli.core.geometry.boxes import is_y_first, swap_axes, to_cxcywh
 from detcli.guess.boxes.families import CENTRED, VARIANCES, Centred, Recipe, center_size
 from detcli.guess.boxes.pyramid import Places, Pyramid
 from detcli.guess.boxes.sizes import Codes, layers, yolo_anchors
-from detcli.guess.numbers import roundest, snap, snap_size
+from detcli.guess.numbers import roundest, snap, snap_size, weighted_median
 from detcli.guess.search.agreement import unit_of
-from detcli.guess.tensors.columns import weighted_median
 
 Step = tuple[float, float, float]  # across, down, offset
 _USUAL = (0.1, 0.2, 1.0, 0.5, 0.125, 0.25)

@@ -18,7 +18,7 @@ from detcli.core.nms.selection import make_selection
 from detcli.core.plan.plan import make_route
 from detcli.guess.numbers import roundest
 from detcli.guess.reference.trusted import Trusted, entries
-from detcli.guess.search.agreement import Readout
+from detcli.guess.tensors.rows import FrameRows
 from detcli.matching.pairs import iou
 
 _CANDIDATES = 2000  # of a frame, that are looked at
@@ -74,7 +74,7 @@ class NmsSolver:
     """`config` gives the right boxes and scores already; its own NMS settings stand wherever they fit."""
 
     def __init__(
-        self, config: Config, coder: Coder, readouts: Sequence[Readout], trusted: Trusted, tolerance: float
+        self, config: Config, coder: Coder, readouts: Sequence[FrameRows], trusted: Trusted, tolerance: float
     ) -> None:
         self.config, self.coder, self.trusted, self.tolerance = config, coder, trusted, tolerance
         chosen = config.tensors.has("class_ids") or config.tensors.by_class
@@ -87,7 +87,7 @@ class NmsSolver:
         self.below = max((float(each[each < self.lowest - tolerance].max(initial=0)) for each in crowded), default=0)
         self.frames = [self._frame(at, readouts[at], found) for at, found in enumerate(wanted)]
 
-    def _frame(self, at: int, readout: Readout, wanted: Detections) -> _Frame:
+    def _frame(self, at: int, readout: FrameRows, wanted: Detections) -> _Frame:
         floor = min(self.lowest / 2, float(np.sort(readout.best)[-_CANDIDATES // 4 :][0]))
         count = len(wanted)
         rows, columns, scores = entries(readout, floor if count <= _KEPT else wanted.scores[_KEPT], _CANDIDATES)

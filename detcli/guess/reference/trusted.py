@@ -18,7 +18,7 @@ from detcli.errors import DetcliError
 from detcli.frames.results import FrameResult, open_results
 from detcli.frames.sampler import Sample
 from detcli.frames.sizes import ImageSizes
-from detcli.guess.search.agreement import Readout
+from detcli.guess.tensors.rows import FrameRows
 from detcli.matching.pairs import Agreement, match
 from detcli.readers.annotations.coco import ImageId, default_image_id
 from detcli.readers.labels.labels import load_labels
@@ -150,7 +150,9 @@ def choose_scores(heads: Heads, config: Config, trusted: Trusted) -> Scores:
     wanted = np.array([trusted.detections[at].scores[0] for at in frames])
     best, least = config.scores, np.inf
     for scores in _readings(config.scores, heads):
-        gap = float(np.median(abs(np.array([Readout.of(heads, scores, each).best.max() for each in arrays]) - wanted)))
+        gap = float(
+            np.median(abs(np.array([FrameRows.of(heads, scores, each).best.max() for each in arrays]) - wanted))
+        )
         if gap < least / 2:
             best, least = scores, gap
         if least < 6e-4:  # as far as rounding to three decimals can move a score
@@ -177,7 +179,7 @@ def _readings(own: Scores, heads: Heads) -> Iterator[Scores]:
             )
 
 
-def find_sources(readouts: Sequence[Readout], trusted: Trusted, class_offset: int) -> Sources:
+def find_sources(readouts: Sequence[FrameRows], trusted: Trusted, class_offset: int) -> Sources:
     """`class_offset` is preferred where another fits no better."""
     tolerance = _tolerance(readouts, trusted)
     frames = [
@@ -208,7 +210,7 @@ def find_sources(readouts: Sequence[Readout], trusted: Trusted, class_offset: in
     return Sources(places, boxes, choices, codes, class_offset, tolerance)
 
 
-def entries(readout: Readout, floor: float, most: int = 20_000) -> tuple[Indices, Indices, Floats]:
+def entries(readout: FrameRows, floor: float, most: int = 20_000) -> tuple[Indices, Indices, Floats]:
     """Return the rows, columns and scores from `floor` up, the best first."""
     rows, columns = np.nonzero(readout.scores >= max(floor, 1e-30))
     scores = readout.scores[rows, columns]
@@ -217,7 +219,7 @@ def entries(readout: Readout, floor: float, most: int = 20_000) -> tuple[Indices
     return rows[order], columns[order], scores[order]
 
 
-def _tolerance(readouts: Sequence[Readout], trusted: Trusted) -> float:
+def _tolerance(readouts: Sequence[FrameRows], trusted: Trusted) -> float:
     """Return how far a reference's score may be from its row's: by rounding, or by another build of the model."""
     pairs = zip(readouts, trusted.detections, strict=True)
     gaps = [abs(float(readout.best.max() - found.scores[0])) for readout, found in pairs if len(found)]

@@ -1,114 +1,22 @@
 """Evidence without a reference: the rows that see one object must give it one box."""
 
-from collections.abc import Sequence
 from functools import cached_property
 
 import msgspec
 import numpy as np
 
-from detcli.config.schema import Scores
 from detcli.config.values import Size
 from detcli.core.anchors.table import Level
 from detcli.core.arrays import Array, Floats, Indices
 from detcli.core.decode.codes import Coder, decode, decode_rotated
 from detcli.core.geometry import rotated
 from detcli.core.geometry.boxes import to_cxcywh, to_xyxy
-from detcli.core.nms.candidates import read_class_ids, score_matrix
-from detcli.core.tensors.heads import Heads, read
+from detcli.core.geometry.overlap import plain_iou
 from detcli.guess import thresholds
-from detcli.guess.tensors.columns import weighted_median
+from detcli.guess.numbers import weighted_median
+from detcli.guess.tensors.rows import RowPairs, TopRows
 
 _POWER = 3  # of a pair's IoU, so that two objects that touch count for little
-_BESIDE = 12  # rows this close in a tensor lie in the same cell or the next
-
-
-def box_codes(heads: Heads, arrays: Sequence[Array], rows: Indices | None = None) -> Floats:
-    """Return all that a box is made from: its codes, and then its angle's if it has one."""
-    return np.hstack([read(role, arrays, rows) for role in (heads.boxes, heads.sizes, heads.angle) if role])
-
-
-class Readout(msgspec.Struct, frozen=True, eq=False):
-    """One frame's rows. The scores of a background column, and of a row that is not real, are 0."""
-
-    codes: Floats  # [rows, columns of a box]
-    scores: Floats  # [rows, columns]
-    best: Floats  # [rows]
-    columns: Indices  # [rows]: of the best score, or the class that the model has chosen
-
-    @staticmethod
-    def of(heads: Heads, spec: Scores, arrays: Sequence[Array], per_class: bool = False) -> "Readout":
-        scores = score_matrix(heads, spec, arrays)
-        scores[:, [-1 if column == "last" else column for column in spec.background]] = 0
-        rows, columns = np.arange(len(scores)), scores.argmax(axis=1)
-        codes, chosen = box_codes(heads, arrays), read_class_ids(heads, arrays)
-        codes = codes.reshape(*scores.shape, -1)[rows, columns] if per_class else codes
-        return Readout(codes, scores, scores[rows, columns].clip(0), columns if chosen is None else chosen)
-
-
-class Pairs(msgspec.Struct, frozen=True, eq=False):
-    """Top rows of one frame and class, by their places among all top rows. The first has the better score."""
-
-    first: Indices
-    second: Indices
-    weights: Array
-
-    def __getitem__(self, which: Array | np.bool_ | slice) -> "Pairs":
-        return Pairs(self.first[which], self.second[which], self.weights[which])
-
-    def apart(self, values: Array) -> Array:
-        return np.asarray(values[self.first] - values[self.second])
-
-    def most(self, values: Array, rows: int) -> Array:
-        """Return each row's largest value among its pairs, or 0."""
-        most = np.zeros(rows, values.dtype)
-        for side in (self.first, self.second):
-            np.maximum.at(most, side, values)
-        return most
-
-
-class TopRows(msgspec.Struct, frozen=True, eq=False, dict=True):
-    """The best-scoring rows of all frames. They do not depend on how boxes are decoded."""
-
-    frames: Indices
-    rows: Indices
-    columns: Indices
-    scores: Floats
-    codes: Floats
-
-    @staticmethod
-    def of(readouts: Sequence[Readout], count: int = thresholds.TOP_ROWS) -> "TopRows":
-        rows = [np.argsort(-readout.best, kind="stable")[:count] for readout in readouts]
-        columns, scores, codes = (
-            np.concatenate([getattr(readout, name)[best] for readout, best in zip(readouts, rows, strict=True)])
-            for name in ("columns", "best", "codes")
-        )
-        return TopRows(np.repeat(np.arange(len(rows)), len(rows[0])), np.concatenate(rows), columns, scores, codes)
-
-    @cached_property
-    def weights(self) -> Array:
-        """The rows below a frame's few objects show nothing, so a row counts by the square of its score."""
-        return np.asarray(np.square(self.scores.clip(0, 1), dtype=np.float64) + 1e-12)
-
-    @cached_property
-    def pairs(self) -> Pairs:
-        """A large object has hundreds of pairs, which say little more than a few: each row shares its weight out."""
-        columns, scores = (values.reshape(self.frames[-1] + 1, -1, 1) for values in (self.columns, self.scores))
-        rivals = (columns == columns.swapaxes(1, 2)) & (scores.swapaxes(1, 2) > 0.03 * scores)
-        frames, first, second = np.nonzero(np.triu(rivals, 1))
-        first, second, weights = first + frames * scores.shape[1], second + frames * scores.shape[1], self.weights
-        crowd = weights + sum(np.bincount(a, weights[b], len(weights)) for a, b in ((first, second), (second, first)))
-        pairs = Pairs(first, second, weights[first] * weights[second] / np.sqrt(crowd[first] * crowd[second]))
-        return pairs[pairs.weights > 1e-4 * pairs.weights.max(initial=0)]
-
-    @cached_property
-    def confident_pairs(self) -> Pairs:
-        return self.pairs[self.scores[self.pairs.second] >= thresholds.CONFIDENT]
-
-    @cached_property
-    def beside(self) -> Array:
-        """Which rows have a rival in their own cell or the next, and so must repeat its box."""
-        pairs = self.pairs[self.scores[self.pairs.second] > 0.3 * self.scores[self.pairs.first]]
-        return pairs.most(abs(pairs.apart(self.rows)) <= _BESIDE, len(self.rows))
 
 
 def unit_of(coder: Coder, input_size: Size) -> Array:
@@ -125,14 +33,6 @@ def decode_normalized(coder: Coder, codes: Floats, rows: Indices, input_size: Si
     pixels = np.array([input_size.width, input_size.height] * 2, np.float32)
     boxes[:, :4] *= pixels / unit
     return np.asarray(rotated.hull(boxes) / pixels).reshape(*rows.shape, 4)
-
-
-def overlaps(a: Array, b: Array) -> Array:
-    """Return the IoU of each two boxes, which have an area or are all 0. It is ten times quicker than matching's."""
-    a, b = a.T, b.T
-    sides = (np.minimum(a[2:], b[2:]) - np.maximum(a[:2], b[:2])).clip(0)
-    shared = sides[0] * sides[1]
-    return np.asarray(shared / ((a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1]) - shared + 1e-30))
 
 
 class Slope(msgspec.Struct, frozen=True):
@@ -169,7 +69,7 @@ class Evidence(msgspec.Struct, frozen=True, eq=False, dict=True):
 
     @cached_property
     def overlaps(self) -> Array:
-        return overlaps(self.boxes[self.top.pairs.first], self.boxes[self.top.pairs.second])
+        return self.top.pairs.ious(self.boxes)
 
     @cached_property
     def inside(self) -> float:
@@ -187,7 +87,7 @@ class Evidence(msgspec.Struct, frozen=True, eq=False, dict=True):
     def _nearest(self) -> tuple[Array, Array]:
         """Each row's IoU with its closest rival, and whether it can be expected to have one."""
         nearest = self.top.pairs.most(self.overlaps, len(self.boxes))
-        return nearest, self.top.beside | (nearest > 0.5)
+        return nearest, self.top.has_neighbour | (nearest > 0.5)
 
     @property
     def agreement(self) -> float:
@@ -206,7 +106,7 @@ class Evidence(msgspec.Struct, frozen=True, eq=False, dict=True):
         pairs, found = self.top.pairs, self.overlaps
         if side:
             boxes = to_xyxy(to_cxcywh(self.boxes) * np.repeat([1, side / self.side], 2).astype(np.float32), "cxcywh")
-            found = overlaps(boxes[pairs.first], boxes[pairs.second])
+            found = pairs.ious(boxes)
         return np.bincount(self.top.frames[pairs.first], pairs.weights * found**_POWER, self.top.frames[-1] + 1)
 
     def quality(self, side: float | None = None) -> float:
@@ -226,7 +126,7 @@ class Evidence(msgspec.Struct, frozen=True, eq=False, dict=True):
 
     def likeness(self, other: "Evidence") -> float:
         """Return the mean IoU of the same rows' boxes."""
-        return float(np.average(overlaps(self.boxes, other.boxes), weights=self.top.weights))
+        return float(np.average(plain_iou(self.boxes, other.boxes), weights=self.top.weights))
 
     @cached_property
     def anchors(self) -> Array:
@@ -234,7 +134,7 @@ class Evidence(msgspec.Struct, frozen=True, eq=False, dict=True):
         return np.asarray(self.coder.centres[self.top.rows] / np.tile(unit_of(self.coder, self.input_size), 2))
 
     @cached_property
-    def neighbours(self) -> tuple[Pairs, Pairs]:
+    def neighbours(self) -> tuple[RowPairs, RowPairs]:
         """The confident pairs whose anchors lie close: those of one shape, and those of two shapes or levels."""
         pairs = self.top.confident_pairs
         if not len(self.coder.centres):
@@ -255,10 +155,10 @@ class Evidence(msgspec.Struct, frozen=True, eq=False, dict=True):
     def between_shapes(self) -> float | None:
         return self._among(self.neighbours[1])
 
-    def _closest(self, pairs: Pairs) -> Array:
-        return pairs.most(overlaps(self.boxes[pairs.first], self.boxes[pairs.second]), len(self.boxes))
+    def _closest(self, pairs: RowPairs) -> Array:
+        return pairs.most(pairs.ious(self.boxes), len(self.boxes))
 
-    def _among(self, pairs: Pairs) -> float | None:
+    def _among(self, pairs: RowPairs) -> float | None:
         """Like `agreement`, for one kind of neighbours. None where there are too few."""
         paired = pairs.most(np.ones(len(pairs.first)), len(self.boxes))
         enough = paired.sum() >= 3 * thresholds.SUPPORT
@@ -279,7 +179,7 @@ class Evidence(msgspec.Struct, frozen=True, eq=False, dict=True):
             return None
         return self.slope(self.neighbours[0], self.anchors[:, :2], to_cxcywh(self.boxes)[:, :2] - self.anchors[:, :2])
 
-    def slope(self, pairs: Pairs, base: Array, moved: Array, axes: tuple[int, ...] = (0, 1)) -> Slope | None:
+    def slope(self, pairs: RowPairs, base: Array, moved: Array, axes: tuple[int, ...] = (0, 1)) -> Slope | None:
         """`base + moved`, each [rows, 2], should be the same for both rows of a pair. Crowded frames are left out."""
         gaps, moves = pairs.apart(base), pairs.apart(moved)
         # Along an axis on which two anchors nearly coincide, there is only noise to divide.

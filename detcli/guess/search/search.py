@@ -30,7 +30,8 @@ from detcli.guess.search import edits
 from detcli.guess.search.agreement import Evidence
 from detcli.guess.search.trial import Trial, errors
 from detcli.guess.tensors.columns import are_probabilities
-from detcli.guess.tensors.readings import Reading
+from detcli.guess.tensors.quantization import requantized, typos_undone
+from detcli.guess.tensors.reading import Reading
 
 _FINALISTS = 16  # that are compared with boxes of one size
 
@@ -115,7 +116,7 @@ class Ranking:
             found = [pyramid_of(grids, per_cell, each) for each in dict.fromkeys([size, None if self.start else size])]
             return [pyramid for pyramid in found if pyramid.is_even]
         counts, gated = [level.count for level in reading.levels], reading.config.tensors.has("objectness")
-        likeness = Likeness.of(reading.readouts) if reading.samples else Likeness(None)
+        likeness = Likeness.of(reading.frames) if reading.samples else Likeness(None)
         found = find_pyramids(counts, size, likeness, gated)[: thresholds.PYRAMIDS]
         if self.start and (self.own is None or self.own.box_faults or self.own.levels_differ):
             found += find_pyramids(counts, None, likeness, gated)[:3]
@@ -224,11 +225,11 @@ class Ranking:
     def _try_edits(self, trial: Trial) -> None:
         config, recipe, reading = trial.config, trial.recipe, self.reading
         scaled = {at: each.quantization for at, each in enumerate(config.tensors.all()) if each.quantization}
-        base = replace(calibrate.requantized(reading.config, scaled), angle=config.angle)
+        base = replace(requantized(reading.config, scaled), angle=config.angle)
         quantized = reading.heads.boxes[0].dtype in ("int8", "uint8", "int16", "uint16")
         for other in edits.edited_decodes(recipe, trial.evidence, quantized) if not config.tensors.has("sizes") else ():
             self.trial(other, base=base)
-        if reading.has_estimated_scale:
+        if (doubt := reading.doubts.get("tensors.boxes")) and doubt.code == "estimated_scale":
             for measured in calibrate.measured_scales(base, trial.evidence, base.tensors == reading.config.tensors):
                 self.trial(replace(recipe, penalty=recipe.penalty - 0.02), trial.usual, measured)
         if not self.start:
@@ -248,10 +249,10 @@ class Ranking:
         reading, coded = self.reading, {head.array for head in self.reading.heads.boxes}
         given = {tensor.name: tensor.quantization for tensor in start.tensors.all()}
         settled = {at for at, each in enumerate(base.tensors.all()) if each.quantization != given.get(each.name)}
-        for scaled, penalty in calibrate.other_quantizations(base, reading.arrays[0]):
+        for scaled, penalty in typos_undone(base, reading.arrays[0], isinstance(base.decode, decoders.CenterSize)):
             if settled & scaled.keys() or not (coded & scaled.keys() and calibrate.moves_boxes(base, scaled)):
                 continue
-            config = calibrate.requantized(base, scaled)
+            config = requantized(base, scaled)
             if scaled.keys() <= coded or (base.scores == start.scores and self._has_sound_scores(config)):
                 self.trial(replace(trial.recipe, penalty=trial.recipe.penalty + penalty), trial.usual, config)
 

@@ -15,7 +15,7 @@ from detcli.guess.boxes.families import Recipe
 from detcli.guess.checks import checks, faults
 from detcli.guess.findings import Finding
 from detcli.guess.search.agreement import Evidence
-from detcli.guess.tensors.readings import Reading
+from detcli.guess.tensors.reading import Reading
 
 _UNWITNESSED = 0.5  # stands in for the agreement where rows do not repeat each other
 

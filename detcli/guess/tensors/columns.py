@@ -1,27 +1,76 @@
-"""What a table's values are: probabilities or logits, a background, an objectness, corners or centres."""
+"""What a column's values show it to be: a probability or a logit, a background, an objectness, a corner or a centre.
 
+`init` proposes configs from these tests, `doctor` checks configs with them, and `inspect` reports them.
+"""
+
+import math
 from functools import cached_property
 
 import numpy as np
 
 from detcli.core.arrays import Array, sigmoid
-from detcli.guess import thresholds
+from detcli.guess import penalties, thresholds
+from detcli.guess.numbers import middle, thinned
+from detcli.guess.penalties import when
 
 
-def middle(values: Array) -> float:
-    """Return the upper median. NumPy's own median imports masked arrays, which takes longer than a frame."""
-    return float(np.partition(values, values.size // 2, axis=None)[values.size // 2])
+class Columns:
+    """A role's real values, [rows, columns], and what each column is."""
 
+    def __init__(self, table: Array) -> None:
+        self.table, self.sample = table, thinned(table, 400)
+        self.width = table.shape[1]
 
-def weighted_median(values: Array, weights: Array) -> float:
-    order = np.argsort(values)
-    totals = weights[order].cumsum()
-    return float(values[order[np.searchsorted(totals, totals[-1] / 2)]])
+    def __getitem__(self, which: slice) -> "Columns":
+        part = Columns(self.table[:, which])
+        vars(part).update({name: getattr(self, name)[which] for name in ("low", "high", "median")})
+        return part
 
+    @cached_property
+    def low(self) -> Array:
+        return np.asarray(self.table.min(axis=0))
 
-def thinned(table: Array, rows: int) -> Array:
-    """Return about `rows` rows. The step shares no factor with the usual numbers of anchors in a cell."""
-    return table[:: len(table) // rows // 6 * 6 + 1]
+    @cached_property
+    def high(self) -> Array:
+        return np.asarray(self.table.max(axis=0))
+
+    @cached_property
+    def median(self) -> Array:
+        return np.asarray(np.partition(self.sample, len(self.sample) // 2, axis=0)[len(self.sample) // 2])
+
+    @cached_property
+    def probability(self) -> Array:
+        return np.asarray((self.low >= -thresholds.SLACK) & (self.high <= 1 + thresholds.SLACK))
+
+    @cached_property
+    def mostly_low(self) -> Array:
+        """Which columns are low in most rows, as a class's scores are."""
+        negative = (self.sample < 0).mean(axis=0) > thresholds.NEGATIVE_LOGITS
+        logits = (self.median < thresholds.LOW_LOGIT) & negative
+        return np.where(self.probability, self.median < thresholds.LOW_PROBABILITY, logits)
+
+    @cached_property
+    def whole(self) -> Array:
+        return np.asarray((self.low >= 0) & (self.table == np.floor(self.table)).all(axis=0))
+
+    def penalty_as(self, role: str) -> float | None:
+        """Return how unlike a role the values are, or None if they cannot have it."""
+        if role in ("class_ids", "count"):
+            return 0.0 if self.whole[0] else None
+        low, top, unlike = self.mostly_low, float(self.high.max()), penalties.VALUES_UNLIKE_ROLE
+        if (self.low == self.high).all() or (self.width <= 2 and top > 1 and self.whole.all()):
+            return None
+        if role == "scores":
+            return unlike * float(1 - low.mean())
+        if role == "objectness":
+            return 0.0 if self.probability[0] or self.low[0] < -1 else None
+        if role == "sizes" or (role == "boxes" and self.width == 2):
+            are_offsets = top < thresholds.WITHIN_CELL
+            return when(are_offsets == (role == "sizes"), unlike) + when(low.all(), unlike)
+        if role == "mask_coefficients" and self.low.min() >= 0:
+            return None
+        are_scores = low[:2].all() and (self.width <= 4 or low.mean() > thresholds.NEARLY_ALL)
+        return None if are_scores else 0.0
 
 
 def span(values: Array) -> str:
@@ -44,46 +93,62 @@ def is_softmax(table: Array, step: float = 0.0) -> bool:
     """Whether each row adds up to 1. `step` is the quantization's, by half of which each value may be off."""
     if table.shape[-1] < 2 or not are_probabilities(table):
         return False
-    error = np.abs(table.sum(axis=-1, dtype=np.float64) - 1)
-    return bool(error.max() <= min(5e-3 + step * (1 + table.shape[-1] / 2), 0.25))
+    error, (least, most) = np.abs(table.sum(axis=-1, dtype=np.float64) - 1), thresholds.SOFTMAX_SLACK
+    return bool(error.max() <= min(least + step * (1 + table.shape[-1] / 2), most))
 
 
-def leading_column(scores: Array) -> int | None:
-    """Return the first or the last column if it is high, and the highest, in most rows: a background."""
-    if scores.shape[1] < 2:
+def is_log_softmax(scores: Array) -> bool:
+    highest, slack = thresholds.LOG_SOFTMAX_SLACK
+    return bool(scores.max() < highest and middle(np.abs(np.exp(scores).sum(axis=1) - 1)) < slack)
+
+
+def find_background(scores: Array) -> int | None:
+    """Return the first or the last column if it is high, and the highest, in most rows."""
+    last = scores.shape[1] - 1
+    if not last:
         return None
-    level, leaders = thresholds.SURE if are_probabilities(scores) else -0.7, scores.argmax(axis=1)
-    ends = (0, scores.shape[1] - 1)
-    found = next((at for at in ends if (leaders == at).mean() > 0.6 and middle(scores[:, at]) > level), None)
-    if found is not None or level > 0 or scores.shape[1] < 3:
-        return found
+    highest, are_logits = scores.argmax(axis=1), not are_probabilities(scores)
+    level = thresholds.BACKGROUND_LOGIT if are_logits else thresholds.SURE
+    for column in (0, last):
+        if (highest == column).mean() > thresholds.MOST and middle(scores[:, column]) > level:
+            return column
+    if not are_logits or last < 2:
+        return None
     # A transformer's few queries may mostly be objects. Its last logit is still far above any one class's.
     means = scores.mean(axis=0)
-    return ends[1] if means[-1] > max(means[:-1].max() + 2, 0) and (leaders == ends[1]).mean() > 0.1 else None
+    return last if means[-1] > max(means[:-1].max() + 2, 0) and (highest == last).mean() > thresholds.SOME else None
 
 
-def is_idle(peaks: Array) -> bool:
+def is_silent(peaks: Array) -> bool:
     """Whether column 0 never scores, given each column's best score. TensorFlow's SSDs train their background so."""
-    return bool(peaks[0] < 0.03 and peaks[0] <= np.quantile(peaks[1:], 0.25) and peaks[0] < middle(peaks[1:]) / 4)
+    first, others = peaks[0], peaks[1:]
+    return bool(first < thresholds.SILENT and first <= np.quantile(others, 1 / 4) and first < middle(others) / 4)
 
 
 def is_objectness(first: Array, classes: Array) -> bool:
-    """Whether a column is an objectness and not a class: it is high only together with a class, and the classes are
+    """Whether a column is an objectness and not a class: it is high only together with a class, or the classes are
     not trained to be low elsewhere."""
-    first, best = as_probabilities(first), as_probabilities(classes.max(axis=1, keepdims=True))[:, 0]
+    first, best = as_probabilities(first), as_probabilities(classes.max(axis=1))
     if first.min() == 1:  # YOLOv6 fills the column with ones
         return True
-    top = np.argsort(-first)[:20]
+    top, several = np.argsort(-first)[:20], classes.shape[1] > 1
     top = top[first[top] >= first[top[0]] / 2]
-    together = middle(best[top]) > (0.35 if classes.shape[1] > 1 else 0.6) and first.max() > best.max() / 4
-    untrained = middle(best) > max(0.1, 5 * middle(first)) and (together or classes.shape[1] > 1 or middle(best) > 0.6)
-    return middle(first) < thresholds.SURE and (together or untrained or is_far_lower(first, best))
+    high = thresholds.CLASS_OF_OBJECT if several else thresholds.ONLY_CLASS_OF_OBJECT
+    together = middle(best[top]) > high and first.max() > best.max() / 4
+    untrained = middle(best) > max(thresholds.UNTRAINED_CLASS, 5 * middle(first)) and (several or middle(best) > high)
+    return middle(first) < thresholds.SURE and (together or untrained or _is_far_lower(first, best))
 
 
-def is_far_lower(first: Array, best: Array) -> bool:
-    """Whether a column finds objects, and yet lies further below the best class in an empty row than any class does.
-    Measured: classes lie up to 50 times below a best one that is above 0.003."""
-    return bool(first.max() > thresholds.SURE and middle(first) > 0 and middle(best) > max(0.003, 300 * middle(first)))
+def is_surely_objectness(first: Array, classes: Array) -> bool:
+    """Two classes can also be high together. But beside an objectness, classes are not trained to be low elsewhere."""
+    first, best = as_probabilities(first), as_probabilities(classes.max(axis=1))
+    return middle(best) > max(thresholds.UNTRAINED_CLASS / 2, 5 * middle(first)) or _is_far_lower(first, best)
+
+
+def _is_far_lower(first: Array, best: Array) -> bool:
+    """Whether a column finds objects, and yet lies further below the best class in an empty row than any class does."""
+    (times, least), typical = thresholds.FAR_LOWER, middle(first)
+    return bool(first.max() > thresholds.SURE and typical > 0 and middle(best) > max(least, times * typical))
 
 
 def is_score_sum(column: Array, classes: Array) -> bool:
@@ -92,15 +157,30 @@ def is_score_sum(column: Array, classes: Array) -> bool:
         return False
     sums, best = classes.sum(axis=1).clip(0, 1), classes.max(axis=1)
     busy = np.maximum(column, best) > thresholds.FAINT
-    # Quantized classes lose their small scores, which the sum still holds.
-    between = (column[busy] > best[busy] - thresholds.SLACK) & (column[busy] < sums[busy] + 0.1)
-    return bool(busy.any() and between.mean() > 0.9)
+    between = (column[busy] > best[busy] - thresholds.SLACK) & (column[busy] < sums[busy] + thresholds.LOST_SCORES)
+    return bool(busy.any() and between.mean() > thresholds.NEARLY_ALL)
+
+
+def holds_scores(array: Array) -> bool:
+    """Whether an array of any shape is low nearly everywhere, and sure in a few places."""
+    if array.dtype.kind != "f" or array.size < 300 or array.size == array.shape[-1] or is_softmax(array):
+        return False
+    scores, (sure_share, typical) = as_probabilities(array), thresholds.SPARSE_SCORES
+    return bool(0 < (scores > thresholds.SURE).mean() < sure_share and middle(scores) < typical)
+
+
+def unlike_sides(table: Array) -> float:
+    """The bins of a box's four sides have much the same profile. Return 0 if they are equal, and 1 if unrelated."""
+    sides = table.mean(axis=0).reshape(4, -1)
+    unrelated = 0.87 * sides.std()  # the root of 3/4: what is left of four unrelated values without their mean
+    return float((sides - sides.mean(axis=0)).std() / (unrelated + 1e-9))
 
 
 def are_undecoded(codes: Array) -> bool:
     """A centre is not negative, and a near corner that is negative lies before its far one."""
     negative = (codes[:, :2] < 0).any(axis=1).mean()
-    return bool(negative > 0.6 or (negative > 0.15 and ordered_share(codes) < 0.9))
+    unlike_corners = negative > thresholds.NEGATIVE_CORNERS and ordered_share(codes) < thresholds.NEARLY_ALL
+    return bool(negative > thresholds.MOST or unlike_corners)
 
 
 def ordered_share(codes: Array) -> float:
@@ -111,54 +191,14 @@ def ordered_share(codes: Array) -> float:
 def are_corners(codes: Array) -> bool:
     """Whether decoded boxes are two corners, and not a centre and a size. A far corner follows the near one."""
     share = ordered_share(codes)
-    if not 0.6 < share < 0.95:
-        return share >= 0.95
-    return all(np.corrcoef(codes[:, axis], codes[:, axis + 2])[0, 1] > 0.8 for axis in (0, 1))
+    if not thresholds.MOST < share < thresholds.ORDERED_CORNERS:
+        return share >= thresholds.ORDERED_CORNERS
+    return all(np.corrcoef(codes[:, axis], codes[:, axis + 2])[0, 1] > thresholds.CORNERS_FOLLOW for axis in (0, 1))
 
 
-def drift(centres: Array) -> Array:
-    """Return the share of each axis's variance that averaging over a stretch of rows leaves. Where rows follow a
-    grid, that is most of y's and little of x's."""
-    block = max(len(centres) // 60, min(2 * int(len(centres) ** 0.5), len(centres)))  # a grid's row or more
+def slow_axis(centres: Array) -> int | None:
+    """Return the axis that climbs from the first row to the last while the other sweeps, as y does in a grid."""
+    block = max(len(centres) // 60, min(2 * math.isqrt(len(centres)), len(centres)))  # a grid's line or more
     means = centres[: len(centres) // block * block].reshape(-1, block, 2).mean(axis=1)
-    shares: Array = means.var(axis=0) / (centres.var(axis=0) + 1e-12)
-    return shares
-
-
-class Columns:
-    """A role's real values, [rows, columns], and what each column is."""
-
-    def __init__(self, table: Array) -> None:
-        self.table, self.some = table, thinned(table, 400)
-        self.width = table.shape[1]
-
-    def __getitem__(self, which: slice) -> "Columns":
-        part = Columns(self.table[:, which])
-        vars(part).update({name: getattr(self, name)[which] for name in ("low", "high", "median")})
-        return part
-
-    @cached_property
-    def low(self) -> Array:
-        return np.asarray(self.table.min(axis=0))
-
-    @cached_property
-    def high(self) -> Array:
-        return np.asarray(self.table.max(axis=0))
-
-    @cached_property
-    def median(self) -> Array:
-        return np.asarray(np.partition(self.some, len(self.some) // 2, axis=0)[len(self.some) // 2])
-
-    @cached_property
-    def probability(self) -> Array:
-        return np.asarray((self.low >= -thresholds.SLACK) & (self.high <= 1 + thresholds.SLACK))
-
-    @cached_property
-    def mostly_low(self) -> Array:
-        """Which columns are low in most rows, as a class's scores are."""
-        logits = (self.median < thresholds.LOW_LOGIT) & ((self.some < 0).mean(axis=0) > 0.85)
-        return np.where(self.probability, self.median < thresholds.LOW_PROBABILITY, logits)
-
-    @cached_property
-    def whole(self) -> Array:
-        return np.asarray((self.low >= 0) & (self.table == np.floor(self.table)).all(axis=0))
+    kept = means.var(axis=0) / (centres.var(axis=0) + 1e-12)  # of each axis's variance, by averaging over a block
+    return int(kept.argmax()) if kept.max() > thresholds.MOST and kept.min() < thresholds.MOST / 2 else None

@@ -9,19 +9,18 @@ import numpy as np
 
 from detcli.config.values import Size
 from detcli.core.arrays import Array
-from detcli.guess.boxes.grids import regular_pyramids
-from detcli.guess.tensors.wiring import Shape
-from detcli.guess.thresholds import FEW_ROWS
+from detcli.guess import known, penalties, thresholds
+from detcli.guess.penalties import when
+from detcli.guess.tensors.views import Shape, yolo_grids
 
 _GUESSES = 4  # of each kind, grids and tables
-_BEHIND = 0.3  # by which a guess may be less likely than the best
 _MOST_CHANNELS = 2000
 _LAYOUTS = ("HWC", "CHW", "HCW")
 _PAIRS = 3000  # of values, on which one distance is judged
 
 
 def stored_type(data: Array) -> str:
-    """Return the type of bare bytes. Read as any other, they give magnitudes or jumps that no model does."""
+    """Return the type of a headerless file. Read as any other, it gives magnitudes or jumps that no model does."""
     data = np.frombuffer(data.tobytes(), np.uint8)
     for name in ("float32", "float16"):
         width = np.dtype(name).itemsize
@@ -29,7 +28,7 @@ def stored_type(data: Array) -> str:
             continue
         with np.errstate(all="ignore"):
             sizes = np.nan_to_num(np.abs(data.view(name).astype(np.float64)), nan=np.inf)
-        usable = (sizes[sizes != 0] > 1e-30).mean() > 0.9 if sizes.any() else True
+        usable = (sizes[sizes != 0] > 1e-30).mean() > thresholds.NEARLY_ALL if sizes.any() else True
         # A float's low byte is noise, and its high byte is not. Two 8-bit values are alike.
         low, high = (len(np.unique(data[at::width][:2000])) for at in (0, width - 1))
         if (sizes < 1e5).all() and usable and (name == "float32" or low > 1.5 * high):
@@ -50,13 +49,13 @@ class _Flat:
     def __init__(self, values: Array) -> None:
         self.size, some = values.size, np.sort(values[:: values.size // 4000 | 1])
         self.values, self.some = values, some
-        self.likeness = cache(self._likeness)
+        self.similarity = cache(self._similarity)
         self.places = np.random.default_rng(0).random(min(_PAIRS, 4 * values.size))
 
     def _ranks(self, at: Array) -> Array:
         return np.asarray(np.searchsorted(self.some, self.values[at]) / len(self.some))
 
-    def _likeness(self, distance: int) -> float:
+    def _similarity(self, distance: int) -> float:
         """Return 1 if values at this distance are equal, and about 0 if they are unrelated."""
         if distance >= self.size:
             return 0.0
@@ -68,21 +67,23 @@ class _Flat:
         channels = self.size // (grid.width * grid.height)
         across = channels if layout == "HWC" else 1
         down = grid.width * (1 if layout == "CHW" else channels)
-        return (self.likeness(across) + self.likeness(down)) / 2
+        return (self.similarity(across) + self.similarity(down)) / 2
 
     def smoothest(self, grids: Sequence[Size], layout: str) -> tuple[float, Size]:
-        """Return the best likeness, and its grid. On a tiny grid any values fit, so that counts for less."""
-        found = [(self.as_grid(grid, layout) - 0.3 / min(grid.width, grid.height), grid) for grid in grids[::-1]]
-        return max(found, key=lambda pair: pair[0])
+        """Return the best similarity, and its grid. On a tiny grid any values fit, so that counts for less."""
+        found = [
+            (self.as_grid(grid, layout) - penalties.TINY_GRID / min(grid.width, grid.height), grid) for grid in grids
+        ]
+        return max(found[::-1], key=lambda pair: pair[0])
 
     def as_table(self, rows: int, layout: str) -> float:
         if layout == "NC" or rows == self.size:
-            return self.likeness(self.size // rows)
+            return self.similarity(self.size // rows)
         # Where one channel changes from row to row, so does the next.
         at = (self.places * (self.size - rows - 1)).astype(np.int64)
         steps = [np.abs(self._ranks(start + 1) - self._ranks(start)) for start in (at, at + rows)]
         together = float(np.corrcoef(*steps)[0, 1]) if min(step.std() for step in steps) else 0.0
-        return self.likeness(1) + 0.2 * (together - 0.5)
+        return self.similarity(1) + penalties.CHANNELS_APART * (together - 0.5)
 
 
 def guess_shapes(arrays: Mapping[str, Array], size: Size | None, rows: int | None = None) -> list[dict[str, Shape]]:
@@ -92,10 +93,12 @@ def guess_shapes(arrays: Mapping[str, Array], size: Size | None, rows: int | Non
         return []
     found = []
     for guesses in (_as_grids(files, size), _as_tables(files, size, rows)):
-        distinct = {str(shapes): (merit, shapes) for merit, shapes in sorted(guesses, key=lambda guess: guess[0])}
+        distinct = {
+            str(shapes): (smoothness, shapes) for smoothness, shapes in sorted(guesses, key=lambda guess: guess[0])
+        }
         found += sorted(distinct.values(), key=lambda guess: -guess[0])[:_GUESSES]
     found.sort(key=lambda guess: -guess[0])
-    found = [guess for guess in found if guess[0] > found[0][0] - _BEHIND][: _GUESSES + 1]
+    found = [guess for guess in found if guess[0] > found[0][0] - thresholds.LESS_SMOOTH][: _GUESSES + 1]
     return [{name: shapes.get(name, (1,)) for name in arrays} for _, shapes in found]
 
 
@@ -122,19 +125,22 @@ def _halvings(grid: Size) -> list[Size]:
 
 
 def _as_grids(files: Mapping[str, _Flat], size: Size | None) -> Iterator[tuple[float, dict[str, Shape]]]:
-    """Each file takes the level on which it is smoothest."""
-    for finest in _finest_grids([file.size for file in files.values()], size) if len(files) > 1 else ():
+    """Each file takes the level on which it is smoothest, or all form roles that have a head on each level."""
+    if len(files) < 2:
+        return
+    for finest in _finest_grids([file.size for file in files.values()], size):
+        oblong = when(finest.width != finest.height, penalties.OBLONG_GRID)
         options = {name: _fitting(file, _halvings(finest)) for name, file in files.items()}
-        for layout in _LAYOUTS if all(options.values()) else ():
-            best = {name: files[name].smoothest(grids, layout) for name, grids in options.items()}
-            shapes = {name: _shape(files[name].size, grid, layout) for name, (_, grid) in best.items()}
-            merit = float(np.mean([likeness for likeness, _ in best.values()]))
-            yield merit + 0.1 - 0.01 * (finest.width != finest.height), shapes
+        if all(options.values()):
+            for layout in _LAYOUTS:
+                best = {name: files[name].smoothest(grids, layout) for name, grids in options.items()}
+                shapes = {name: _shape(files[name].size, grid, layout) for name, (_, grid) in best.items()}
+                yield float(np.mean([each for each, _ in best.values()])) - penalties.ON_GRIDS - oblong, shapes
         for start, count, layout in product(range(3), range(2, 6), _LAYOUTS):
             if placed := _on_levels(files, _halvings(finest)[start : start + count], layout):
-                merit = float(np.mean([files[name].as_grid(grid, layout) for name, grid in placed.items()]))
+                smoothness = float(np.mean([files[name].as_grid(grid, layout) for name, grid in placed.items()]))
                 shapes = {name: _shape(files[name].size, grid, layout) for name, grid in placed.items()}
-                yield merit + 0.25 - 0.01 * (finest.width != finest.height), shapes
+                yield smoothness - penalties.ON_EVERY_LEVEL - oblong, shapes
 
 
 def _on_levels(files: Mapping[str, _Flat], grids: Sequence[Size], layout: str) -> dict[str, Size] | None:
@@ -153,26 +159,32 @@ def _on_levels(files: Mapping[str, _Flat], grids: Sequence[Size], layout: str) -
 
 
 def _as_tables(
-    files: Mapping[str, _Flat], size: Size | None, known: int | None
+    files: Mapping[str, _Flat], size: Size | None, stated_rows: int | None
 ) -> Iterator[tuple[float, dict[str, Shape]]]:
     """All files have the same rows, but for one that may hold a mask's prototypes."""
-    groups: list[dict[str, Shape]] = [{}]
-    for name, file in files.items() if len(files) > 1 else ():
-        side = math.isqrt(file.size // 32)
-        for grid in _fitting(file, _finest_grids([], size) if size else [Size(side, side)] * bool(side)):
-            layout = max(("HWC", "CHW"), key=lambda layout: file.as_grid(grid, layout))
-            groups.append({name: _shape(file.size, grid, layout)})
-    for prototypes in groups:
+    for prototypes in [{}, *_as_prototypes(files, size)]:
         tables = {name: file for name, file in files.items() if name not in prototypes}
-        common, largest = math.gcd(*(file.size for file in tables.values())), max(f.size for f in tables.values())
-        for columns in (columns for columns in range(1, _MOST_CHANNELS) if common % columns == 0):
-            if (rows := common // columns) < 8 or not 4 <= largest // rows <= _MOST_CHANNELS:
-                continue
-            usual = any(size in (None, each.input_size) for each in regular_pyramids(rows))
-            # Any few lines of a grid also look like a table's rows, so the stated size must outweigh that.
-            prior = (0.2 if size else 0.1) * usual + 0.05 * (rows <= FEW_ROWS and rows % 50 == 0) + (rows == known)
-            for layout in ("NC", "CN"):
-                merit = float(np.mean([file.as_table(rows, layout) for file in tables.values()]))
-                order = 1 if layout == "NC" else -1
+        for rows in _common_rows([file.size for file in tables.values()]):
+            is_usual = any(size in (None, input_size) for input_size, _, _ in yolo_grids(rows))
+            penalty = when(is_usual, penalties.USUAL_ROWS_OF_SIZE if size else penalties.USUAL_ROWS)
+            penalty += when(rows <= thresholds.FEW_ROWS and rows % 50 == 0, penalties.ROUND_ROWS)
+            penalty += when(rows == stated_rows, penalties.STATED_ROWS)
+            for layout, order in (("NC", 1), ("CN", -1)):
+                smoothness = float(np.mean([file.as_table(rows, layout) for file in tables.values()]))
                 shapes = {name: (1, *(rows, file.size // rows)[::order]) for name, file in tables.items()}
-                yield merit + prior, shapes | prototypes
+                yield smoothness - penalty, shapes | prototypes
+
+
+def _common_rows(sizes: Sequence[int]) -> list[int]:
+    common = math.gcd(*sizes)
+    counts = (common // columns for columns in range(1, _MOST_CHANNELS) if common % columns == 0)
+    return [rows for rows in counts if rows >= 8 and 4 <= max(sizes) // rows <= _MOST_CHANNELS]
+
+
+def _as_prototypes(files: Mapping[str, _Flat], size: Size | None) -> Iterator[dict[str, Shape]]:
+    for name, file in files.items():
+        side = math.isqrt(file.size // known.MASK_COEFFICIENTS)
+        if len(files) > 1 and (size or side):
+            for grid in _fitting(file, _finest_grids([], size) if size else [Size(side, side)]):
+                layout = max(("HWC", "CHW"), key=lambda layout: file.as_grid(grid, layout))
+                yield {name: _shape(file.size, grid, layout)}
