@@ -21,6 +21,9 @@ from detcli.embed.frames import GivenFrame
 from detcli.errors import DetcliError
 from detcli.readers.labels.labels import Labels
 
+# Each band of candidates costs a pass over the rows. With so many bands for all rows, time stays linear in the rows.
+_BANDS = 5
+
 
 class StoredFrame(msgspec.Struct, frozen=True, eq=False):
     """A frame of the self-test, with the NumPy engine's detections."""
@@ -119,6 +122,7 @@ def _candidates_needed(selection: Selection, trace: Trace) -> int:
 def _budget(plan: Plan, candidates: int) -> Budget:
     """Make room for as many candidates as the config allows. If it sets no limit, for twice what the frames need."""
     nms = plan.config.nms
+    budget = replace(BOARD, band=max(BOARD.band, plan.heads.rows // _BANDS))
     if nms.method in ("regular", "fast", "weighted") or nms.max_candidates or nms.top_k or nms.level_top_k:
-        return replace(BOARD, entries=most_entries(plan))
-    return replace(BOARD, entries=max(BOARD.entries, 2 * candidates))
+        return replace(budget, entries=most_entries(plan))
+    return replace(budget, entries=max(BOARD.entries, 2 * candidates))

@@ -132,6 +132,9 @@ private:
         const float extra = plan.overlap.extra;
         const V zero = {};
         const V width = smaller(x2, query.box.x2 - zero) - larger(x1, query.box.x1 - zero) + extra;
+        if constexpr (is_same<V, float>) {
+            if (!(width >= 0)) return false;
+        }
         const V height = smaller(y2, query.box.y2 - zero) - larger(y1, query.box.y1 - zero) + extra;
         if (!plan.overlap.at_most_iou) return (width >= 0) & (height >= 0);
         const V shared = width * height, whole = (x2 - x1 + extra) * (y2 - y1 + extra) + query.area - shared;

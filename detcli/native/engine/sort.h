@@ -131,7 +131,7 @@ struct Counters {
             for (; above + counts[bin] < wanted; bin++) above += counts[bin];
             first += bin << shift;
             last = first + smaller(last - first, (uint32_t(1) << shift) - 1);
-            if (above + counts[bin] <= 2 * wanted) break;
+            if (above + counts[bin] <= wanted + wanted / 4) break;
         }
         return value_of_key(last);
     }
