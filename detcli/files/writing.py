@@ -36,7 +36,7 @@ def safe_name(frame_id: str) -> str:
 def safe_path(frame_id: str) -> str:
     """Return `safe_name` for an id that may be a relative path. Its folders stay folders."""
     parts = frame_id.split("/")
-    return "/".join(map(safe_name, parts)) if all(parts) else safe_name(frame_id)
+    return "/".join(map(safe_name, parts)) if {"", ".", ".."}.isdisjoint(parts) else safe_name(frame_id)
 
 
 def _beside(target: str) -> str:

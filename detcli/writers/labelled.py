@@ -13,7 +13,7 @@ from detcli.core.arrays import Array, Floats
 from detcli.core.detections import Detections
 from detcli.errors import DetcliError
 from detcli.files.writing import replacing, safe_path
-from detcli.readers.labels.labels import Labels
+from detcli.readers.labels.labels import Labels, stand_in
 from detcli.readers.photos import open_photo
 from detcli.readers.results.frame_result import FrameResult
 
@@ -86,7 +86,7 @@ class Labelled:
 
 
 def class_name(class_id: int, labels: Labels) -> str:
-    return labels.name(class_id) or f"class_{class_id}"
+    return labels.name(class_id) or stand_in(class_id)
 
 
 def _have_area(found: Detections) -> Array:

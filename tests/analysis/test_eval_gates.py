@@ -55,7 +55,9 @@ def right_frames(random):
     frames = {}
     for frame in range(random.integers(2, 7)):
         classes = random.integers(0, 3, random.integers(1, 4)) if frame else range(3)
-        boxes = found(*([20 * at + 1, frame + 2, 20 * at + 18, 40, random.random(), one] for at, one in enumerate(classes)))
+        boxes = found(
+            *([20 * at + 1, frame + 2, 20 * at + 18, 40, random.random(), one] for at, one in enumerate(classes))
+        )
         masks = np.zeros((len(boxes), 48, 64), bool)
         for mask, (left, top, right, bottom) in zip(masks, boxes.xyxy.astype(int), strict=True):
             mask[top:bottom, left:right] = True
@@ -71,7 +73,9 @@ def test_every_gate_fails_on_a_right_result_that_is_damaged(seed):
 
     def statuses(results):
         gates = ("--min-ap", "--min-mask-ap", "--min-keypoint-ap")
-        return {call("eval", results, "--annotations", "truth.json", gate, 0.99, status=None).status for gate in gates}
+        return {
+            call("eval", results, "--annotations", "truth.json", gate, 0.99, status=None).returncode for gate in gates
+        }
 
     def as_coco(results):
         call("export", results, "-f", "coco", "-o", "coco.json", "--overwrite")
@@ -121,7 +125,10 @@ def test_coco_results_that_are_numbered_by_their_frames_are_refused():
 
 
 def test_frames_in_folders():
-    truth, results = numbered_truth(["val/a/1", "val/b/1", "val/2"]), lines({"a/1": box(1), "b/1": found(), "2": box(2)})
+    truth, results = (
+        numbered_truth(["val/a/1", "val/b/1", "val/2"]),
+        lines({"a/1": box(1), "b/1": found(), "2": box(2)}),
+    )
     call("export", results, "-f", "coco", "-o", "r.json", "--sizes", truth)
     assert [one["image_id"] for one in json.loads(Path("r.json").read_text())] == [1, 3]
     assert scored(results, truth)["AR100"] == scored("r.json", truth)["AR100"] == pytest.approx(2 / 3)
@@ -164,7 +171,7 @@ def test_a_yolo_data_set_scores_as_its_coco_form():
     assert 0.5 < expected["AP"] < 1
     assert "not its size" in call("eval", "run/detections.coco.json", "--annotations", "ds", status=2).stderr
     without_photos = scored("run", "ds")
-    Path("ds/images").symlink_to(SAMPLES / "images")
+    Path("ds/images").symlink_to(SAMPLES / "photos")
     for report in (without_photos, scored("run", "ds"), scored("run/detections.coco.json", "ds")):
         assert (report["AP"], report["frames"], report["warnings"]) == (pytest.approx(expected["AP"]), 5, [])
     tuning = json.loads(call("tune", "-c", REGULAR, "--annotations", "ds", "--method", "none", "--json").stdout)
@@ -175,7 +182,9 @@ def test_the_best_f1_may_lie_among_the_weakest():
     """One hit is first, and nine more come after forty misses."""
     evaluator = Evaluator(GroundTruth(str(numbered_truth([str(number) for number in range(10)]))), range(10))
     misses = [[30, 0, 31, 1, 0.5 + at / 100, 1] for at in range(4)]
-    rows = np.concatenate([rows_of(at, found([at, 10, at + 1, 40, 0.1 if at else 0.9, 1], *misses)) for at in range(10)])
+    rows = np.concatenate(
+        [rows_of(at, found([at, 10, at + 1, 40, 0.1 if at else 0.9, 1], *misses)) for at in range(10)]
+    )
     best = evaluator.best_f1(rows, {1: 0}, evaluator.score(rows, {1: 0}))
     assert (best.threshold, best.f1) == pytest.approx((0.1, 20 / 60))
 

@@ -133,8 +133,13 @@ def test_yolo_cuts_only_what_ultralytics_would_refuse(written):
     )
 
 
+def test_yolo_text_keeps_a_frames_folders(tmp_path):
+    write_format("yolo", [frame("a/1"), frame("b/1")], str(tmp_path))
+    assert sorted(tmp_path.rglob("*.txt")) == [tmp_path / "a" / "1.txt", tmp_path / "b" / "1.txt"]
+
+
 def test_every_id_has_its_own_file_inside_the_folder(written, tmp_path):
-    ids = ["../up", "/abs", "a/b", "a%2Fb", "a%252Fb", "a\\b", "..", ".", "", "50%", "猫" * 100, "猫" * 101, "a\0"]
+    ids = ["../up", "/abs", "a//b", "a%2F%2Fb", "a%252Fb", "a\\b", "..", ".", "", "50%", "猫" * 100, "猫" * 101, "a\0"]
     assert len(written("yolo", *map(frame, ids))) == len(ids)
     assert os.listdir(tmp_path) == ["yolo"]
     assert [safe_name(each) for each in ("000009", "my photo.v2", "猫", "50%", "../a")] == [

@@ -8,7 +8,7 @@ import numpy as np
 from detcli.analysis.evaluate.metrics import Evaluator
 from detcli.analysis.evaluate.truth import GroundTruth
 from detcli.core.arrays import Array
-from detcli.readers.labels.labels import Labels, find_categories, recognise_labels
+from detcli.readers.labels.labels import Labels, find_categories, recognise_labels, stand_in
 
 _POOR_AP50 = 0.3  # below this, other ways of numbering the classes are tried
 _SAMPLE_IMAGES = 100  # on which they are tried
@@ -34,7 +34,7 @@ def line_up(
     """
     categories, positions = truth.categories, truth.category_positions
     by_id = _by_id(truth, declared, are_categories)
-    named = find_categories(names, categories, by_id)
+    named = find_categories({one: name or stand_in(one) for one, name in names.items()}, categories, by_id)
     if not named:
         return ClassMap(by_id, list(_unnamed_warnings(truth, any(names.values()))) if by_id else [])
     # A label that is spelled another way ("motorbike") follows the rule that the other labels obey, if any.
@@ -43,7 +43,7 @@ def line_up(
     rule = next((rule for rule in rules if named.items() <= rule.items() and len(rule) < 2 * len(named)), {})
     taken = set(named.values())
     found = {one: at for one, at in rule.items() if at not in taken} | named
-    moved = [one for one, at in named.items() if by_id.get(one) != at]
+    moved = [one for one, at in named.items() if names[one] and by_id.get(one) != at]
     if not moved or not truth.dataset.has_ids:
         return ClassMap(found, [])
     example = f'"{names[moved[0]]}" is category {declared[moved[0]]} in the results'

@@ -69,8 +69,8 @@ class _Frames:
     def _add(self, frame: FrameResult, image: int) -> None:
         own = None if self._space else frame.size
         try:
-            photo = self._photos.lookup(frame.id) if self._photos and self._photos.photo(frame.id) else None
-            self.pairing.size(image, photo)
+            if self._photos and self._photos.photo(frame.id):
+                self.pairing.size(image, self._photos.lookup(frame.id))
             size = self.pairing.size(image, own)
         except DetcliError as error:
             self.misfits[image] = FailedFrame(frame.id, error.message, error.hint)

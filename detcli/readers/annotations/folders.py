@@ -18,6 +18,7 @@ from detcli.readers.text import as_text, read_bytes
 
 _LABEL_FOLDERS = re.compile(r"labels|labelTxt.*|annotations", re.IGNORECASE)
 _PHOTO_FOLDERS = ("images", "JPEGImages", "Images")
+_OWN_FOLDER = re.compile(r"(?<![^/])(images|JPEGImages|labels|labelTxt|annotations)/", re.IGNORECASE)
 _SPLITS = ("train", "val", "valid", "validation", "test")
 _NAME_FILES = ("classes.txt", "obj.names", "labels.txt", "labelmap.txt")
 _NO_LABELS = re.compile(
@@ -73,9 +74,9 @@ def yolo_labels_of(photo_folder: str) -> str:
 def items_in(labels: str, extension: str, photos: str | None = None) -> list[Item]:
     """Pair the label files in a folder with the photos. Letter case counts only where it tells two files apart."""
     photos = photos or _twin(labels, _LABEL_FOLDERS, _PHOTO_FOLDERS)
-    files = {without_extension(name): name for name in files_in(labels, [extension])}
+    files = {_stem(name): name for name in files_in(labels, [extension])}
     alike = {_folded(name): name for name in files}
-    pictures = {name: without_extension(name) for name in files_in(photos, EXTENSIONS)}
+    pictures = {name: _stem(name) for name in files_in(photos, EXTENSIONS)}
     stems, unused, items = set(pictures.values()), dict(files), []
     for name, stem in pictures.items():
         if stem not in files and (other := alike.get(_folded(stem))) and other not in stems:
@@ -91,6 +92,11 @@ def items_in(labels: str, extension: str, photos: str | None = None) -> list[Ite
 
 def is_label(name: str) -> bool:
     return not _NO_LABELS.fullmatch(without_extension(os.path.basename(name)))
+
+
+def _stem(path: str) -> str:
+    """Return what a photo's path and its label file's share, as in val/images/1.jpg and val/labels/1.txt."""
+    return _OWN_FOLDER.sub("", without_extension(path))
 
 
 def _folded(name: str) -> str:

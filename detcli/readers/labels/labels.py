@@ -59,6 +59,11 @@ class Labels(msgspec.Struct, frozen=True, omit_defaults=True, cache_hash=True):
         )
 
 
+def stand_in(class_id: int) -> str:
+    """Return the name that a class without a label has in a data set, as in Ultralytics."""
+    return f"class_{class_id}"
+
+
 def find_categories(
     names: Mapping[int, str | None], categories: Sequence[Category], likely: Mapping[int, int]
 ) -> dict[int, int]:
