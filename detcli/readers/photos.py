@@ -1,5 +1,6 @@
 """Photos, as a viewer shows them: upright and in RGB. Pillow is imported only when one is opened."""
 
+import io
 import os
 import warnings
 from collections.abc import Iterator
@@ -17,19 +18,30 @@ if TYPE_CHECKING:
 
 EXTENSIONS = ("jpg", "jpeg", "jfif", "png", "webp", "bmp", "tif", "tiff", "gif", "ppm", "pgm")
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP", "TIFF")
-_ORIENTATION = 0x0112
-_UPRIGHT = {
-    2: "FLIP_LEFT_RIGHT",
-    3: "ROTATE_180",
-    4: "FLIP_TOP_BOTTOM",
-    5: "TRANSPOSE",
-    6: "ROTATE_270",
-    7: "TRANSVERSE",
-    8: "ROTATE_90",
-}
+ORIENTATION = 0x0112  # EXIF's tag
+_HOT_SHARE, _HOT_FACTOR = 0.001, 1.25  # at most this share of the pixels is hot, and they are this far above the rest
 
 # Pillow warns of damaged metadata, which does no harm here, and of sizes that are within our own limit.
 warnings.filterwarnings("ignore", module=r"PIL\.")
+
+
+def has_photo_extension(name: str) -> bool:
+    stem, _, extension = name.rpartition(".")
+    return bool(stem) and extension.lower() in EXTENSIONS
+
+
+def is_photo(path: str) -> bool:
+    """Whether a file starts as a photo does, whatever its name."""
+    from PIL import Image
+
+    try:
+        with open(path, "rb") if os.path.isfile(path) else io.BytesIO() as file:
+            Image.open(file, formats=_FORMATS)
+    except Image.DecompressionBombError:
+        return True
+    except (OSError, ValueError):
+        return False
+    return True
 
 
 def photo_size(path: str | os.PathLike[str]) -> Size:
@@ -41,14 +53,32 @@ def photo_size(path: str | os.PathLike[str]) -> Size:
 
 def open_photo(path: str | os.PathLike[str]) -> "Image":
     """Return a photo's pixels, upright and in RGB. Of its metadata, only a colour profile that still applies stays."""
-    from PIL import Image
+    with _opened(path) as (image, _):
+        return upright_rgb(image)
 
-    with _opened(path) as (image, orientation):
-        image.load()
-        profile = image.info.get("icc_profile") if image.mode in ("RGB", "RGBA") else None
-        photo = _as_rgb(image)
-        if orientation in _UPRIGHT:
-            photo = photo.transpose(Image.Transpose[_UPRIGHT[orientation]])
+
+def stripped_photo(path: str, format: str) -> bytes | None:
+    """Return a photo's file without its metadata, if it is of this format and other programs show it as we do."""
+    from detcli.readers.photo_metadata import without_metadata
+
+    with _opened(path) as (image, orientation), inputs.open_input(path) as file:
+        is_deep_grey = image.mode[0] in "IF"
+        if is_deep_grey or format != ("JPEG" if image.format == "MPO" else image.format):
+            return None
+        return without_metadata(file.read(), format, orientation)
+
+
+def upright_rgb(image: "Image") -> "Image":
+    """Return an image as `open_photo` does. It may be changed in place."""
+    from PIL import ImageOps
+
+    is_turned = orientation_of(image) != 1
+    image.load()
+    profile = image.info.get("icc_profile") if image.mode in ("RGB", "RGBA") else None
+    if is_turned:
+        image.info = {key: image.info[key] for key in image.info.keys() & {"transparency"}}  # or Pillow rewrites it
+        ImageOps.exif_transpose(image, in_place=True)
+    photo = _as_rgb(image)
     photo.info = {"icc_profile": profile} if profile else {}
     return photo
 
@@ -65,7 +95,7 @@ def _opened(path: str | os.PathLike[str]) -> Iterator[tuple["Image", int]]:
             image = Image.open(file, formats=_FORMATS)
             if image.width * image.height > limits.PHOTO_PIXELS:
                 raise DetcliError(f"{too_large} {image.width} x {image.height}.", shrink)
-            yield image, _orientation(image)
+            yield image, orientation_of(image)
     except DetcliError:
         raise
     except Image.DecompressionBombError:
@@ -82,17 +112,18 @@ def _opened(path: str | os.PathLike[str]) -> Iterator[tuple["Image", int]]:
         raise DetcliError(f"{path}: the photo cannot be read ({reason}).", "copy it again.") from None
 
 
-def _orientation(image: "Image") -> int:
+def orientation_of(image: "Image") -> int:
+    """Return the turn that a photo's EXIF asks for, or else its XMP; 1 for none."""
     from PIL import Image
 
     if image.format == "TIFF":  # Pillow turns these itself
         return 1
     try:
         # PngImageFile.getexif would decode every pixel, to look for a chunk that belongs before them.
-        orientation = Image.Image.getexif(image).get(_ORIENTATION)
+        orientation = Image.Image.getexif(image).get(ORIENTATION)
     except Exception:  # viewers show a photo with damaged EXIF as it is stored
         return 1
-    return int(orientation) if orientation is not None and orientation in _UPRIGHT else 1
+    return int(orientation) if orientation is not None and orientation in range(2, 9) else 1
 
 
 def _as_rgb(image: "Image") -> "Image":
@@ -109,8 +140,12 @@ def _as_rgb(image: "Image") -> "Image":
 
 
 def _as_bytes(grey: np.ndarray) -> np.ndarray:
-    """Scale deep grey to 8 bits. Floats, and sensors of up to 14 bits, are scaled to their peak, or they look black."""
+    """Scale deep grey to 8 bits. Floats, and sensors of up to 14 bits, are scaled to their peak, or they look black.
+
+    Hot pixels are not the peak: it is the highest value that is near the bulk of the bright ones.
+    """
     values = np.nan_to_num(grey.astype(np.float32), copy=False, posinf=0, neginf=0)
-    peak = float(values.max())
-    values *= 255 / (65535 if 1 << 14 <= peak < 1 << 16 else peak or 1)
+    bright = float(np.quantile(values, 1 - _HOT_SHARE, method="higher"))
+    peak = float(values.max(where=values <= _HOT_FACTOR * bright, initial=0)) or float(values.max())
+    values *= 255 / (65535 if 1 << 14 <= bright < 1 << 16 else peak or 1)
     return np.rint(values.clip(0, 255, out=values), out=values).astype(np.uint8)

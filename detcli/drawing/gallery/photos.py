@@ -1,4 +1,4 @@
-"""The gallery's clean photos. Where a browser shows a file as detcli does, its bytes are copied, which costs little."""
+"""The gallery's clean photos. Where a browser shows a file as detcli does, its compressed pixels are copied."""
 
 import os
 from typing import TYPE_CHECKING
@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from detcli.drawing.gallery import PHOTOS
 from detcli.drawing.pictures import check_whole
 from detcli.files.writing import replacing, safe_name
-from detcli.readers.photos import open_photo
+from detcli.readers.photos import open_photo, stripped_photo
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -25,22 +25,9 @@ def copy_photo(frame_id: str, source: str, folder: str, photo: "Image | None" = 
     name = copy_name(frame_id, source)
     kind = FORMATS[os.path.splitext(name)[1]]
     with replacing(os.path.join(folder, name)) as file:
-        if _shown_alike(source, kind):
-            with open(source, "rb") as original:
-                file.write(original.read())
+        if stripped := stripped_photo(source, kind):
+            file.write(stripped)
         else:
             photo = photo or open_photo(source)
             photo.save(file, kind, quality=85, compress_level=1, icc_profile=photo.info.get("icc_profile"))
             check_whole(file, kind)
-
-
-def _shown_alike(source: str, kind: str) -> bool:
-    """Browsers do not brighten deep grey, and all of them turn a photo upright only by a JPEG's EXIF."""
-    from PIL import Image
-
-    try:
-        with Image.open(source, formats=[kind]) as image:
-            has_exif, has_xmp = "exif" in image.info, "xmp" in image.info
-            return image.mode[0] not in "IF" and (kind == "JPEG" if has_exif else not has_xmp)
-    except (OSError, ValueError, Image.DecompressionBombError):
-        return False
