@@ -8,7 +8,7 @@ from detcli.batch.job import Job
 from detcli.batch.journal import Journal, delete
 from detcli.batch.publish import is_ready, publish, recorded_output, result_files, result_names
 from detcli.batch.resuming import begun_identity, check_begun, check_chunk, check_finished
-from detcli.batch.stamps import Stamps, result_stamp
+from detcli.batch.stamps import Stamps, result_stamp, way_back
 from detcli.batch.worker import Outcome, Tally
 from detcli.config.overrides import to_plain
 from detcli.errors import DetcliError
@@ -71,7 +71,7 @@ class ResultFolder:
             self.journal.begin(begun_identity(self.job, self._checksums) | {_MAY_REPLACE: mode == "overwrite"})
 
     def _go_on(self, begun: dict[str, Any]) -> None:
-        if not begun.pop(_MAY_REPLACE, True):
+        if not begun.pop(_MAY_REPLACE, False):
             self._check_free()  # files may have been put here since
         check_begun(self.job, self._checksums, begun)
         for entry in self.journal.entries():
@@ -145,7 +145,8 @@ class ResultFolder:
             name for name in result_files(work, result_names(self.job.config.output)) if not name.endswith(PARTIAL)
         )
         results = {name: result_stamp(name, os.path.join(work, name)) for name in names}
-        Stamps(self._stamps, results | {lines: result_stamp(lines, self.journal.lines_path)}).write(work)
+        results[lines] = result_stamp(lines, self.journal.lines_path)
+        Stamps(self._stamps, results, way_back(self.path)).write(work)
 
     def _check_free(self) -> None:
         paths = {name: os.path.join(self.path, name) for name in result_names(self.job.config.output)}

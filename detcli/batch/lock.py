@@ -1,6 +1,5 @@
 """One run at a time in a folder. The system frees the lock when a run dies, however it dies."""
 
-import errno
 import os
 from contextlib import ExitStack, suppress
 
@@ -9,7 +8,6 @@ import locket
 from detcli.errors import DetcliError
 
 LOCK_FILE = "lock"
-_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)  # a file system without locks is used without
 
 
 class FolderLock:
@@ -21,8 +19,10 @@ class FolderLock:
             try:
                 held.enter_context(locket.lock_file(os.path.abspath(self._path), timeout=0))
             except OSError as error:
-                if error.errno not in _NO_LOCKS:
-                    raise
+                raise DetcliError(
+                    f"{os.path.dirname(folder)}: the folder cannot be locked: {error.strerror}.",
+                    "write to a file system with locks, such as a local disk or NFS, or use --output -",
+                ) from None
             if os.path.samestat(os.fstat(opened.fileno()), os.stat(self._path)):  # else an ending run removed it
                 self._held = held.pop_all()
                 return
@@ -36,10 +36,8 @@ class FolderLock:
 
     def remove(self) -> None:
         """Delete the file while it is held, so that no other run can lock it in between."""
-        try:
-            os.unlink(self._path)
-        except PermissionError:  # Windows deletes no open file, which also keeps another run's lock safe
+        if os.name == "nt":  # it deletes no open file, which also keeps another run's lock safe
             self.release()
-            with suppress(OSError):
-                os.unlink(self._path)
+        with suppress(PermissionError):
+            os.unlink(self._path)
         self.release()

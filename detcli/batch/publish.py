@@ -8,21 +8,15 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
-import msgspec
-
 from detcli.batch.stamps import read_stamps
 from detcli.config.convert import convert
 from detcli.config.schema import Output
 from detcli.drawing import gallery, pictures
 from detcli.files.writing import PARTIAL, files_under, safe_name, safe_path
-from detcli.readers.results.runs import FORMAT_PATHS, RUN_FILE, STAMPS_FILE, RunRecord, read_run
+from detcli.readers.results.runs import FORMAT_PATHS, RUN_FILE, STAMPS_FILE, RunRecord, frame_ids, read_run
 
 _LINES = FORMAT_PATHS["jsonl"]
 _FRAME_FILES = {"yolo": (".txt",), "tflite": (".npz",), "detection-output": (".npy", ".npz")}
-
-
-class _Line(msgspec.Struct):
-    id: str
 
 
 def result_names(output: Output) -> list[str]:
@@ -81,7 +75,7 @@ def _remove(folder: str, earlier: RunRecord) -> None:
     if stamps := read_stamps(folder, earlier):
         names: Iterable[str] = stamps.results.keys() & result_files(folder, result_names(output))
     else:  # its lines name its frames, and so their files
-        names = (name for id in _frame_ids(os.path.join(folder, _LINES)) for name in _frame_files(id, output))
+        names = (name for id in frame_ids(os.path.join(folder, _LINES)) for name in _frame_files(id, output))
     for name in names:
         with suppress(FileNotFoundError):
             os.unlink(os.path.join(folder, name))
@@ -91,13 +85,6 @@ def _remove(folder: str, earlier: RunRecord) -> None:
                 os.rmdir(path)
         elif os.path.lexists(path):
             os.unlink(path)
-
-
-def _frame_ids(path: str) -> Iterator[str]:
-    with suppress(FileNotFoundError), open(path, "rb") as lines:
-        for line in lines:
-            with suppress(msgspec.DecodeError):
-                yield msgspec.json.decode(line, type=_Line).id
 
 
 def _frame_files(frame_id: str, output: Output) -> Iterator[str]:

@@ -17,12 +17,11 @@ from detcli.batch.worker import Worker
 from detcli.config.loading import named_files
 from detcli.config.overrides import to_plain
 from detcli.errors import DetcliError
-from detcli.readers.results.identity import INPUTS, SAMPLE, Identity, differences, identity
+from detcli.readers.results.identity import INPUTS, Identity, differences, identity
 from detcli.readers.results.runs import FORMAT_PATHS, RunRecord
 
 _FILES_SHOWN = 8
 _VERSION = "detcli's version"
-_SAME_RESULTS = ("0.1.0", __version__)  # the versions whose stopped runs this one can finish
 
 
 def begun_identity(job: Job, checksums: dict[str, int]) -> Identity:
@@ -33,8 +32,7 @@ def begun_identity(job: Job, checksums: dict[str, int]) -> Identity:
 
 
 def check_begun(job: Job, checksums: dict[str, int], begun: Identity) -> None:
-    version = {_VERSION: __version__} if begun.get(_VERSION) in _SAME_RESULTS else {}
-    _check_identity(job, {SAMPLE: None} | begun | version, begun_identity(job, checksums))
+    _check_identity(job, begun, begun_identity(job, checksums))
 
 
 def check_chunk(job: Job, chunk: Chunk, stamp: int) -> None:
@@ -62,7 +60,7 @@ def check_finished(job: Job, checksums: dict[str, int], record: RunRecord) -> No
 
 
 def _check_by_running(job: Job, folder: str, record: RunRecord) -> None:
-    """Without stamps, as in a folder of version 0.1.0, the only proof is that the frames give the same lines again."""
+    """A copy of a folder may lack the stamps. Then the only proof is that the frames give the same lines again."""
     # A folder such as annotated/ is not made where no frame has a file for it.
     names = [name for name in result_names(job.config.output) if "." in name]
     _check_results(job, (path for name in names if not os.path.exists(path := os.path.join(folder, name))))

@@ -10,10 +10,12 @@ from detcli.cli import terminal
 from detcli.cli.options import SetOption, SizesOption, overrides_from
 from detcli.cli.pipes import while_read
 from detcli.config.loading import load_config
+from detcli.config.overrides import to_plain
 from detcli.config.schema import Input
 from detcli.errors import DetcliError, plural, suggest
 from detcli.files.guard import check_folder, check_target
 from detcli.files.writing import replacing
+from detcli.frames.named import note_config
 from detcli.frames.results import FrameResult, ResultSet, open_results
 from detcli.frames.sizes import ImageSizes
 from detcli.readers.labels.labels import load_labels
@@ -63,6 +65,7 @@ def command(
     if scores and format in DATASETS:
         raise DetcliError("a data set has no scores.", "leave out --scores, or write the format yolo.")
     loaded = load_config(config, overrides_from(settings, {})) if config else None
+    note_config(to_plain(loaded) if loaded else {})
     given = ImageSizes(Input(sizes=sizes, images=images))
     found = open_results(results, given, load_labels(loaded.model) if loaded else None)
     if _is_folder(format, output):

@@ -70,11 +70,21 @@ def _noted(config: T) -> T:
     return config
 
 
-def _load(source: Source, overrides: Overrides, kind: type[T]) -> T:
-    layers = _read_layers(os.fspath(source), "", ())
+def load_tree(source: Source, overrides: Overrides = None) -> Tree:
+    """Return a config's plain values, unchecked."""
+    return apply_overrides(_merged(_read_layers(os.fspath(source), "", ())), overrides or {})
+
+
+def _merged(layers: list[tuple[str, Tree]]) -> Tree:
     tree: Tree = {}
     for _, layer in layers:
         tree = merge(tree, layer)
+    return tree
+
+
+def _load(source: Source, overrides: Overrides, kind: type[T]) -> T:
+    layers = _read_layers(os.fspath(source), "", ())
+    tree = _merged(layers)
     try:
         tree = apply_overrides(tree, overrides or {})
         unread = set(Config.__struct_fields__) - set(kind.__struct_fields__)

@@ -32,9 +32,9 @@ def read_frames(pipeline: Pipeline, count: int | None, warn: Callable[[str], Non
     if faults := found.unsized or ({} if found.samples else found.left_out):
         frame, error = next(iter(faults.items()))
         raise error.within(frame)
-    if found.unlike:
+    if unlike := found.unlike or found.padded:
         raise DetcliError(
-            f"the frames {found.samples[0].id} and {found.unlike[0]} differ in their tensors' shapes or types.",
+            f"the frame {unlike[0]} differs from the others in its tensors' shapes or types.",
             "the C code has fixed shapes and types. Give only frames that have the same ones.",
         )
     for frame, error in (sampler.unreadable | found.left_out).items():

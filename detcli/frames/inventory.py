@@ -16,8 +16,9 @@ from detcli.frames.grouping import Part, Placed
 from detcli.frames.listing import File, list_files, may_be_dump, slashed
 from detcli.frames.source import Source
 from detcli.frames.tile_files import join_tiles
-from detcli.readers.names import natural_key
-from detcli.readers.tensors.formats import TEXT, extension
+from detcli.readers.names import SLASH, frame_id_of, natural_key
+from detcli.readers.tensors.formats import EXPECTED, TEXT, extension
+from detcli.readers.tensors.npy import is_from_run
 from detcli.readers.tensors.wanted import EVERYTHING, Wanted
 
 T = TypeVar("T")
@@ -49,7 +50,7 @@ def take_inventory(input: Input, wanted: Wanted = EVERYTHING) -> Inventory:
     others: list[str] = []
     # Text whose name says that it is a tensor is taken for one; JSON's name says nothing.
     doubted = (".json", ".pb") if names or input.pattern else (".json", ".pb", *TEXT)
-    files = _sifted(list_files(input.path), doubted, input.path, others)
+    files = _sifted(list_files(input), doubted, input.path, others)
     if input.pattern is not None:
         placed = grouping.by_pattern(files, input.pattern, known if "{name}" in input.pattern else names, strays)
     elif names:
@@ -66,13 +67,21 @@ def take_inventory(input: Input, wanted: Wanted = EVERYTHING) -> Inventory:
         raise _nothing_found(input, names, strays)
     inputs.note_listing(f"tensors in {input.path}", lambda: (part.path(key) for key in frames for part in frames[key]))
     if input.list is None:
-        sources = [Source(key, key, frames[key], wanted) for key in sorted(frames, key=natural_key)]
+        named = frame_id_of if _has_paths_for_ids(frames) else str
+        sources = [Source(named(key), key, frames[key], wanted) for key in frames]
     else:
         keys = _listed(input, input.list, frames)
-        sources = [Source(id, keys[id], frames.get(keys[id], ()), wanted) for id in sorted(keys, key=natural_key)]
+        sources = [Source(frame_id_of(id), keys[id], frames.get(keys[id], ()), wanted) for id in keys]
+    sources.sort(key=lambda source: natural_key(source.id))
     if wanted.tiled:
         sources = join_tiles(sources)
     return Inventory(sources, strays)
+
+
+def _has_paths_for_ids(frames: dict[str, tuple[Part, ...]]) -> bool:
+    """Whether `run` wrote these files for photos in subfolders. In another program's file names, %2F is just text."""
+    key = next((key for key in frames if SLASH in key), None)
+    return key is not None and is_from_run(frames[key][0].path(key))
 
 
 def _sifted(files: Iterable[File], doubted: tuple[str, ...], given: Sequence[str], others: list[str]) -> Iterator[File]:
@@ -154,9 +163,7 @@ def _owners(path: str) -> Iterator[str]:
 def _nothing_found(input: Input, names: Sequence[str], strays: list[str]) -> DetcliError:
     place = ", ".join("standard input" if path == "-" else path for path in input.path[:3])
     if not strays:
-        return DetcliError(
-            f"{place}: found no tensor files.", "expected .npy, .npz, .raw, .bin, .pb, .txt, .csv or .json."
-        )
+        return DetcliError(f"{place}: found no tensor files.", EXPECTED)
     found = ", ".join(map(os.path.basename, strays[:4])) + (", ..." if len(strays) > 4 else "")
     if input.pattern is not None:
         expected = f'files named as "{input.pattern}"' + (f", where the name is {' or '.join(names)}" if names else "")

@@ -1,21 +1,21 @@
-"""Files, folders, globs and standard input into the files that may hold tensors."""
+"""Files, folders, globs and standard input into the files that may hold tensors, or photos."""
 
 import os
 import re
 import sys
 from codecs import BOM_UTF8
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from msgspec.structs import replace
 
 from detcli.config.schema import Input
 from detcli.errors import DetcliError
 from detcli.readers.results.runs import RUN_FILE, UNFINISHED
-from detcli.readers.tensors.formats import BUNDLE, SINGLE, TEXT, extension
+from detcli.readers.tensors.formats import EXPECTED, FORMATS, TEXT, extension
 from detcli.readers.tensors.trtexec_raw import parse_binding
 
-_RESULTS = ("yolo", "tflite", "detection-output")  # the result formats that look like dumps
-_KINDS = frozenset(SINGLE + BUNDLE)
+_RESULTS = ("yolo", "tflite", "detection-output", "annotated")  # a run's folders whose files look like inputs
+_NEVER_INPUTS = (UNFINISHED, "gallery-photos")
 _TENSORRT = rb'\s*(\[\s*\{\s*"(name"[^{]*"dimensions|dimensions|values)"|\{\s*"(lst|polygraphy_class)")'
 _OTHER_JSON = rb'\s*(\{\s*["}]|\[\s*[]"\d[]|\[\s*\{\s*"(?!name")\w+"|\[\s*\{[^}]*\})'
 
@@ -29,22 +29,32 @@ def slashed(path: str) -> str:
 
 def rereadable(input: Input) -> Input:
     """Return an input that can be listed more than once, which standard input cannot."""
-    return replace(input, path=tuple(map("".join, list_files(input.path)))) if "-" in input.path else input
+    return replace(input, path=tuple(map("".join, list_files(input)))) if "-" in input.path else input
 
 
-def list_files(inputs: Sequence[str]) -> Iterator[File]:
-    """Yield the inputs' files that have a dump's extension, in no fixed order."""
+def given_paths(inputs: Sequence[str]) -> Iterator[str]:
+    """Yield the files and folders that the arguments name, with globs expanded, and `-` read from standard input."""
     for given in inputs:
-        for path in map(slashed, _standard_input() if given == "-" else _expand(given)):
-            is_only = len(inputs) == 1 and path == slashed(given)
-            if os.path.isdir(path):
-                yield from _walk(slashed(os.path.join(path, "")), ())
-            elif extension(path) in _KINDS:
-                name = os.path.basename(path)
-                if not _is_companion(name) or is_only:
-                    yield path[: -len(name)], name
-            elif is_only:  # among several, it is likely a photo that the shell's * matched
-                raise DetcliError(f"{path}: expected a tensor file, which ends in one of {', '.join(SINGLE + BUNDLE)}.")
+        yield from map(slashed, _standard_input() if given == "-" else _expand(given))
+
+
+def list_files(input: Input) -> Iterator[File]:
+    """Yield the input's files that have a dump's extension or end as its pattern does, in no fixed order."""
+    pattern = input.pattern or "*"
+    endings = tuple(FORMATS) if pattern.endswith("*") else (*FORMATS, re.split(r"[}*/\\]", pattern)[-1].lower())
+
+    def is_tensor(name: str) -> bool:
+        return name.lower().endswith(endings) and not _is_companion(name)
+
+    only = slashed(input.path[0]) if len(input.path) == 1 else None
+    for path in given_paths(input.path):
+        name = os.path.basename(path)
+        if os.path.isdir(path):
+            yield from walk(path, is_tensor)
+        elif is_tensor(name) or (path == only and name.lower().endswith(endings)):
+            yield path[: -len(name)], name
+        elif path == only:  # among several, it is likely a photo that the shell's * matched
+            raise DetcliError(f"{path}: {EXPECTED}", "for another extension, name it in --pattern.")
 
 
 def _is_companion(name: str) -> bool:
@@ -71,9 +81,9 @@ def _expand(path: str) -> list[str]:
     raise DetcliError(f"{path}: no file matches this pattern.")
 
 
-def _walk(folder: str, links: tuple[str, ...]) -> Iterator[File]:
-    """Hidden files and detcli's own result folders are passed over."""
-    inner = []
+def walk(folder: str, keep: Callable[[str], bool], links: tuple[str, ...] = ()) -> Iterator[File]:
+    """Yield the files whose names to `keep`, at any depth. Hidden files and detcli's own results are passed over."""
+    folder, inner = slashed(os.path.join(folder, "")), []
     with os.scandir(folder) as entries:
         for entry in entries:
             name = entry.name
@@ -81,14 +91,18 @@ def _walk(folder: str, links: tuple[str, ...]) -> Iterator[File]:
                 continue
             if entry.is_dir():
                 inner.append((name, entry.is_symlink()))
-            elif name[name.rfind(".") :].lower() in _KINDS and not _is_companion(name):
+            elif keep(name):
                 yield folder, name
     for name, is_link in inner:
         path = folder + name + "/"
         target = (os.path.realpath(path),) if is_link else ()
-        is_results = name == UNFINISHED or (name in _RESULTS and os.path.exists(folder + RUN_FILE))
-        if not is_results and not (target and target[0] in links):
-            yield from _walk(path, links + target)
+        if not is_results(folder, name) and not (target and target[0] in links):
+            yield from walk(path, keep, links + target)
+
+
+def is_results(parent: str, name: str) -> bool:
+    """Whether a subfolder is one that detcli wrote."""
+    return name in _NEVER_INPUTS or (name in _RESULTS and os.path.exists(os.path.join(parent, RUN_FILE)))
 
 
 def may_be_dump(path: str) -> bool:

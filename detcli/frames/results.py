@@ -7,11 +7,12 @@ from urllib.parse import unquote
 
 import msgspec
 
+from detcli import inputs
 from detcli.config.schema import Input
 from detcli.config.tensors import Tensor
 from detcli.errors import DetcliError, plural
 from detcli.frames.inventory import take_inventory
-from detcli.frames.photos import note_photos
+from detcli.frames.named import note_config
 from detcli.frames.sizes import ImageSizes
 from detcli.frames.source import Source
 from detcli.readers.labels.labels import Labels, recognise_labels
@@ -21,14 +22,17 @@ from detcli.readers.results.frame_result import FrameResult
 from detcli.readers.results.jsonl import named_classes, read_jsonl
 from detcli.readers.results.operators import EXPECTED, is_rows, read_operator_results
 from detcli.readers.results.runs import (
+    CONFIG_FILE,
     FORMAT_PATHS,
     RUN_FILE,
+    TENSORS_FOLDER,
     FailedFrame,
     Part,
     RunRecord,
     find_parts,
-    find_photos,
+    frame_ids,
     read_run,
+    working_folders,
 )
 from detcli.readers.tensors.wanted import Wanted
 
@@ -57,8 +61,14 @@ class ResultSet(msgspec.Struct, frozen=True):
     @property
     def photos(self) -> str | None:
         """The run's folder of photos, if it is still there."""
-        folder = os.path.dirname(self.parts[0].path) if self.parts else self.path
-        return find_photos(self.record, folder) if self.record else None
+        typed = self.record and self.record.config.get("input", {}).get("images")
+        places = (os.path.join(root, typed) for root in working_folders(self.folder)) if typed else ()
+        return next(filter(os.path.isdir, places), None)
+
+    @property
+    def folder(self) -> str:
+        """Where the run's record is."""
+        return os.path.dirname(self.parts[0].path) if self.parts else _result_folder(self.path)
 
     @property
     def failed(self) -> list[FailedFrame]:
@@ -118,8 +128,23 @@ def open_results(
     lack; `labels` stands in for those of a run's record."""
     sizes = sizes if isinstance(sizes, ImageSizes) else ImageSizes(Input(sizes=sizes))
     found = _open(os.fspath(path), sizes, labels)
-    note_photos(found.photos)
+    if found.record:
+        _note_run(found, found.record)
     return found
+
+
+def _note_run(found: ResultSet, record: RunRecord) -> None:
+    """Count what a run read among the inputs, and what `run` saved beside its results."""
+    for root in working_folders(found.folder):
+        note_config(record.config, root, lambda: (id for part in found.parts for id in frame_ids(part.path)))
+    top = os.path.join(found.folder, os.pardir if record.shard else "")
+    inputs.note(os.path.join(top, CONFIG_FILE))
+    note_config({"input": {"path": [TENSORS_FOLDER]}}, top)
+
+
+def _result_folder(tensors: str) -> str:
+    """Return the folder two steps above one of an operator's files, or one above their folder."""
+    return os.path.join(tensors if os.path.isdir(tensors) else os.path.dirname(tensors), os.pardir)
 
 
 def _open(path: str, sizes: ImageSizes, labels: Labels | None) -> ResultSet:
@@ -166,7 +191,7 @@ def _operator_frames(path: str, sizes: ImageSizes, labels: Labels, escaped: bool
             batch, unit = read_operator_results(arrays)
         except DetcliError as error:
             raise error.within(source.place) from None
-        stem = unquote(source.id) if escaped else source.id
+        stem = unquote(source.key) if escaped else source.id
         for index, detections in enumerate(batch):
             frame_id = f"{stem}-{index}" if len(batch) > 1 else stem
             yield _sized(FrameResult(frame_id, None, None, unit, detections, labels), sizes)

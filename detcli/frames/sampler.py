@@ -15,6 +15,7 @@ from detcli.core.tensors.picking import pick, pick_names
 from detcli.errors import DetcliError
 from detcli.frames.inventory import find_sources, spread
 from detcli.frames.listing import rereadable
+from detcli.frames.rows import pad_rows
 from detcli.frames.sizes import ImageSizes
 from detcli.frames.source import Source
 from detcli.frames.stacks import Planner, shared_length, stack_length
@@ -49,6 +50,7 @@ class Sampled(msgspec.Struct, frozen=True):
     left_out: dict[str, DetcliError]  # those that do not fit the config, or are not finite
     unlike: list[str]  # those that differ from the first
     unsized: dict[str, DetcliError]  # samples whose size should be known, but is not
+    padded: list[str]  # those that had fewer rows than the longest, and were given rows of zeros
 
 
 class Sampler:
@@ -85,8 +87,7 @@ class Sampler:
                 )
             return {name: (array.shape, array.dtype) for name, array in tensors.items()}
 
-        stacks = [Sample(stack.id, _numbers(stack.tensors)) for stack in self.stacks(wanted)]
-        return self._sample(stacks, length, examine)
+        return self._sample(self.stacks(wanted), length, examine, _numbers)
 
     def read_by(self, planner: Planner, stacks: list[Sample] | None = None) -> Sampled:
         """Return frames as a config reads them; with tiles, single tiles, each as if it were a photo.
@@ -146,10 +147,16 @@ class Sampler:
         return len(samples) >= self.count or (len(samples) >= _LEAST and values > self.values)
 
     def _sample(
-        self, stacks: list[Sample], length: Callable[[Named], int | None], examine: Callable[[Named], object]
+        self,
+        stacks: list[Sample],
+        length: Callable[[Named], int | None],
+        examine: Callable[[Named], object],
+        chosen: Callable[[Named], Named] = dict,
     ) -> Sampled:
         """`examine` raises for a frame that is of no use, and returns what frames that are alike have in common."""
-        found, forms = Sampled([], {}, [], {}), []
+        alike = list(zip(stacks, pad_rows([stack.tensors for stack in stacks]), strict=True))
+        found = Sampled([], {}, [], {}, [stack.id for stack, tensors in alike if tensors is not stack.tensors])
+        stacks, forms = [Sample(stack.id, chosen(tensors)) for stack, tensors in alike], []
         for sample in self._split(stacks, length, found.left_out):
             try:
                 forms.append(examine(sample.tensors))

@@ -13,7 +13,7 @@ from detcli.frames.grouping import Part
 from detcli.readers.names import match_names
 from detcli.readers.tensors.formats import extension, read_file
 from detcli.readers.tensors.stored import Opened, Stored, check_total, in_memory
-from detcli.readers.tensors.wanted import UNREAD, Wanted
+from detcli.readers.tensors.wanted import UNREAD, TensorFile, Wanted
 
 T = TypeVar("T")
 
@@ -65,7 +65,7 @@ class Source(msgspec.Struct, frozen=True, gc=False):
         for position, part in enumerate(self.parts):
             name, path = part.name or "", part.path(self.key)
             unread = name and name in needless and extension(path) != ".pb"  # a .pb file holds a second name
-            found = {name: UNREAD} if unread else read_file(path, name, position, self.wanted)
+            found = {name: UNREAD} if unread else read_file(TensorFile(path, name, position, self.wanted))
             if twice := arrays.keys() & found.keys():
                 raise DetcliError(f'{path}: the frame already has a tensor "{min(twice)}".')
             arrays |= found

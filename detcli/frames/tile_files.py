@@ -1,12 +1,14 @@
 """A frame whose tiles were run one by one, so that each has files of its own."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping
+from itertools import chain
 
 import numpy as np
 from msgspec.structs import replace
 
 from detcli.core.arrays import Array
 from detcli.errors import DetcliError
+from detcli.frames.rows import may_be_rows, pad_rows
 from detcli.frames.source import Source
 from detcli.readers.tensors.stored import Opened
 
@@ -26,7 +28,7 @@ class _TileFiles(Source, frozen=True):
     def open(self) -> dict[str, Opened]:
         if missing := set(range(len(self.tiles))) - self.tiles.keys():
             raise DetcliError(f"there are no files for {self.id}{TILE_MARK}{min(missing)}.")
-        return {**stack_tiles([dict(self.tiles[number].load()) for number in sorted(self.tiles)])}
+        return {**stack_tiles((self.tiles[number].load() for number in sorted(self.tiles)), len(self.tiles))}
 
 
 def join_tiles(sources: list[Source]) -> list[Source]:
@@ -43,11 +45,21 @@ def join_tiles(sources: list[Source]) -> list[Source]:
     return list(joined.values())
 
 
-def stack_tiles(tiles: Sequence[dict[str, Array]]) -> dict[str, Array]:
-    """Return the tensors with the tiles as their first axis, which takes the place of a batch axis of 1."""
-    if len({frozenset((name, array.shape, array.dtype) for name, array in tile.items()) for tile in tiles}) > 1:
-        raise DetcliError("the tensors change from tile to tile.", "if the model has NMS, export it without.")
-    return {
-        name: (np.concatenate if first.shape[:1] == (1,) else np.stack)([tile[name] for tile in tiles])
-        for name, first in tiles[0].items()
-    }
+def stack_tiles(tiles: Iterator[Mapping[str, Array]], count: int) -> dict[str, Array]:
+    """Return the tensors with the tiles as their first axis, which takes the place of a batch axis of 1.
+
+    Each tile is copied into its place as it comes, so the tensors are in memory only once.
+    """
+    first = next(tiles)
+    every = chain([first], tiles)
+    each = pad_rows(list(every)) if all(map(may_be_rows, first.values())) else every
+    stacked: dict[str, Array] = {}
+    for index, tile in enumerate(each):
+        tile = {name: array[0] if array.shape[:1] == (1,) else array for name, array in tile.items()}
+        stacked = stacked or {name: np.empty((count, *array.shape), array.dtype) for name, array in tile.items()}
+        forms = {name: (array.shape[1:], array.dtype) for name, array in stacked.items()}
+        if forms != {name: (array.shape, array.dtype) for name, array in tile.items()}:
+            raise DetcliError("the tensors change from tile to tile.", "check that all tiles are from one model.")
+        for name, array in tile.items():
+            stacked[name][index] = array
+    return stacked

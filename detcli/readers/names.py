@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable
 from functools import cache
 from unicodedata import normalize
 
+SLASH = "%2F"  # in a file's name, as in a URL
 _MARK = r"[\W_]"
 
 
@@ -47,10 +48,19 @@ class Spellings:
 
     def __init__(self, known: Collection[str]) -> None:
         self._known = known
-        self._by_composed = {normalize("NFC", name): name for name in known if not name.isascii()}
+        self._by_usual = {_usual(name): name for name in known if not name.isascii() or SLASH in name}
 
     def __call__(self, name: str) -> str:
-        return name if name in self._known else self._by_composed.get(normalize("NFC", name), name)
+        return name if name in self._known else self._by_usual.get(_usual(name), name)
+
+
+def _usual(name: str) -> str:
+    return frame_id_of(normalize("NFC", name))
+
+
+def frame_id_of(stem: str) -> str:
+    """Return the frame that a file is named after. `a%2F1.npz` holds the tensors of the photo `a/1.jpg`."""
+    return stem.replace(SLASH, "/")
 
 
 _DIGITS = re.compile(r"[0-9]+")

@@ -16,9 +16,9 @@ from detcli.files.writing import replacing
 from detcli.frames.tile_files import TILE_MARK
 from detcli.readers.names import natural_key
 from detcli.readers.results.runs import CONFIG_FILE, TENSORS_FOLDER
+from detcli.readers.tensors.npy import RUN_MARK, is_from_run
 
 INPUTS_FOLDER, INPUT_LIST = "inputs", "input_list.txt"
-_MARK = b"written by detcli run"  # the comment that ends each .npz file, by which --overwrite knows its own
 
 
 class RunFolder:
@@ -44,7 +44,7 @@ class RunFolder:
     def others_files(self, frame_ids: Collection[str]) -> list[str]:
         """Return the files among the tensors that `run` did not write, and that these frames will not replace."""
         own = set(map(self._tensor_file, frame_ids))
-        return [path for _, path in self._files(False) if path not in own and not _is_marked(path)]
+        return [path for _, path in self._files(False) if path not in own and not is_from_run(path)]
 
     @contextmanager
     def filling(self, mode: Mode, other_shards: Collection[str]) -> Iterator[None]:
@@ -88,7 +88,7 @@ class RunFolder:
         """Remove the tensors that `run` wrote, and their inputs. Other files stay."""
         files = [(frame_id, path) for frame_id, path in self._files(True) if frame_id not in other_shards]
         spare_inputs(path for _, path in files)
-        written = {frame_id: path for frame_id, path in files if _is_marked(path)}
+        written = {frame_id: path for frame_id, path in files if is_from_run(path)}
         inputs = [path for frame_id, path in files if frame_id in written and path.endswith(".raw")]
         for path in (*inputs, *written.values(), *[self._input_list] * bool(inputs)):
             with suppress(FileNotFoundError):
@@ -98,7 +98,7 @@ class RunFolder:
 def write_tensors(path: str, tensors: Mapping[str, Array]) -> None:
     """Write an .npz file. Unlike `np.savez`, this takes any name, such as "file"."""
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
-        archive.comment = _MARK
+        archive.comment = RUN_MARK
         for name, array in tensors.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, array, allow_pickle=False)
@@ -106,10 +106,3 @@ def write_tensors(path: str, tensors: Mapping[str, Array]) -> None:
 
 def _names(folder: str) -> list[str]:
     return [name for name in os.listdir(folder) if name[0] != "."] if os.path.isdir(folder) else []
-
-
-def _is_marked(path: str) -> bool:
-    with suppress(OSError), open(path, "rb") as file:
-        file.seek(-len(_MARK), os.SEEK_END)
-        return file.read() == _MARK
-    return False

@@ -40,7 +40,7 @@ class Runner:
             prepared = self._prepare(photo.crop(tile))
             inputs += [prepared] * self.folder.saves_inputs
             outputs.append(self.network(prepared))
-        return inputs, stack_tiles(outputs)
+        return inputs, stack_tiles(iter(outputs), len(outputs))
 
 
 class _PhotoSource(Source, frozen=True):

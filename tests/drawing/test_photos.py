@@ -32,6 +32,15 @@ def test_two_photos_with_one_stem_fail_only_that_frame(tmp_path):
         photos.find("a")
 
 
+def test_a_photo_is_found_below_the_folder_and_under_any_extension(tmp_path):
+    (tmp_path / "day/night").mkdir(parents=True)
+    for name in ("day/night/1.jpg", "b.jpe", "frame_7"):
+        Image.new("RGB", (6, 4)).save(tmp_path / name, "JPEG")
+    (tmp_path / "b.txt").write_text("0 0.5 0.5 0.1 0.1")
+    found = [Photos(tmp_path).find(frame) for frame in ("day/night/1", "b", "frame_7", "1", "day/1", "day/../b")]
+    assert found == [*(str(tmp_path / name) for name in ("day/night/1.jpg", "b.jpe", "frame_7")), None, None, None]
+
+
 def test_a_missing_folder_is_named(tmp_path):
     with pytest.raises(DetcliError, match="nowhere: expected a folder of photos"):
         Photos(tmp_path / "nowhere")
@@ -73,6 +82,16 @@ def test_every_kind_of_photo_opens_as_rgb(name, image, expected, tmp_path):
 def test_twelve_bits_and_floats_are_not_shown_black(values, tmp_path):
     Image.fromarray(values).save(tmp_path / "sensor.tif")
     assert np.asarray(open_photo(tmp_path / "sensor.tif"))[0, :, 0].tolist() == [0, 51, 255]
+
+
+@pytest.mark.parametrize(("white", "hot"), [(4095, 16384), (4095, 65535), (16383, 65535), (1023, 4095), (1.0, 1e6)])
+def test_hot_pixels_do_not_darken_the_rest(white, hot, tmp_path):
+    ramp = np.linspace(0, white, 6).astype(np.uint16 if white > 1 else np.float32)
+    values = np.tile(ramp, (1000, 1))
+    values[1:4, 2] = hot
+    Image.fromarray(values).save(tmp_path / "sensor.tif")
+    grey = np.asarray(open_photo(tmp_path / "sensor.tif"))[..., 0]
+    assert (grey[0].tolist(), grey[1, 2]) == ([0, 51, 102, 153, 204, 255], 255)
 
 
 @pytest.mark.parametrize("extension", ["jpg", "png", "webp", "tif"])

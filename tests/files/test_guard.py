@@ -1,6 +1,7 @@
 """No command replaces a file without --overwrite, or one of its inputs at all."""
 
 import ast
+import json
 import os
 import re
 import shutil
@@ -146,8 +147,28 @@ def test_a_runs_photos_are_found_from_another_working_folder(monkeypatch, shard)
     os.makedirs("elsewhere/photos")
     monkeypatch.chdir("elsewhere")
     said = call("compare", "../runs/a", "../runs/a", "--gallery=shown").stderr
-    assert f"with the photos in {os.path.abspath('../photos')}" in said
+    assert f"with the photos in {os.path.join('..', 'photos')}" in said
     assert len(os.listdir("shown/gallery-photos")) == 2
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "export out/detections.jsonl --format csv --config whole.yaml",
+        "export configured --format csv",
+        "export configured/tflite --format csv",
+    ],
+)
+def test_the_frames_of_a_config_or_a_run_are_inputs_of_a_command_that_never_opens_them(command):
+    anchors = {"type": "points", "strides": [32]}
+    frames = {"path": "raw", "images": "photos", "sizes": "truth.json"}
+    write_config("whole.yaml", input=frames, anchors=anchors, decode={"type": "distance"})
+    put("partial.yaml", json.dumps({"model": {"input_size": 96}, "anchors": anchors, "input": frames}))
+    postprocess("raw", "--output=configured", "--images=photos", "--sizes=truth.json", "--format=tflite")
+    for path in ("raw/1.scores.npy", "photos/1.png", "truth.json"):
+        assert "own inputs" in refusal(command, "--overwrite", "--output", path), path
+    for _ in range(2):
+        call(*command.split(), "--overwrite", "--output=raw/table.csv")
 
 
 def test_a_reader_that_does_not_record_its_file_is_seen(monkeypatch):

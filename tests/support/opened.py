@@ -11,7 +11,7 @@ from detcli import inputs
 
 PACKAGE = os.path.join(os.path.dirname(detcli.__file__), "")
 # These look at a file only to see what kind it is, or read what the command is about to replace.
-NO_INPUTS = {"may_be_dump", "_kind", "format_of", "_is_marked", "_log_lines", "_frame_ids", "read_stamps"}
+NO_INPUTS = {"may_be_dump", "is_photo", "format_of", "is_from_run", "_log_lines", "frame_ids", "read_stamps"}
 
 _opened = None
 

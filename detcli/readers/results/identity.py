@@ -34,7 +34,7 @@ def differences(one: Identity, other: Identity) -> list[str]:
 
 
 def _path_or_list(key: str, value: object) -> str | int | None:
-    """The spelling is fixed: the logs of runs that were stopped under version 0.1.0 hold it."""
+    """Return what stands for a key that may name a file. A file's checksum takes the place of its path."""
     if key == "input.images":
         return 0
     if isinstance(value, str) and not (key == "model.labels" and value.lower() in BUILTIN_LABELS):

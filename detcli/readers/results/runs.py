@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -107,16 +108,26 @@ def read_run(folder: str) -> RunRecord | None:
         raise error.within(path) from None
 
 
-def find_photos(record: RunRecord, folder: str) -> str | None:
-    """Return the photos' folder of the run in `folder`. The record has it as it was typed, from any working folder."""
-    if not (typed := record.config.get("input", {}).get("images")):
-        return None
+def working_folders(folder: str) -> list[str]:
+    """Return the folders from which the paths in a run's record may lead: the run's own working folder, and ours."""
     import json
 
-    places = [typed]
     with suppress(OSError, ValueError, LookupError, TypeError), open_input(os.path.join(folder, STAMPS_FILE)) as file:
-        places.insert(0, os.path.join(json.load(file)["working_folder"], typed))
-    return next(filter(os.path.isdir, places), None)
+        found = os.path.realpath(os.path.join(folder, json.load(file)["working_folder"]))
+        return [""] if found == os.getcwd() else [os.path.relpath(found), ""]
+    return [""]
+
+
+class _Line(msgspec.Struct):
+    id: str
+
+
+def frame_ids(path: str) -> Iterator[str]:
+    """Yield the ids in a file of JSON Lines, as far as it is there and can be read."""
+    with suppress(FileNotFoundError), open(path, "rb") as lines:
+        for line in lines:
+            with suppress(msgspec.DecodeError):
+                yield msgspec.json.decode(line, type=_Line).id
 
 
 class Part(msgspec.Struct, frozen=True):

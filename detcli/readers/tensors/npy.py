@@ -5,7 +5,7 @@ import math
 import os
 import struct
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import lru_cache, partial
 from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
@@ -14,12 +14,13 @@ import numpy as np
 from detcli.core.arrays import Array
 from detcli.errors import DetcliError
 from detcli.readers.tensors.stored import MAP_BYTES, Opened, Packed, Stored, check_size, in_memory, naming
-from detcli.readers.tensors.wanted import UNREAD, Wanted
+from detcli.readers.tensors.wanted import UNREAD, TensorFile
 
 if TYPE_CHECKING:
     from zipfile import ZipFile, ZipInfo
 
-_MAGIC = b"\x93NUMPY"
+MAGIC = b"\x93NUMPY"
+RUN_MARK = b"written by detcli run"  # the comment that ends each .npz file of `run`
 _HEADER_BYTES = 10_000  # NumPy's own limit
 _COPY_AGAIN = "the file was cut short or damaged; dump or copy it again."
 
@@ -32,22 +33,29 @@ class Header(NamedTuple):
     nbytes: int
 
 
-def read_npy(path: str) -> Array | Stored:
-    with open(path, "rb") as file:
-        header = read_header(file, os.fstat(file.fileno()).st_size)
-        return _stored(path, 0, header) if header.nbytes > MAP_BYTES else _values(file, header)
+def read_npy(file: TensorFile) -> dict[str, Opened]:
+    with open(file.path, "rb") as stream:
+        header = read_header(stream, os.fstat(stream.fileno()).st_size)
+        return {file.name: _stored(file.path, 0, header) if header.nbytes > MAP_BYTES else _values(stream, header)}
 
 
-def read_npz(path: str, wanted: Wanted) -> dict[str, Opened]:
+def read_npz(file: TensorFile) -> dict[str, Opened]:
     """Return the members. The first few megabytes are read now, the rest when they are needed."""
     arrays: dict[str, Opened] = {}
-    with open_archive(path) as archive:
+    with open_archive(file.path) as archive:
         members = npy_members(archive)
-        needless, room = wanted.needless(list(members)), MAP_BYTES
+        needless, room = file.wanted.needless(list(members)), MAP_BYTES
         for name, info in members.items():
-            arrays[name] = UNREAD if name in needless else _read_member(path, archive, info, room)
+            arrays[name] = UNREAD if name in needless else _read_member(file.path, archive, info, room)
             room -= info.file_size if isinstance(arrays[name], np.ndarray) and name not in needless else 0
     return arrays
+
+
+def is_from_run(path: str) -> bool:
+    with suppress(OSError), open(path, "rb") as file:
+        file.seek(-len(RUN_MARK), os.SEEK_END)
+        return file.read() == RUN_MARK
+    return False
 
 
 def read_values(file: IO[bytes], size: int) -> Array:
@@ -58,7 +66,7 @@ def read_values(file: IO[bytes], size: int) -> Array:
 def read_header(file: IO[bytes], size: int) -> Header:
     """Read the header of a file of `size` bytes, and check that the values are all there."""
     start = file.read(12)
-    if not start.startswith(_MAGIC):
+    if not start.startswith(MAGIC):
         found = f"starts with {start[:8]!r}" if start else "is empty"
         hint = "name an archive .npz, and a file without a header .raw." if start else _COPY_AGAIN
         raise DetcliError(f"expected a .npy header, but the file {found}.", hint)

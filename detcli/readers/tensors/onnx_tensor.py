@@ -9,6 +9,7 @@ import numpy as np
 from detcli.core.arrays import Array
 from detcli.errors import DetcliError
 from detcli.readers.tensors.stored import check_size
+from detcli.readers.tensors.wanted import TensorFile
 
 _DIMS, _DATA_TYPE, _NAME, _RAW_DATA, _EXTERNAL_DATA = 1, 2, 8, 9, 13
 _FLOAT_DATA, _INT32_DATA, _INT64_DATA, _DOUBLE_DATA = 4, 5, 7, 10
@@ -28,7 +29,13 @@ _TYPES = {
 _DAMAGED = "this is not a complete ONNX TensorProto."
 
 
-def read_onnx_tensor(data: bytes) -> tuple[str, Array]:
+def read_onnx_tensor(file: TensorFile) -> dict[str, Array]:
+    """The name in the file counts, unless the config picks the file by its own."""
+    own_name, array = _parse(file.contents())
+    return {file.name if file.name in file.wanted.names else own_name or file.name: array}
+
+
+def _parse(data: bytes) -> tuple[str, Array]:
     """Return the tensor's name, which may be empty, and its values."""
     fields: defaultdict[int, bytearray] = defaultdict(bytearray)
     for number, payload in _fields(data):

@@ -3,6 +3,7 @@
 import io
 import math
 import re
+from codecs import BOM_UTF8
 
 import msgspec
 import numpy as np
@@ -13,7 +14,7 @@ from detcli.errors import DetcliError
 from detcli.readers.tensors.npy import read_values
 from detcli.readers.tensors.stored import check_size
 from detcli.readers.tensors.text_dump import as_stored, parse_numbers
-from detcli.readers.tensors.wanted import UNREAD, Wanted, fitting_tensor
+from detcli.readers.tensors.wanted import UNREAD, TensorFile, Wanted, fitting_tensor
 
 # For a size that the data decide, trtexec gives the dimension as -1, and prints this before the first value.
 _FINAL_SHAPE = re.compile(rb'("values"\s*:\s*\[)\s*Final shape is ([-\dx(), ]*) reported by the output allocator\.')
@@ -42,10 +43,11 @@ class _Runs(msgspec.Struct):
     lst: list[tuple[str, list[_Iteration]]]
 
 
-def read_json(data: bytes, wanted: Wanted) -> dict[str, Array]:
+def read_json(file: TensorFile) -> dict[str, Array]:
+    data = file.contents().removeprefix(BOM_UTF8)
     try:
         if re.match(rb"\s*\[", data):
-            return _trtexec(data, wanted)
+            return _trtexec(data, file.wanted)
         return _polygraphy(msgspec.json.decode(data, type=_Runs))
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise DetcliError(f"expected the JSON of trtexec --exportOutput or of Polygraphy: {error}.") from None

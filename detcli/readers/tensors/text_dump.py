@@ -1,8 +1,11 @@
 """Numbers as text, which state neither their type nor, beyond their lines, their shape."""
 
+import io
 import math
 import re
+from codecs import BOM_UTF8
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import get_args
 
 import numpy as np
@@ -12,15 +15,16 @@ from detcli.config.values import IntegerType
 from detcli.core.arrays import Array
 from detcli.errors import DetcliError
 from detcli.readers.tensors.raw import shapes_of
-from detcli.readers.tensors.wanted import fitting_tensor
+from detcli.readers.tensors.wanted import TensorFile, fitting_tensor
 
-_SEPARATORS = bytes.maketrans(b',;[]"', b"     ")
+_SEPARATORS = bytes.maketrans(b',;[]"\r', b"     \n")
+_ONE_A_LINE = bytes.maketrans(b" \t\v\f", b"\n\n\n\n")
 _UTF_16 = (b"\xff\xfe", b"\xfe\xff")
-_BLOCK = re.compile(rb".{1,1000000}\S*", re.DOTALL)  # numbers are split a block at a time, to bound the memory
-_COMMENT = re.compile(rb"(?<!\S)#(?![A-Z/0]+[!?]|N/A)[^\r\n]*")  # but not 1.#INF, or a spreadsheet's #DIV/0!
+_COMMENT = re.compile(rb"#(?<!\S#)(?![A-Z/0]+[!?]|N/A)[^\r\n]*")  # but not 1.#INF, or a spreadsheet's #DIV/0!
+_NUMBER = re.compile(rb"(?i)[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf|infinity)")
 _HEADING = "start a heading's line with #."
 _MANY = 256  # no real tensor of floats has this many values and not one fraction
-_INNER_COMMA = re.compile(rb"(?<=\d),(?=\d)")
+_INNER_COMMA = re.compile(rb",(?<=\d,)(?=\d)")
 _QUOTED = re.compile(rb'"\s*([-+]?\d+),(\d+(?:[eE][-+]?\d+)?)\s*"')
 _THOUSANDS = re.compile(rb'"\s*[-+]?\d{1,3}(?:,\d{3})+(?:\.\d+)?\s*"')
 _POINT_THOUSANDS = re.compile(rb"\d{1,3}(?:\.\d{3})+,\d+(?=\"?;)")
@@ -29,7 +33,11 @@ _NOT_0_OR_1 = re.compile(rb"[2-9]|\d\d")
 _ONLY_DECIMAL = re.compile(rb"\d[ ]+[-+]?\d|\d,(?:0\d|\d{6}|\d+[eE])")  # spaces separate, or a fraction follows
 
 
-def read_text(data: bytes, candidates: Sequence[Tensor]) -> Array:
+def read_text(file: TensorFile) -> dict[str, Array]:
+    return {file.name: _parse(file.contents().removeprefix(BOM_UTF8), file.candidates)}
+
+
+def _parse(data: bytes, candidates: Sequence[Tensor]) -> Array:
     """Read numbers between spaces, commas or semicolons. Without a stated shape, a line is a row."""
     if data.startswith(_UTF_16):
         raise DetcliError("the file is UTF-16 text.", "save it as UTF-8; in PowerShell, use Out-File -Encoding utf8.")
@@ -56,20 +64,20 @@ def read_text(data: bytes, candidates: Sequence[Tensor]) -> Array:
 
 def _with_decimal_points(data: bytes, candidates: Sequence[Tensor]) -> bytes:
     """Replace the commas that are decimal marks, as spreadsheets and printf write them in many countries."""
-    if not _INNER_COMMA.search(data):
+    if b"," not in data or not _INNER_COMMA.search(data):
         return data
-    if b"." in data and (number := _THOUSANDS.search(data)):
+    if b"." in data and b'"' in data and (number := _THOUSANDS.search(data)):
         raise DetcliError(f"{number[0].decode()} has a comma between thousands.", "save the numbers without it.")
-    if b";" in data and (number := _POINT_THOUSANDS.search(data)):
+    if b";" in data and b"." in data and (number := _POINT_THOUSANDS.search(data)):
         raise DetcliError(f"{number[0].decode()} has a point between thousands.", "save the numbers without it.")
     if b"." not in data and _QUOTED.search(data):
         return _QUOTED.sub(rb"\1.\2", data)
-    decimal = _INNER_COMMA.sub(b".", data)
     if b";" in data or (b"\t" in data and b"." not in data):
-        return decimal
+        return _INNER_COMMA.sub(b".", data)
     if _ONLY_SEPARATES.search(data):
         return data
     # What is left, such as a line "0,5", may be one number or two.
+    decimal = _INNER_COMMA.sub(b".", data)
     counts = {math.prod(tensor.shape) for tensor in candidates if tensor.shape}
     for reading in (data, decimal) if counts else ():
         if len(reading.translate(_SEPARATORS).split()) in counts:
@@ -86,7 +94,9 @@ def _with_decimal_points(data: bytes, candidates: Sequence[Tensor]) -> bytes:
 
 
 def _as_rows(values: Array, data: bytes) -> Array:
-    widths = (len(line.split()) for line in data.translate(_SEPARATORS).splitlines())
+    if 1 not in values.shape:
+        return values
+    widths = (len(line.split()) for line in data.replace(b"\r\n", b"\n").translate(_SEPARATORS).splitlines())
     rows = [(number, width) for number, width in enumerate(widths, 1) if width]
     for number, width in rows:
         if width != rows[0][1]:
@@ -94,19 +104,26 @@ def _as_rows(values: Array, data: bytes) -> Array:
                 f"line {number} has {width} numbers, but line {rows[0][0]} has {rows[0][1]}.",
                 "if a line is not a row, give the tensor's shape in the config.",
             )
-    return values if 1 in (len(rows), rows[0][1]) else values.reshape(len(rows), -1)
+    return values.ravel()
 
 
 def parse_numbers(data: bytes) -> Array:
-    blocks = [np.empty(0)]
-    for block in _BLOCK.finditer(data.translate(_SEPARATORS)):
-        try:
-            blocks.append(np.array(list(map(float, block[0].split()))))
-        except ValueError as error:
-            word = str(error).partition(": b")[2][:40]
-            hint = "the array was cut short in printing; save it whole." if "..." in word else _HEADING
-            raise DetcliError(f"expected only numbers, but found {word}.", hint) from None
-    return np.concatenate(blocks)
+    """Return a row for each line. If the lines differ in length, all the numbers are one column."""
+    data = data.translate(_SEPARATORS)
+    if not data or data.isspace():
+        return np.empty((0, 1))
+    with suppress(ValueError):
+        return _table(data)
+    try:
+        return _table(data.translate(_ONE_A_LINE))
+    except ValueError:
+        word = next((found[0] for found in re.finditer(rb"\S+", data) if not _NUMBER.fullmatch(found[0])), b"")
+        hint = "the array was cut short in printing; save it whole." if b"..." in word else _HEADING
+        raise DetcliError(f"expected only numbers, but found {repr(word)[1:41]}.", hint) from None
+
+
+def _table(data: bytes) -> Array:
+    return np.loadtxt(io.BytesIO(data), comments=None, ndmin=2, encoding="ascii")
 
 
 def as_stored(values: Array, tensor: Tensor | None) -> Array:

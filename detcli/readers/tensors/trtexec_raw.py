@@ -13,6 +13,7 @@ from detcli.core.arrays import Array
 from detcli.errors import DetcliError
 from detcli.readers.tensors.raw import read_bare, read_raw
 from detcli.readers.tensors.stored import Stored
+from detcli.readers.tensors.wanted import TensorFile
 
 _TYPES = {"fp32": "<f4", "fp16": "<f2", "int8": "i1", "uint8": "u1", "int32": "<i4", "int64": "<i8", "bool": "?"}
 _OTHER_TYPES = ("bf16", "fp8", "fp4", "int4")
@@ -37,7 +38,14 @@ def parse_binding(path: str) -> Binding | None:
     return Binding(found[1], found[2].lower() == "input", shape, found[4].lower())
 
 
-def read_binding(path: str, binding: Binding, candidates: Sequence[Tensor]) -> Array | Stored:
+def read_bare_bytes(file: TensorFile) -> dict[str, Array | Stored]:
+    """Read a file without a header, as its name or else the config describes it."""
+    if binding := parse_binding(file.path):
+        return {file.name: _read_binding(file.path, binding, file.candidates)}
+    return {file.name: read_raw(file.path, file.candidates, file.wanted.tiled)}
+
+
+def _read_binding(path: str, binding: Binding, candidates: Sequence[Tensor]) -> Array | Stored:
     """A shape and type that the config states come before those in the name."""
     if len(candidates) == 1 and candidates[0].shape and candidates[0].dtype:
         return read_raw(path, candidates)

@@ -1,14 +1,17 @@
 """What a config says of a dump's arrays, so that the readers can leave the others unread."""
 
 import math
+import os
 from collections.abc import Sequence
 from functools import lru_cache
 
 import msgspec
 import numpy as np
 
+from detcli import limits
 from detcli.config.schema import Config
 from detcli.config.tensors import Tensor
+from detcli.errors import DetcliError
 from detcli.readers.names import spells
 
 UNREAD = np.empty(0, np.float32)  # stands for an array that is not needed, so that the others keep their positions
@@ -44,6 +47,26 @@ class Wanted(msgspec.Struct, frozen=True, cache_hash=True):
 
 
 EVERYTHING = Wanted()
+
+
+class TensorFile(msgspec.Struct, frozen=True):
+    """What a format's reader is given. `name` and `position` are those of a one-tensor file within its frame."""
+
+    path: str
+    name: str
+    position: int
+    wanted: Wanted
+
+    @property
+    def candidates(self) -> list[Tensor]:
+        """The config's tensors that a one-tensor file may be, which give its type and shape if the format does not."""
+        return self.wanted.candidates(self.name, self.position)
+
+    def contents(self) -> bytes:
+        if (size := os.path.getsize(self.path)) > limits.TENSOR_BYTES:
+            raise DetcliError(f"the file has {size:,} bytes, but the limit for its format is {limits.TENSOR_BYTES:,}.")
+        with open(self.path, "rb") as file:
+            return file.read()
 
 
 @lru_cache(maxsize=64)  # the frames of a dump share their names
