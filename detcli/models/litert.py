@@ -1,9 +1,8 @@
 """A .tflite model, run by LiteRT."""
 
-import os
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -11,17 +10,12 @@ import numpy as np
 
 from detcli.config.values import Quantization
 from detcli.core.arrays import Array
-from detcli.errors import DetcliError, import_extra
-from detcli.models.network import NetworkInput, check_names, photo_input, runtime_errors
+from detcli.errors import DetcliError
+from detcli.models.network import NetworkInput, photo_input, runtime_errors
+from detcli.models.runtimes import open_interpreter, silenced
+from detcli.models.tail.heads import check_tensors
 
 _POSTPROCESS = b"TFLite_Detection_PostProcess"
-
-
-def open_interpreter(model: bytes, delegates: bool = True) -> Any:
-    """Return an interpreter that computes on the calling thread. Without `delegates`, it uses LiteRT's own kernels."""
-    runtime = import_extra("ai_edge_litert.interpreter", "run")
-    kernels = runtime.OpResolverType.AUTO if delegates else runtime.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
-    return runtime.Interpreter(model_content=model, num_threads=1, experimental_op_resolver_type=kernels)
 
 
 class LiteRtNetwork:
@@ -62,30 +56,12 @@ class LiteRtNetwork:
 
     def _cut(self, tensors: Sequence[str]) -> list[str]:
         """Rewrite the model to end at these tensors, or else before its post-processing. Return the outputs' names."""
-        model = import_extra("ai_edge_litert.schema_py_generated", "run").ModelT.InitFromPackedBuf(self._data, 0)
-        graph, operator_inputs = model.subgraphs[0], {}
-        for operator in graph.operators:
-            if model.operatorCodes[operator.opcodeIndex].customCode == _POSTPROCESS:
-                operator_inputs = {"boxes": operator.inputs[0], "scores": operator.inputs[1]}
-        indices = {(tensor.name or b"").decode(): index for index, tensor in enumerate(graph.tensors)} | operator_inputs
-        check_names(tensors, indices)
-        if not (names := list(tensors or operator_inputs)):
-            return []
-        graph.outputs = [indices[name] for name in names]
-        needed = set(graph.outputs)
-        for operator in graph.operators[::-1]:
-            if needed.isdisjoint(operator.outputs):
-                graph.operators.remove(operator)
-            else:
-                needed.update(() if operator.inputs is None else operator.inputs)
-        model.signatureDefs = None  # they name the former outputs
-        for buffer in model.buffers:
-            if buffer.offset > 1:  # some converters keep the weights after the flatbuffer
-                buffer.data = np.frombuffer(self._data, np.uint8, buffer.size, buffer.offset)
-                buffer.offset = buffer.size = 0
-        builder = import_extra("flatbuffers", "run").Builder(len(self._data))
-        builder.Finish(model.Pack(builder), b"TFL3")
-        self._data = bytes(builder.Output())
+        from detcli.models.graphs.tflite import TfliteGraph
+
+        graph = TfliteGraph(self.files[0])
+        check_tensors(graph, tensors)
+        if names := list(tensors or graph.roles):
+            self._data = graph.cut([graph.roles.get(name, name) for name in names])
         return names
 
 
@@ -101,16 +77,3 @@ def _input(details: dict[str, Any]) -> NetworkInput:
 def _quantization(details: dict[str, Any]) -> Quantization | None:
     scale, zero = details["quantization"]
     return Quantization(scale=scale, zero_point=zero) if scale > 0 and np.dtype(details["dtype"]).kind in "iu" else None
-
-
-@contextmanager
-def silenced() -> Iterator[None]:
-    """LiteRT's first interpreter announces itself on standard error, and has no setting against that."""
-    saved = os.dup(2)
-    try:
-        with open(os.devnull, "wb") as nowhere:
-            os.dup2(nowhere.fileno(), 2)
-        yield
-    finally:
-        os.dup2(saved, 2)
-        os.close(saved)

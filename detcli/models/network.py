@@ -1,6 +1,6 @@
 """What the two runtimes have in common: one photo input, and named outputs."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Protocol, get_args
 
@@ -8,7 +8,7 @@ import msgspec
 
 from detcli.config.values import Quantization, Size, StoredType
 from detcli.core.arrays import Array
-from detcli.errors import DetcliError, suggest
+from detcli.errors import DetcliError
 
 
 class NetworkInput(msgspec.Struct, frozen=True, kw_only=True):
@@ -66,13 +66,6 @@ def photo_input(inputs: Sequence[NetworkInput]) -> NetworkInput:
     if len(found.shape) == 4 and found.shape[0] not in (1, None):
         raise DetcliError(f"the input {found} takes {found.shape[0]} photos at a time.", "export with a batch of 1.")
     return found
-
-
-def check_names(wanted: Iterable[str], known: Collection[str]) -> None:
-    for name in wanted:
-        if name not in known:
-            hint = suggest(name, known) or "a model viewer, such as Netron, shows the names."
-            raise DetcliError(f'the model has no tensor "{name}".', hint)
 
 
 @contextmanager
