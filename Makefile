@@ -64,17 +64,24 @@ test-embed: .venv/dev
 test-boards: .venv/dev
 	$(BIN)/pytest -qs tests/embed/boards.py
 
-# The batch and command tests with Windows' own Python, under Wine. Needs Debian's wine, and micromamba.
+# The parity, batch and command tests with Windows' own Python, under Wine, and the native engine as MinGW-w64 builds it.
+# Needs Debian's wine and g++-mingw-w64-x86-64-posix, and micromamba.
 WINDOWS := $(CURDIR)/build/windows
 WINE_ENV := WINEPREFIX=$(WINDOWS)/wine WINEDEBUG=-all WINEDLLOVERRIDES=ucrtbase=n,b
-WINDOWS_TESTS ?= tests/batch tests/frames tests/files tests/analysis tests/cli tests/readers tests/writers tests/ops/test_squeeze.py \
+WINDOWS_TESTS ?= tests/core tests/ops tests/batch tests/frames tests/files tests/analysis tests/cli tests/readers tests/writers \
 	tests/importers/test_init.py $(filter-out tests/batch/% tests/embed/%,$(wildcard tests/*/test_*command*.py))
 # Under Wine, Python cannot start with a file as a standard stream, so it gets pipes. The test that runs a .tflite model
 # is left out, because LiteRT's own library crashes under Wine 8.
 test-windows: SHELL := bash -o pipefail
 test-windows: $(WINDOWS)/ready
+	cmake -S detcli/native -B $(WINDOWS)/native -DCMAKE_SYSTEM_NAME=Windows -DCMAKE_SYSTEM_PROCESSOR=AMD64 \
+		-DCMAKE_CXX_COMPILER=x86_64-w64-mingw32-g++-posix -DPython_EXECUTABLE=$$(command -v $(PYTHON)) \
+		-DPython_INCLUDE_DIR=$(WINDOWS)/python/include -DPython_LIBRARY=$(WINDOWS)/python/libs/python311.lib \
+		-Dnanobind_DIR=$(WINDOWS)/python/Lib/site-packages/nanobind/cmake -DNB_SUFFIX=.pyd > /dev/null
+	cmake --build $(WINDOWS)/native --parallel 2
+	cp $(WINDOWS)/native/_kernels*.pyd detcli/native/_kernels.pyd
 	: | $(WINE_ENV) PYTHONPATH=Z:$(CURDIR) wine $(WINDOWS)/python/python.exe -m pytest -q -p no:cacheprovider \
-		-k "not native and not tflite_operators_inputs" $(WINDOWS_TESTS) 2>&1 | cat
+		-k "not tflite_operators_inputs" $(WINDOWS_TESTS) 2>&1 | cat
 
 # The peers are large, so they get an environment of their own. ROWS="1 growth" runs only those rows.
 bench: .venv-bench/peers
@@ -118,7 +125,7 @@ $(WINDOWS)/ready: pyproject.toml
 		e = p['optional-dependencies']; print(*p['dependencies'], *e['import'], *e['eval'], *e['run'], sep='\n')" \
 		| grep -v ^detcli > $(WINDOWS)/needs.txt
 	$(PYTHON) -m pip install --quiet --platform win_amd64 --python-version 3.11 --only-binary :all: \
-		--target $(WINDOWS)/python/Lib/site-packages -r $(WINDOWS)/needs.txt "numpy==2.2.*" colorama hypothesis pytest
+		--target $(WINDOWS)/python/Lib/site-packages -r $(WINDOWS)/needs.txt "numpy==2.2.*" colorama hypothesis nanobind pytest
 	$(WINE_ENV) winecfg -v win10
 	echo "EXPORTS ProcessPrng = advapi32.SystemFunction036" > $(WINDOWS)/random.def
 	ld -m i386pep --shared --entry 0 $(WINDOWS)/random.def -o $(WINDOWS)/python/bcryptprimitives.dll

@@ -4,7 +4,7 @@ project(detcli LANGUAGES CXX)
 option(DETCLI_TESTS "Build the kernels' own tests in place of the Python module" OFF)
 
 if(NOT CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang" OR MSVC)
-  message(FATAL_ERROR "The native engine is written with GCC's and Clang's vector types.")
+  message(FATAL_ERROR "The native engine is written with GCC's and Clang's vector types. On Windows, use MinGW-w64.")
 endif()
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
@@ -14,6 +14,13 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 find_package(Threads REQUIRED)
+
+if(MINGW)
+  add_link_options(-static)  # so that the module needs none of the compiler's DLLs
+  if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+    add_compile_options(-Wa,-muse-unaligned-vector-move)  # GCC does not align Windows' stack for AVX (its bug 54412)
+  endif()
+endif()
 
 add_library(kernels STATIC
   python/correlation.cpp python/dispatch.cpp python/files.cpp python/found.cpp python/kernels.cpp python/lines.cpp

@@ -2,6 +2,9 @@
 
 #include <fcntl.h>
 #include <unistd.h>
+#if defined(_WIN32)
+#include <windows.h>
+#endif
 
 #include <algorithm>
 #include <array>
@@ -10,9 +13,15 @@
 namespace detcli {
 namespace {
 
-#ifndef O_BINARY
-constexpr int O_BINARY = 0;
+// `path` is what os.fsencode gives, which on Windows is UTF-8.
+int open_to_read(const std::string& path) {
+#if defined(_WIN32)
+    wchar_t wide[MAX_PATH];
+    return MultiByteToWideChar(CP_UTF8, MB_ERR_INVALID_CHARS, path.c_str(), -1, wide, MAX_PATH) ? _wopen(wide, O_RDONLY | O_BINARY) : -1;
+#else
+    return open(path.c_str(), O_RDONLY);
 #endif
+}
 
 constexpr std::array<uint32_t, 256> crc_table = [] {
     std::array<uint32_t, 256> table = {};
@@ -77,7 +86,7 @@ FrameFiles::FrameFiles(std::vector<FileTemplate> templates, std::vector<ArrayPla
 const void* const* FrameFiles::read(const std::vector<std::string>& paths) {
     if (paths.size() != templates_.size()) return nullptr;
     for (size_t i = 0; i < paths.size(); i++) {
-        const int file = open(paths[i].c_str(), O_RDONLY | O_BINARY);
+        const int file = open_to_read(paths[i]);
         if (file < 0) return nullptr;
         const auto length = ::read(file, contents_[i].data(), contents_[i].size());
         close(file);
