@@ -12,12 +12,13 @@ from detcli.config.schema import ClassRef, Config, Nms
 from detcli.config.values import Size
 from detcli.core.anchors.table import Anchors
 from detcli.core.arrays import Array
-from detcli.core.decode.codes import make_coder
+from detcli.core.decode.codes import coder_of
 from detcli.core.detections import Detections
 from detcli.core.nms.selection import Thresholds
 from detcli.core.plan.compiled import Compiled, detections_of
-from detcli.core.plan.plan import Plan, Route, make_plan, make_route
+from detcli.core.plan.plan import Plan, Route, check_image_size, make_plan, make_route
 from detcli.core.tensors.picking import as_array, pick
+from detcli.core.tensors.strides import blank, readable
 from detcli.errors import DetcliError, suggest
 from detcli.frames.tiles import for_one_tile, in_unit, merge_tiles, result_size, split_tiles
 from detcli.native import Engine, choose_engine
@@ -31,11 +32,11 @@ Tensors = Mapping[str, ArrayLike] | Sequence[ArrayLike]
 
 
 class _Prepared:
-    """What is kept for each set of shapes and types."""
+    """What is kept for each set of shapes, types and strides."""
 
     def __init__(self, plan: Plan, blanks: list[Array], names: Sequence[str], masks: bool) -> None:
         self.plan, self.blanks, self.names, self.masks = plan, blanks, names, masks
-        self.dtypes = [blank.dtype for blank in blanks]  # in this machine's byte order
+        self.dtypes = [array.dtype for array in blanks]  # in this machine's byte order
 
     @cached_property
     def compiled(self) -> Compiled:
@@ -54,8 +55,7 @@ class Pipeline:
         self.config = msgspec.structs.replace(config, nms=_with_class_ids(config.nms, self.labels))
         self._one_tile = for_one_tile(self.config)
         self.anchors: Anchors | None = load_anchors(config)
-        size, angle = config.model.input_size, config.angle if config.tensors.has("angle") else None
-        self.coder = make_coder(config.decode, self.anchors, config.rules, size, config.keypoints, angle)
+        self.coder, self._needs_size = coder_of(config, self.anchors), config.boxes_in_image
         self._tensors = config.tensors.all()
         names = [tensor.name for tensor in self._tensors if tensor.name is not None and tensor.index is None]
         self._names = names if len(set(names)) == len(self._tensors) else None
@@ -76,14 +76,14 @@ class Pipeline:
             f"pass a dict with the keys {', '.join(self._names)}, or give each tensor an index.",
         )
 
-    def _prepare(self, *signature: tuple[tuple[int, ...], np.dtype[Any]]) -> _Prepared:
-        blanks = [np.empty(shape, dtype.newbyteorder("=")) for shape, dtype in signature]  # never touched
+    def _prepare(self, *signature: tuple[tuple[int, ...], np.dtype[Any], tuple[int, ...] | None]) -> _Prepared:
+        blanks = [blank(shape, dtype.newbyteorder("="), strides) for shape, dtype, strides in signature]
         return _Prepared(
             make_plan(self._one_tile, self.anchors, self.coder, blanks), blanks, self._names or (), self._masks
         )
 
     def _for(self, arrays: Sequence[Array]) -> _Prepared:
-        return self._prepared(*[(array.shape, array.dtype) for array in arrays])
+        return self._prepared(*[(array.shape, array.dtype, None) for array in arrays])
 
     def tiles(self, arrays: Sequence[Array]) -> list[Sequence[Array]]:
         """Return the arrays of each of a frame's tiles. Without tiles in the config, the frame is the only one."""
@@ -110,10 +110,10 @@ class Pipeline:
         """Return the detections in one tile, or in a frame that has no tiles."""
         if self.engine == "numpy":
             return self.trace(arrays, image_size, thresholds).detections
-        prepared = self._for(arrays)
-        self._recent = None if self.config.tiles else prepared.compiled
-        stored = list(map(np.ascontiguousarray, arrays, prepared.dtypes))
-        found = prepared.compiled.run(stored, _checked(image_size), thresholds and thresholds.checked())
+        check_image_size(self.config, image_size)
+        compiled = self.compiled(stored := list(map(readable, self._tensors, arrays)))
+        self._recent = None if self.config.tiles else compiled
+        found = compiled.run(stored, _checked(image_size), thresholds and thresholds.checked())
         if found is None:
             self.trace(arrays, image_size, thresholds)  # raises, with the cause in words
             raise AssertionError("the native engine refused a frame that the NumPy engine accepts")
@@ -121,7 +121,7 @@ class Pipeline:
 
     def run_named(self, tensors: Tensors, image_size: Size | None, thresholds: Thresholds | None = None) -> Detections:
         """Pick and run. A dict of arrays like the last frame's goes straight to the native engine."""
-        if self._recent:
+        if self._recent and (image_size is not None or not self._needs_size):
             size = image_size if image_size is None else _checked(image_size)
             found = self._recent.kernel.run_named(tensors, size, thresholds and thresholds.checked())
             if type(found) is tuple:
@@ -141,8 +141,9 @@ class Pipeline:
         return numpy_engine.run(plan, stored, self.route(image_size))
 
     def compiled(self, arrays: Sequence[Array]) -> Compiled:
-        """Return the native engine's plan for arrays of these shapes and types."""
-        return self._for(arrays).compiled
+        """Return the native engine's plan for arrays that lie as these do. They must be `readable`."""
+        forms = [(each.shape, each.dtype, None if each.flags.c_contiguous else each.strides) for each in arrays]
+        return self._prepared(*forms).compiled
 
 
 class Postprocessor:

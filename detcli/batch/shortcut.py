@@ -66,7 +66,7 @@ def find_shortcut(pipeline: Pipeline, source: Source) -> Shortcut | None:
             return None
         stack = open_stack(pipeline, source)
         _, like = next(stack.frames(stop=1))
-        plain = all(array.flags.c_contiguous and array.dtype.isnative for array in like)
+        plain = all(array.flags.forc and array.dtype.isnative for array in like)
         if not plain or stack.length or pipeline.plan(like).heads.class_ids:
             return None
         arrays = source.load()

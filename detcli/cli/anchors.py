@@ -32,6 +32,8 @@ def command(
     """Write a config's anchors, or plot them. The config needs only `model` and `anchors`."""
     config = load_anchor_config(source, parse_settings(settings or ()))
     anchors = load_anchors(config)
+    if anchors is None and config.anchors:
+        raise DetcliError(f"{source} takes its anchors from a tensor, so each frame has its own.")
     if anchors is None:
         raise DetcliError(
             f"{source} has no anchors section.",

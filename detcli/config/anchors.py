@@ -45,6 +45,17 @@ class FileAnchors(AnchorSource, frozen=True, kw_only=True, tag="file"):
     unit: Unit = "normalized"
 
 
+class TensorAnchors(AnchorSource, frozen=True, kw_only=True, tag="tensor"):
+    """Each frame brings its anchors, in the role `anchors`."""
+
+    format: BoxFormat
+    unit: Unit = "normalized"
+
+    def __post_init__(self) -> None:
+        if self.quantization or isinstance(self.variances, str):
+            raise ValueError("anchors from a tensor take that tensor's quantization, and no file of variances")
+
+
 class Levels(AnchorSource, frozen=True, kw_only=True):
     """A generator with one grid a level: `grids`, or `ceil(input size / stride)`. Strides may come from the tensors."""
 
@@ -225,6 +236,7 @@ class ClusteredAnchors(Layered, frozen=True, kw_only=True, tag="clustered"):
 
 AnchorSpec = (
     FileAnchors
+    | TensorAnchors
     | SsdAnchors
     | MultiscaleAnchors
     | EfficientDetAnchors

@@ -6,6 +6,7 @@ from msgspec.structs import force_setattr
 
 from detcli.config.values import BoxFormat, Count, Positive, Section, Unit, Variances
 
+DecodedFormat = Literal[BoxFormat, "xywh", "yxhw", "xxyy", "yyxx"]  # xywh starts at the top left corner
 CentreActivation = Literal["sigmoid", "tanh", "none"]
 SizeActivation = Literal["exp", "square", "sigmoid", "none"]
 
@@ -85,8 +86,8 @@ class Distance(Scaled, frozen=True, kw_only=True, tag="distance"):
 
 
 class Decoded(Decoder, frozen=True, kw_only=True, tag="decoded"):
-    format: BoxFormat
-    unit: Unit = "pixels"
+    format: DecodedFormat
+    unit: Literal[Unit, "image_pixels"] = "pixels"  # image_pixels: the model has mapped them to the photo
 
 
 DecodeSpec = CenterSize | Linear | Corner | CornerSize | Grid | Yolo | Distance | Decoded

@@ -44,6 +44,8 @@ Tensors:
   class_ids: The class of each row, from a model that has already chosen it.
   angle: The angle of each rotated box.
   mask_coefficients: Each box's weights for the prototypes.
+  anchors: Each row's anchor, from a model that gives them as an output. It needs anchors.type tensor.
+  batch_index: The frame of each row within its batch. A negative one ends the rows.
   fused: A tensor whose rows hold several roles. `fields` lists them.
   fields: The roles in a row of `fused`, in order.
   prototypes: The one tensor from which all of a frame's masks are made.
@@ -57,7 +59,11 @@ Tensor:
   dtype: The type of a file without a header.
   byte_order: The byte order of a file without a header.
   layout: The order of the axes. N is rows, C columns, H and W the grid, and A the anchors of a cell.
+  group_by: In a fused cell, either each anchor's fields lie together, or each field's anchors.
   channels: The number of real channels, if the last ones are padding.
+  grid: The real cells, such as 20x20, if further ones are padding.
+  byte_strides: The bytes from one value to the next along each axis of `shape`, as a driver reports them.
+  byte_offset: The bytes before the first value, in a buffer with byte_strides.
   stride: Input pixels for each cell of this head.
   quantization: What the tensor's integers mean. A float tensor ignores it.
 AnchorSource:
@@ -66,6 +72,10 @@ AnchorSource:
 FileAnchors:
   type: Anchors from a .npy or .csv file.
   path: The file, relative to this config.
+  format: The order of an anchor's four numbers.
+  unit: Pixels of the input, or fractions of it.
+TensorAnchors:
+  type: Anchors that the model gives as an output, which tensors.anchors names.
   format: The order of an anchor's four numbers.
   unit: Pixels of the input, or fractions of it.
 Levels:
@@ -162,11 +172,13 @@ Distance:
   unit: The unit of the distances.
 Decoded:
   type: The model has decoded its boxes, so no anchors are needed.
-  unit: Pixels of the input, or fractions of it.
+  unit: Pixels of the input, fractions of it, or with image_pixels, pixels of the photo.
 Scores:
   activation: Turns logits into probabilities. Use none if the model has done that.
   background: The columns that are not objects, by number or `last`.
   class_offset: class_id is the column plus this.
+  shared: A cell has one set of class scores for all its anchors.
+  padding: A row whose scores all have this value is unused, whatever the threshold.
   objectness_activation: The default is sigmoid, unless `activation` is none.
   objectness_threshold: A row with less objectness is dropped.
   combine: How objectness and class score make one score. FCOS uses geometric_mean.

@@ -4,10 +4,10 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from detcli.config.anchors import AnchorSpec
+from detcli.config.anchors import AnchorSpec, TensorAnchors
 from detcli.config.compat import RULES, Compat, Rules
-from detcli.config.decode import Decoded, DecodeSpec
-from detcli.config.tensors import Tensors
+from detcli.config.decode import Decoded, DecodeSpec, Offsets
+from detcli.config.tensors import CELL_LAYOUTS, Tensors
 from detcli.config.tiles import Tiles
 from detcli.config.values import Count, Fraction, Index, NonNegative, Positive, Section, Size, Triple, Unit
 
@@ -22,6 +22,7 @@ Pixel = Annotated[float, Meta(ge=0, le=255)]
 ClassRef = Offset | str  # a class_id, or a label
 
 BUILTIN_LABELS = ("coco80", "coco90", "voc")
+_INPUT_FORMATS = {"tflite", "detection-output"}  # their boxes refer to the network's input
 
 
 class Model(Section, frozen=True, kw_only=True):
@@ -52,6 +53,8 @@ class Scores(Section, frozen=True, kw_only=True):
     activation: Activation = "none"
     background: tuple[Index | Literal["last"], ...] = ()
     class_offset: Offset = 0
+    shared: bool = False  # a cell has one set of class scores for all its anchors
+    padding: float | None = None  # a row whose scores all have this value is unused
     objectness_activation: Literal["none", "sigmoid"] | None = None  # default: sigmoid, unless activation is none
     objectness_threshold: float | None = None
     combine: Weights | Literal["product", "geometric_mean"] = "product"
@@ -196,29 +199,67 @@ class Config(AnchorConfig, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.anchors is None and not isinstance(self.decode, Decoded):
+        self._check_boxes()
+        self._check_cells()
+        self._check_image_pixels()
+        self._check_masks_and_tiles()
+        self._check_angle()
+
+    @property
+    def boxes_in_image(self) -> bool:
+        """Whether the model gives its boxes in the photo's pixels."""
+        return isinstance(self.decode, Decoded) and self.decode.unit == "image_pixels"
+
+    def _check_boxes(self) -> None:
+        tensors, decode = self.tensors, self.decode
+        if tensors.has("anchors") != isinstance(self.anchors, TensorAnchors):
+            raise ValueError("the role anchors and anchors.type tensor need each other")
+        if tensors.has("anchors") and not isinstance(decode, Offsets):
+            raise ValueError("anchors from a tensor need decode.type center_size, linear, corner or corner_size")
+        if self.anchors is None and not isinstance(decode, Decoded):
             raise ValueError("anchors is missing; every decode.type except decoded needs anchors")
-        if self.tensors.has("keypoints") and self.keypoints is None:
+        if tensors.has("keypoints") and self.keypoints is None:
             raise ValueError("the tensors hold keypoints, so keypoints.count is needed")
-        tensors, nms = self.tensors, self.nms
-        if self.decode.per_class and (self.keypoints or tensors.fused or tensors.class_ids or tensors.angle):
+        if decode.per_class and (self.keypoints or tensors.fused or tensors.class_ids or tensors.angle):
             raise ValueError("decode.per_class needs a boxes tensor of its own, without keypoints, class_ids or angle")
-        centred = self.decode.format in ("cxcywh", "cycxhw")
-        if tensors.has("sizes") and (self.decode.per_class or not centred):
+        if tensors.has("sizes") and (decode.per_class or decode.format not in ("cxcywh", "cycxhw")):
             raise ValueError("a sizes tensor needs decode.format cxcywh or cycxhw, without decode.per_class")
-        if nms.local_peaks and (tensors.has("class_ids") or tensors.by_class or tensors.count):
+
+    def _check_cells(self) -> None:
+        tensors = self.tensors
+        if self.nms.local_peaks and (tensors.has("class_ids") or tensors.by_class or tensors.has_unused_rows):
             raise ValueError("nms.local_peaks needs a score for every class in every cell, without class_ids or count")
+        for role, tensor in tensors.by_role():
+            by_field, shared = tensor.group_by == "field", self.scores.shared and role in ("fused", "scores")
+            if by_field and role != "fused":
+                raise ValueError(f"group_by is about the fields of a fused tensor, but {tensor.title} has only {role}")
+            if (by_field or shared) and tensor.layout not in CELL_LAYOUTS:
+                raise ValueError(f"scores.shared and group_by need one of the layouts {', '.join(CELL_LAYOUTS)}")
+            if shared and role == "fused" and not by_field and "scores" in tensors.fields[1:-1]:
+                raise ValueError("shared scores must be the first or the last field, unless group_by is field")
+
+    def _check_image_pixels(self) -> None:
+        if not self.boxes_in_image:
+            return
+        if self.keypoints and self.keypoints.unit not in ("anchors", "box"):
+            raise ValueError("with decode.unit image_pixels, keypoints are in the same pixels: leave their unit out")
+        if (self.masks and self.masks.size == "input") or _INPUT_FORMATS.intersection(self.output.formats):
+            raise ValueError(
+                "decode.unit image_pixels cannot have masks.size input, or the formats tflite and detection-output"
+            )
+
+    def _check_masks_and_tiles(self) -> None:
+        tensors = self.tensors
         if len({bool(self.masks), bool(tensors.prototypes), tensors.has("mask_coefficients")}) > 1:
             raise ValueError("masks need all three of masks.count, tensors.prototypes and the role mask_coefficients")
-        if self.masks and self.masks.size == "input" and nms.space == "image":
+        if self.masks and self.masks.size == "input" and self.nms.space == "image":
             raise ValueError("masks.size input needs nms.space input")
         if self.tiles and self.masks and self.masks.size == "input":
             raise ValueError("tiles cannot have masks.size input, since each tile is an input of its own")
-        if self.tiles and {"tflite", "detection-output"}.intersection(self.output.formats):
+        if self.tiles and _INPUT_FORMATS.intersection(self.output.formats):
             raise ValueError(
                 "tiles cannot be written as tflite or detection-output, because those formats describe a single input"
             )
-        self._check_angle()
 
     def _check_angle(self) -> None:
         nms = self.nms

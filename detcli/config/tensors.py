@@ -2,12 +2,26 @@
 
 from typing import Literal, get_args
 
-from detcli.config.values import Count, Index, Quantization, Section, StoredType
+from detcli.config.values import Count, Index, Quantization, Section, Size, StoredType
 
 # N rows, C channels, H and W a grid, A the anchors of a cell (folded into C where it is not named).
 # CHWC is blocks of channels, then the grid, then the channels of a block. by_class is [classes, columns, rows].
-Layout = Literal["NC", "CN", "flat", "CHW", "HWC", "HCW", "CHWC", "AHWC", "HWAC", "ACHW", "by_class"]
-Role = Literal["boxes", "sizes", "scores", "objectness", "keypoints", "class_ids", "angle", "mask_coefficients"]
+ArrayLayout = Literal["NC", "CN", "flat", "CHW", "HWC", "HCW", "CHWC", "AHWC", "HWAC", "ACHW", "by_class"]
+ListLayout = Literal["list_by_class", "list_by_score"]  # see core/tensors/detection_lists.py
+Layout = Literal[ArrayLayout, ListLayout]
+CELL_LAYOUTS = ("NC", "CN", "CHW", "HWC", "HCW", "CHWC")  # those in which a cell's anchors can share one row
+Role = Literal[
+    "boxes",
+    "sizes",
+    "scores",
+    "objectness",
+    "keypoints",
+    "class_ids",
+    "angle",
+    "mask_coefficients",
+    "anchors",
+    "batch_index",
+]
 ROLES: tuple[Role, ...] = get_args(Role)  # each has a row for every anchor
 FRAME_ROLES = ("prototypes", "count")  # each is one tensor for the whole frame
 
@@ -21,13 +35,33 @@ class Tensor(Section, frozen=True, kw_only=True):
     dtype: StoredType | None = None  # of a file that does not state its own
     byte_order: Literal["little", "big"] = "little"  # likewise
     layout: Layout = "NC"
+    group_by: Literal["anchor", "field"] = "anchor"  # what lies together in a fused cell of several anchors
     channels: Count | None = None  # where the last ones are only padding
+    grid: Size | None = None  # likewise for the cells
+    byte_strides: tuple[Index, ...] = ()  # for each axis of `shape`, in a driver's buffer
+    byte_offset: Index = 0  # of the first value in that buffer
     stride: Count | None = None
     quantization: Quantization | None = None
 
     def __post_init__(self) -> None:
         if self.name is None and self.index is None and self.shape is None:
             raise ValueError("a tensor needs a name, an index or a shape")
+        if self.grid and "H" not in self.layout:
+            raise ValueError(f"grid needs a layout with H and W, not {self.layout}; for padded rows, give byte_strides")
+        if self.byte_offset and not self.byte_strides:
+            raise ValueError("byte_offset needs byte_strides")
+        if self.byte_strides and len(self.byte_strides) != len(self.shape or ()):
+            raise ValueError("byte_strides needs a shape with as many axes: the real sizes, without padding")
+        if self.byte_strides and self.is_list:
+            raise ValueError(f"the layout {self.layout} has no byte_strides")
+
+    @property
+    def stated_type(self) -> str | None:
+        return self.dtype or (self.quantization.dtype if self.quantization else None)
+
+    @property
+    def is_list(self) -> bool:
+        return self.layout in get_args(ListLayout)
 
     @property
     def title(self) -> str:
@@ -54,6 +88,8 @@ class Tensors(Section, frozen=True, kw_only=True):
     class_ids: tuple[Tensor, ...] = ()
     angle: tuple[Tensor, ...] = ()
     mask_coefficients: tuple[Tensor, ...] = ()
+    anchors: tuple[Tensor, ...] = ()
+    batch_index: tuple[Tensor, ...] = ()  # a negative one ends the rows
     fused: tuple[Tensor, ...] = ()
     fields: tuple[Skip | Role, ...] = ()
     prototypes: tuple[Tensor, ...] = ()
@@ -71,6 +107,11 @@ class Tensors(Section, frozen=True, kw_only=True):
                 raise ValueError("prototypes needs the layout of a grid: CHW, HWC, HCW or CHWC")
             if tensor.layout == "by_class" and (role != "fused" or len(self.fused) > 1 or self.has("class_ids")):
                 raise ValueError("the layout by_class needs one fused tensor, and no class_ids among its fields")
+            if tensor.is_list and (len(self.all()) > 1 or self.fields != ("boxes", "scores")):
+                raise ValueError(f"the layout {tensor.layout} needs one fused tensor with fields: [boxes, scores]")
+        self._check_fields()
+
+    def _check_fields(self) -> None:
         if not self.fused:
             if not (self.boxes and self.scores):
                 raise ValueError("give both boxes and scores, or fused with its fields")
@@ -95,6 +136,11 @@ class Tensors(Section, frozen=True, kw_only=True):
     def by_class(self) -> bool:
         """Whether a row's place in the tensor says its class."""
         return bool(self.fused) and self.fused[0].layout == "by_class"
+
+    @property
+    def has_unused_rows(self) -> bool:
+        """Whether only the first rows are real, so that the others may hold anything."""
+        return bool(self.count) or self.has("batch_index") or any(tensor.is_list for tensor in self.fused)
 
     @property
     def strides(self) -> tuple[int, ...]:

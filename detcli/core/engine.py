@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from detcli.config.tensors import ROLES
 from detcli.core.arrays import Array, Floats, Indices
-from detcli.core.decode.codes import decode, decode_keypoints, decode_rotated
+from detcli.core.decode.codes import Coder, coder_of, decode, decode_keypoints, decode_rotated
 from detcli.core.decode.prototypes import make_masks
 from detcli.core.detections import Detections
 from detcli.core.geometry import rotated
@@ -58,6 +58,7 @@ def run(plan: Plan, arrays: Sequence[Array], route: Route) -> Trace:
 def check_finite(plan: Plan, arrays: Sequence[Array]) -> None:
     for index, (tensor, array) in enumerate(zip(plan.config.tensors.all(), arrays, strict=True)):
         with np.errstate(all="ignore"):
+            array = plan.heads.detection_list.unpack(array) if plan.heads.detection_list else array
             broken = ~np.isfinite(array.astype(np.float32, copy=False)) if array.dtype.kind == "f" else np.False_
         if broken.any() and not (plan.heads.partial and _used_values_are_finite(plan, arrays, index)):
             first = [int(at) for at in np.argwhere(broken)[0]]
@@ -76,13 +77,21 @@ def _used_values_are_finite(plan: Plan, arrays: Sequence[Array], index: int) -> 
     return all(np.isfinite(values).all() for values in used)
 
 
+def frame_coder(plan: Plan, arrays: Sequence[Array]) -> Coder:
+    """Return the plan's coder, with the frame's own anchors if it has any."""
+    if not plan.heads.anchors:
+        return plan.coder
+    with np.errstate(all="ignore"):
+        return coder_of(plan.config, None, read(plan.heads.anchors, arrays))
+
+
 def decode_rows(plan: Plan, arrays: Sequence[Array], rows: Indices, columns: Indices | None = None) -> Floats:
     """Return these rows' upright boxes, in the decoder's unit. `columns` matters where each class has its own box."""
-    codes = read_codes(plan.heads, arrays)
-    if plan.coder.per_class:
-        codes = codes.reshape(len(codes), plan.heads.score_columns, 4 * plan.coder.bins)
-        return decode(plan.coder, codes[rows, 0 if columns is None else columns], rows)
-    return decode(plan.coder, codes[rows], rows)
+    codes, coder = read_codes(plan.heads, arrays), frame_coder(plan, arrays)
+    if coder.per_class:
+        codes = codes.reshape(len(codes), plan.heads.score_columns, 4 * coder.bins)
+        return decode(coder, codes[rows, 0 if columns is None else columns], rows)
+    return decode(coder, codes[rows], rows)
 
 
 def nms_boxes(plan: Plan, arrays: Sequence[Array], route: Route, rows: Indices, columns: Indices) -> Floats:
@@ -90,7 +99,7 @@ def nms_boxes(plan: Plan, arrays: Sequence[Array], route: Route, rows: Indices, 
     if plan.coder.angle is None:
         return route.to_nms.boxes(decode_rows(plan, arrays, rows, columns))
     codes, angles = read_codes(plan.heads, arrays)[rows], read(plan.heads.angle, arrays)[rows]
-    return route.to_nms.rotated(decode_rotated(plan.coder, plan.coder.angle, codes, angles, rows))
+    return route.to_nms.rotated(decode_rotated(frame_coder(plan, arrays), plan.coder.angle, codes, angles, rows))
 
 
 def place(plan: Plan, route: Route, found: Candidates, boxes: Floats, points: Floats | None = None) -> Detections:
@@ -128,7 +137,7 @@ def _results(
     if plan.coder.keypoints:
         codes = read(plan.heads.keypoints, arrays)[found.rows]
         own_boxes = decode_rows(plan, arrays, found.rows) if plan.coder.keypoints.unit == "box" else None
-        points = decode_keypoints(plan.coder, plan.coder.keypoints, codes, found.rows, own_boxes)
+        points = decode_keypoints(frame_coder(plan, arrays), plan.coder.keypoints, codes, found.rows, own_boxes)
         points[..., :2] = route.to_nms.points(points[..., :2])
         points = of_kept(points)
     results = place(plan, route, kept, boxes, points)

@@ -15,6 +15,7 @@ from detcli.core.detections import Detections
 from detcli.core.geometry.resize import Transform
 from detcli.core.masks import Masks
 from detcli.core.nms.selection import Thresholds
+from detcli.core.plan.plan import check_image_size
 from detcli.errors import DetcliError, plural
 from detcli.frames.stacks import Fits, Planner, stack_length
 
@@ -77,6 +78,7 @@ def split_tiles(one_tile: Config, arrays: Sequence[Array], fits: Fits) -> list[S
 
 def result_size(config: Config, photo: Size | None) -> Size:
     """Return the size that a frame's results refer to: its photo's, or else that of the network's input."""
+    check_image_size(config, photo)
     if photo is None and config.tiles:
         raise DetcliError(
             "the config has tiles, so the photo's size is needed, but it is not known.",

@@ -42,7 +42,7 @@ def test_the_smallest_workspace_gives_the_same_bits(seed):
 
 def test_most_random_models_find_something():
     """Otherwise the engines would agree for want of anything to disagree on."""
-    outcomes = [check_parity(seed) for seed in range(60)]
+    outcomes = [check_parity(seed) for seed in range(200)]
     assert sum(not isinstance(each, str) and each[0][1][0] > 1 for each in outcomes) > len(outcomes) / 2
 
 

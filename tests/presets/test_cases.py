@@ -11,12 +11,13 @@ from detcli.core.geometry.rotated import corners
 from detcli.readers.anchors import load_anchors
 
 from tests.support import CASES, ENGINES, call, case_expected, case_frames, needs_cases
-from tests.support.cases import EXPECTED, FORMS, case_config, make_form
+from tests.support.cases import EXPECTED, FORMS, HAND_WRITTEN, case_config, make_form
 
 pytestmark = needs_cases
 each_engine = pytest.mark.parametrize("engine", ENGINES)
 # Each case's README measures how far exact arithmetic is from its framework's; this allows twice that, and a little.
 WIDER = {"nanodet-plus-m": 1.3e-4, "yolo11n-obb-untrained": 3e-4}
+WIDER["emza-ssd-int8-grey"] = 1.3e-4  # two float32 steps, at coordinates over 512
 
 
 def check_case(config, engine, case, name):
@@ -30,6 +31,8 @@ def check_case(config, engine, case, name):
         assert found.class_ids.tolist() == np.take(image["classes"], order).tolist()
         assert_allclose(found.scores, np.take(image["scores"], order), rtol=0, atol=3e-7 if "detr" in case else 2e-7)
         columns = {"boxes": found.xyxy, "keypoints": found.keypoints, "rotated_boxes": found.rotated}
+        if case == "fastestdet":  # its publisher cuts the corners to whole pixels
+            columns["boxes"] = np.trunc(found.xyxy)
         if "corners" in image:
             columns["corners"] = corners(found.rotated)
         tolerance = 5e-7 if expected["box_unit"] == "normalized" else WIDER.get(case, 1e-4)
@@ -40,14 +43,14 @@ def check_case(config, engine, case, name):
 
 
 @each_engine
-@pytest.mark.parametrize(("case", "name"), [each for each in EXPECTED if each[0] != "ssd-mobilenet-v1"])
+@pytest.mark.parametrize(("case", "name"), [each for each in EXPECTED + HAND_WRITTEN if each[0] != "ssd-mobilenet-v1"])
 def test_a_case(case, name, engine):
     check_case(case_config(case, name), engine, case, name)
 
 
 def test_no_case_is_left_out():
     cases = {path.parent.name for path in CASES.glob("*/expected*.json")}
-    assert cases - {case for case, _ in EXPECTED} == {"yolo11n-tiled"}
+    assert cases - {case for case, _ in EXPECTED + HAND_WRITTEN} == {"yolo11n-tiled"}
 
 
 @each_engine

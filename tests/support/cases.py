@@ -39,6 +39,12 @@ _CASES = {
     "yolov8n-seg": ("yolov8-seg", _TFLITE_320 | {"tensors.prototypes.layout": "HWC"}),
     "yolox-nano": ("yolox", {}),
 }
+# The studies of init and doctor leave these out.
+_HAND_WRITTEN = [
+    "deimv2-atto", "emza-ssd-int8-grey", "faceboxes", "fastestdet", "nanodet-m-legacy", "rtmdet-nano-nms",
+    "yolo-fastestv2", "yolov5-plate-raw",
+]  # fmt: skip
+HAND_WRITTEN = [(case, "expected.json") for case in _HAND_WRITTEN]
 
 # What an expected file changes, beside the thresholds that it states itself.
 _FLOAT_ANCHORS = {
@@ -71,7 +77,7 @@ EXPECTED = [
 
 def case_config(case, expected=None, overrides=None):
     """Return a case's config: as its model ships, or with the settings and the unit of one `expected*.json`."""
-    source, settings = _CASES[case]
+    source, settings = (CONFIGS / "cases" / f"{case}.yaml", {}) if case in _HAND_WRITTEN else _CASES[case]
     if expected:
         stated = case_expected(case, expected)
         keys = ("score_threshold", "iou_threshold", "multi_label")

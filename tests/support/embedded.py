@@ -24,6 +24,7 @@ from tests.support.toolchains import PROGRAMS
 FACES = ["--config", ROOT / "configs" / "blazeface.yaml", "--set", "nms.max_detections=10"]
 TOO_MANY_CANDIDATES = -5
 _STATUSES = {"decodes to": -4, "NaN or infinite": -1, "has the class id": -2, "tensors.count holds": -3}
+_STATUSES["batch_index of row"] = -3
 
 
 @dataclass

@@ -6,6 +6,8 @@ from detcli import Size
 from detcli.config.compat import RULES
 from detcli.config.loading import build_config
 
+from tests.support.padding import as_view, in_buffer, in_larger_grid, unpadded
+
 TYPES = ["float32", "float32", "float16", "float64", "uint8", "int8", "uint16", "int16", "int32"]
 GRID_LAYOUTS = ["CHW", "HWC", "HCW", "CHWC", "AHWC", "HWAC", "ACHW"]
 
@@ -73,6 +75,17 @@ def random_model(rng):
 
     specs, tensors = {}, {}
     packed = unusual(False, True)
+    # Cells of several anchors: with one set of scores, or with the fields apart.
+    whole_cells = split == "levels" and not extra and unusual(False, False, True)
+    shared, by_field = choose((True, True), (True, False), (False, True)) if whole_cells else (False, False)
+    tree["scores"] |= {"shared": shared, "padding": unusual(None, None, None, 0)}
+    if anchors and anchors["type"] == "prior_box" and split == "whole" and unusual(False, True):
+        anchors = {"type": "tensor", "format": choose("xyxy", "yxyx", "cxcywh", "cycxhw")}
+        anchors |= {"unit": choose("pixels", "normalized"), "variances": choose(None, [0.1, 0.15, 0.2, 0.25])}
+        values["anchors"] = np.sort(rng.uniform(0, 1, (rows, 4)))
+        if "keypoints" in tree and tree["keypoints"]["unit"] in ("anchors", "strides"):
+            tree["keypoints"] |= {"unit": "anchors", "origin": "center"}
+    generated = bool(anchors) and anchors["type"] != "tensor"
 
     def add(role, table, layouts, grid=None, anchor_major=False, exact=False):
         spec = {
@@ -84,7 +97,10 @@ def random_model(rng):
         # Padding would change the number of rows that a flat tensor seems to have.
         padding = choose(0, 3) if packed and spec["layout"] != "flat" else 0
         array, spec["channels"] = lay_out(stored, spec["layout"], grid, anchor_major, padding, choose(2, 8, 16))
-        tensors[spec["name"]] = array[np.newaxis]
+        tensors[spec["name"]], described = unusual(unpadded, unpadded, in_buffer, as_view, in_larger_grid)(
+            rng, array[np.newaxis], spec["layout"]
+        )
+        spec |= described | ({"group_by": "field"} if by_field and role == "fused" else {})
         specs.setdefault(role, []).append(spec)
 
     if beside == "angle":
@@ -105,18 +121,40 @@ def random_model(rng):
         real, specs["count"] = rng.integers(0, rows + 1), {"name": "count"}
         tensors["count"] = np.array([[real]], choose("int32", "int64", "float32"))
         values["boxes"][real:] = np.nan
+    if marked := unusual(False, False, False, False, True):
+        values["batch_index"] = np.where(np.arange(rows) < rng.integers(rows // 2, rows + 1), 0.0, -1)[:, np.newaxis]
     exact_ids = "class_ids" in values
-    if fused:
+    anchor_major = bool(anchors) and anchors["type"] == "yolo" and anchors["order"] == "anchor"
+    ends = np.cumsum([h * w * per_cell for h, w in grids])[:-1]
+
+    def by_cell(table):
+        """Return [cells, anchors, columns] for all levels."""
+        parts = np.split(table, ends)
+        if anchor_major:
+            return np.vstack([part.reshape(per_cell, -1, table.shape[1]).swapaxes(0, 1) for part in parts])
+        return table.reshape(-1, per_cell, table.shape[1])
+
+    if whole_cells and fused:
+        roles = [str(role) for role in rng.permutation(list(values))]
+        roles = roles if by_field else sorted(roles, key="scores".__eq__, reverse=choose(False, True))
+        cells = [by_cell(values[role])[:, : 1 if shared and role == "scores" else None] for role in roles]
+        if not by_field:
+            cells = [cells[0], np.dstack(cells[1:])] if roles[0] == "scores" else [np.dstack(cells[:-1]), cells[-1]]
+        specs["fields"], values = roles, {"fused": np.hstack([each.reshape(len(each), -1) for each in cells])}
+    elif shared:
+        values["scores"] = by_cell(values["scores"])[:, 0]
+    elif fused:
         values |= unusual({}, {"skip": np.full((rows, 3), np.nan)})
         roles = [str(role) for role in rng.permutation(list(values))]
         specs["fields"] = [{"skip": 3} if role == "skip" else role for role in roles]
         values = {"fused": np.hstack([values[role] for role in roles])}
-    anchor_major = bool(anchors) and anchors["type"] == "yolo" and anchors["order"] == "anchor"
     for role, table in values.items():
-        ends = np.cumsum([h * w * per_cell for h, w in grids])[:-1]
-        parts = zip(np.split(table, ends), grids, strict=True) if split == "levels" else [(table, None)]
+        of_cells = whole_cells and (role == "fused" or (role == "scores" and shared))
+        cuts = ends // per_cell if of_cells else ends
+        parts = zip(np.split(table, cuts), grids, strict=True) if split == "levels" else [(table, None)]
         for part, grid in parts:
-            layouts = ["NC", "CN"] + ["flat"] * bool(anchors) + GRID_LAYOUTS * bool(grid)
+            layouts = ["NC", "CN"] + ["flat"] * generated + GRID_LAYOUTS * bool(grid)
+            layouts = GRID_LAYOUTS[:4] if of_cells else layouts
             if extra == "by_class":
                 layouts, grid = ["by_class"], (classes, rows // classes)
             add(role, part, layouts, grid, anchor_major, exact_ids and role == "fused")
@@ -126,9 +164,9 @@ def random_model(rng):
     tree |= {"compat": choose(*RULES), "model": model, "tensors": specs, "anchors": anchors, "decode": decode}
     tree["nms"] = _nms(choose, [tree["scores"]["class_offset"] + column for column in range(classes)], rows * classes)
     nms = tree["nms"]
-    if anchors:
+    if generated:
         nms |= {"level_top_k": unusual(None, None, 2, 20), "level_top_k_of": choose("candidates", "anchors")}
-        nms["local_peaks"] = not (counted or exact_ids) and unusual(False, False, True)
+        nms["local_peaks"] = not (counted or marked or exact_ids) and unusual(False, False, True)
     if beside == "angle":
         nms |= {"overlap": choose("iou", "probiou", "probiou", "polygon"), "space": "input", "clip": False}
         nms["method"] = nms["method"].replace("weighted", "yolact")
@@ -136,7 +174,10 @@ def random_model(rng):
         nms["max_detections"] = nms["max_detections"] or 10  # keeps the NumPy engine quick
         nms["space"] = "input" if tree["masks"]["size"] == "input" else nms["space"]
     tree["output"] = {"clip": choose(False, True), "coordinates": choose("pixels", "normalized")}
-    return build_config(tree), tensors, choose(None, Size(333, 150), Size(90, 641))
+    size = choose(None, Size(333, 150), Size(90, 641))
+    if size and not anchors and extra != "keypoints" and tree.get("masks", {}).get("size") != "input":
+        decode["unit"] = unusual(decode["unit"], "image_pixels")
+    return build_config(tree), tensors, size
 
 
 def _coding(choose, strides, per_cell):
@@ -148,6 +189,7 @@ def _coding(choose, strides, per_cell):
     centred, corners = choose("cxcywh", "cycxhw"), choose("xyxy", "yxyx")
     scales = choose(None, {"x": 3, "y": 2, "w": 1.5, "h": 5})
     center_size = {"type": "center_size", "format": centred, "scales": scales}
+    decoded = choose(centred, corners, choose("xywh", "yxhw", "xxyy", "yyxx"))
     distance = {"type": "distance", "format": corners, "bins": choose(1, 5), "unit": choose("strides", "pixels")}
     return choose(
         (priors, center_size | {"max_log_size": choose(None, 0.3)}),
@@ -158,7 +200,7 @@ def _coding(choose, strides, per_cell):
         (points, distance | choose({}, {"scales": scales}, {"variances": [3, 2, 1.5, 5]})),
         (yolo, {"type": "yolo", "scale_x_y": choose(1, 2), "size": choose("exp", "square"), "format": centred}),
         (yolo, {"type": "yolo", "activation": choose("none", "tanh"), "size": choose("square", "sigmoid", "none")}),
-        (None, {"type": "decoded", "format": choose(centred, corners), "unit": choose("pixels", "normalized")}),
+        (None, {"type": "decoded", "format": decoded, "unit": choose("pixels", "normalized")}),
     )
 
 

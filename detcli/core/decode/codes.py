@@ -7,8 +7,9 @@ import numpy as np
 from msgspec.structs import replace
 
 from detcli.config import decode as spec
+from detcli.config.anchors import TensorAnchors
 from detcli.config.compat import Rules
-from detcli.config.schema import Angle, Keypoints
+from detcli.config.schema import Angle, Config, Keypoints
 from detcli.config.values import Size
 from detcli.core.anchors.table import Anchors
 from detcli.core.arrays import Array, Floats, Indices, cos, exp, sigmoid, sin, softmax, tanh
@@ -16,9 +17,11 @@ from detcli.core.geometry.boxes import is_centred, is_y_first, swap_axes, to_cxc
 from detcli.core.geometry.resize import Transform
 from detcli.errors import DetcliError
 
-Formula = Literal["center_size", "linear", "corner", "corner_size", "yolo", "distance", "corners", "centres"]
+Formula = Literal[
+    "center_size", "linear", "corner", "corner_size", "yolo", "distance", "corners", "centres", "top_left"
+]
 
-
+_DECODED: dict[Formula, spec.DecodedFormat] = {"corners": "xyxy", "centres": "cxcywh", "top_left": "xywh"}
 _RADIANS = {"radians": 1.0, "degrees": np.pi / 180, "pi": np.pi}
 
 
@@ -36,11 +39,12 @@ class Coder(msgspec.Struct, frozen=True, kw_only=True, eq=False):
 
     formula: Formula
     y_first: bool
-    pixels: bool  # whether boxes come out in input pixels, or normalised
+    pixels: bool  # whether boxes come out in pixels, or normalised
     centres: Floats  # cx, cy, w, h
     references: Floats  # the same; but corners for the corner formulas, and for yolo the cell, then w, h
     factors: Floats  # variances; for yolo the strides, then scale_x_y twice
     scales: tuple[float, float, float, float] = (1.0, 1.0, 1.0, 1.0)
+    by_axis: bool = False  # the codes of one axis come first, as in xxyy
     per_class: bool = False
     wide: bool = False
     extra: float = 0.0  # 1 where a box's last pixel counts
@@ -52,6 +56,29 @@ class Coder(msgspec.Struct, frozen=True, kw_only=True, eq=False):
     point_anchors: Floats | None = None  # for keypoints that are offsets: their origin, then their unit's w, h
     point_transform: Transform = Transform()  # for decoded keypoints: from their unit to that of the boxes
     angle: AngleCoder | None = None
+
+
+def coder_of(config: Config, anchors: Anchors | None, rows: Floats | None = None) -> Coder:
+    """Return a config's coder. Where a tensor holds the anchors, `rows` are a frame's; else one stands in for them."""
+    rules = config.rules
+    if isinstance(config.anchors, TensorAnchors):
+        anchors = _from_tensor(config.anchors, np.ones((1, 4), np.float32) if rows is None else rows)
+        rules = replace(rules, refuse_flipped_anchors=False)  # unused rows may hold anything
+    angle = config.angle if config.tensors.has("angle") else None
+    return make_coder(config.decode, anchors, rules, config.model.input_size, config.keypoints, angle)
+
+
+def _from_tensor(source: TensorAnchors, rows: Floats) -> Anchors:
+    boxes = swap_axes(rows[:, :4]) if is_y_first(source.format) else rows[:, :4]
+    anchors = Anchors(boxes=boxes, centred=is_centred(source.format), pixels=source.unit == "pixels")
+    if isinstance(source.variances, tuple):
+        return anchors.with_variances(source.variances)
+    return anchors.with_variances(rows[:, 4:]) if rows.shape[1] > 4 else anchors
+
+
+def takes_anchors_variances(decode: spec.Decoder) -> bool:
+    in_pixels = isinstance(decode, spec.Linear) and decode.unit == "pixels"
+    return isinstance(decode, spec.Offsets) and not (decode.scales or decode.variances or in_pixels)
 
 
 def make_coder(
@@ -92,10 +119,12 @@ def _point_anchors(keypoints: Keypoints, centres: Floats, anchors: Anchors | Non
 
 def _box_coder(decode: spec.DecodeSpec, anchors: Anchors | None, rules: Rules, input_size: Size) -> Coder:
     none = np.empty((0, 4), np.float32)
+    cornered: Formula = "top_left" if decode.format in ("xywh", "yxhw") else "corners"
     coder = Coder(
-        formula="centres" if is_centred(decode.format) else "corners",
+        formula="centres" if is_centred(decode.format) else cornered,
+        by_axis=decode.format in ("xxyy", "yyxx"),
         y_first=is_y_first(decode.format),
-        pixels=isinstance(decode, spec.Decoded) and decode.unit == "pixels",
+        pixels=isinstance(decode, spec.Decoded) and decode.unit != "normalized",
         centres=none,
         references=none,
         factors=none,
@@ -141,7 +170,7 @@ def _with_offsets(coder: Coder, decode: spec.Offsets, anchors: Anchors, rules: R
     changes: dict[str, object] = {"formula": decode.__struct_config__.tag}
     if isinstance(decode, spec.Linear) and decode.unit == "pixels":
         changes["scales"] = (input_size.width, input_size.height) * 2
-    elif anchors.variances is not None and not (decode.scales or decode.variances):
+    if anchors.variances is not None and takes_anchors_variances(decode):
         changes["factors"] = anchors.variances
     if isinstance(decode, spec.Corner | spec.CornerSize):
         changes["references"] = to_xyxy(anchors.boxes, "cxcywh" if anchors.centred else "xyxy")
@@ -181,8 +210,8 @@ def decode(coder: Coder, codes: Floats, rows: Indices) -> Floats:
     """Return xyxy boxes for `codes`, [K, 4 * bins], which belong to the anchors `rows`. They may overflow."""
     with np.errstate(all="ignore"):
         codes = _four_codes(coder, codes)
-        if coder.formula in ("corners", "centres"):
-            return to_xyxy(codes, "xyxy" if coder.formula == "corners" else "cxcywh")
+        if coder.formula in _DECODED:
+            return to_xyxy(codes, _DECODED[coder.formula])
         return _apply(coder, codes, coder.references[rows], coder.factors[rows])
 
 
@@ -206,6 +235,8 @@ def _four_codes(coder: Coder, codes: Floats) -> Floats:
     if coder.bins > 1:
         weights = softmax(codes.reshape(len(codes), 4, coder.bins))
         codes = (weights * np.arange(coder.bins)).sum(axis=-1).astype(np.float32)
+    if coder.by_axis:
+        codes = codes[..., [0, 2, 1, 3]]
     return swap_axes(codes) if coder.y_first else codes
 
 

@@ -34,7 +34,7 @@ def score_matrix(heads: Heads, scores: Scores, arrays: Sequence[Array]) -> Float
     """Return every final score, [rows, columns]; -inf in a row that fails the objectness threshold or is not used."""
     with np.errstate(all="ignore"):
         values = _scores(heads, scores, arrays)
-    if heads.count or heads.class_ids:
+    if heads.count or heads.batch_index or heads.class_ids or heads.padding is not None:
         values[~used_rows(heads, arrays)] = -np.inf
     return values
 
@@ -60,21 +60,33 @@ def _scores(heads: Heads, scores: Scores, arrays: Sequence[Array]) -> Floats:
 
 
 def real_rows(heads: Heads, arrays: Sequence[Array]) -> int:
-    """Return how many rows count. Those after them may hold anything."""
-    if not heads.count:
-        return heads.rows
-    count = float(read(heads.count, arrays)[0, 0])
+    """Return how many rows come before the count and the end marker. Those after them may hold anything."""
+    count = float(read(heads.count, arrays)[0, 0]) if heads.count else float(heads.rows)
     if not (0 <= count <= heads.rows and count.is_integer()):
         raise DetcliError(
             f"tensors.count holds {count:g}, but a whole number from 0 to the {heads.rows:,} rows is expected.",
             "check which tensor it names, and that tensor's dtype.",
         )
-    return int(count)
+    frames = read(heads.batch_index, arrays)[: int(count), 0] if heads.batch_index else np.empty(0, np.float32)
+    others = np.flatnonzero(abs(frames) > 0.5)  # a quantised index is not quite whole
+    if len(others) and frames[others[0]] > 0:
+        raise DetcliError(
+            f"the batch_index of row {others[0]} holds {frames[others[0]]:g}, but one frame's rows have 0.",
+            "if the rows are those of a batch, set tensors.batch_size; if all are of one frame, skip that column.",
+        )
+    return int(others[0] if len(others) else count)
+
+
+def _filled_rows(heads: Heads, arrays: Sequence[Array]) -> Array:
+    filled = np.arange(heads.rows) < real_rows(heads, arrays)
+    if heads.padding is None:
+        return filled
+    return np.asarray(filled & (read(heads.scores, arrays) != np.float32(heads.padding)).any(axis=1))
 
 
 def used_rows(heads: Heads, arrays: Sequence[Array]) -> Array:
-    """Return whether each row is used: it comes before the count, and its class id is not -1."""
-    used = np.arange(heads.rows) < real_rows(heads, arrays)
+    """Return whether each row is used: it is real, its scores are not padding, and its class id is not -1."""
+    used = _filled_rows(heads, arrays)
     return used & (abs(read(heads.class_ids, arrays)[:, 0] + 1) > heads.class_id_slack) if heads.class_ids else used
 
 
@@ -85,7 +97,7 @@ def read_class_ids(heads: Heads, arrays: Sequence[Array]) -> Indices | None:
     if not heads.class_ids:
         return None
     values = read(heads.class_ids, arrays)[:, 0]
-    values[real_rows(heads, arrays) :] = 0
+    values[~_filled_rows(heads, arrays)] = 0
     ids = np.floor(values + np.float32(0.5))
     if (wrong := (ids < -1) | (ids >= limits.CLASSES) | (abs(values - ids) > heads.class_id_slack)).any():
         coarse = any(not head.packing and head.scale >= 0.99 and head.scale != 1 for head in heads.class_ids)

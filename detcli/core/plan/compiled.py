@@ -38,7 +38,7 @@ def load(flat: Tree, like: Sequence[Array] = (), names: Sequence[str] = (), mask
 
 
 class Compiled:
-    """`like` has the shapes and types of a frame's arrays, in this machine's byte order."""
+    """`like` has the shapes, strides and types of a frame's arrays, in this machine's byte order."""
 
     def __init__(
         self, plan: Plan, like: Sequence[Array], names: Sequence[str] = (), budget: Budget = DESK, masks: bool = True
@@ -52,7 +52,7 @@ class Compiled:
     def run(
         self, arrays: list[Array], image_size: Size | None, thresholds: Thresholds | None = None
     ) -> Detections | None:
-        """Return the detections in C-ordered arrays, or None for a bad frame. The workspace grows as it must."""
+        """Return the detections in arrays like the planned ones, or None for a bad frame. The workspace may grow."""
         while type(found := self.kernel.run(arrays, image_size, thresholds)) is int:
             if choices("Status")[found] != "workspace_full":
                 return None

@@ -6,13 +6,16 @@ from itertools import pairwise
 
 import numpy as np
 
+from detcli.config.anchors import TensorAnchors
 from detcli.core.arrays import Array, Floats
-from detcli.core.decode.codes import Coder
+from detcli.core.decode.codes import Coder, takes_anchors_variances
+from detcli.core.geometry.boxes import is_centred, is_y_first
 from detcli.core.nms.selection import Selection
 from detcli.core.plan.flat_tensors import tensor_fields
 from detcli.core.plan.plan import Plan, spaces_of
 from detcli.core.plan.structs import Tree, blank, size_of
 from detcli.core.plan.workspace import NO_LIMIT, Budget, lay_out, nms_needs, power_of_two
+from detcli.core.tensors.detection_lists import COLUMNS
 
 _SCAN_BYTES = 16384  # the most that bounds.h takes of `spare` for rows' maxima
 
@@ -28,6 +31,7 @@ def flatten(plan: Plan, arrays: Sequence[Array], budget: Budget) -> Tree:
         **tensor_fields(plan, arrays),
         "scoring": _scoring(plan),
         "coder": _coder(plan.coder),
+        "anchor_rows": _anchor_rows(plan),
         "spaces": {
             "input_size": (model.input_size.width, model.input_size.height),
             "resize": model.resize,
@@ -97,6 +101,7 @@ def _scoring(plan: Plan) -> Tree:
         "rows_of_a_class": heads.listed_classes and heads.rows // heads.listed_classes,
         "class_offset": scores.class_offset,
         "class_id_slack": heads.class_id_slack,
+        "padding": -math.inf if heads.padding is None else heads.padding,
     }
 
 
@@ -110,7 +115,17 @@ def _coder(coder: Coder) -> Tree:
             "divisor": coder.point_transform.divisor,
             "factor": coder.point_transform.factor,
         }
-    plain: tuple[str, ...] = ("formula", "y_first", "per_class", "wide", "bins", "scales", "extra", "max_log_size")
+    plain: tuple[str, ...] = (
+        "formula",
+        "y_first",
+        "by_axis",
+        "per_class",
+        "wide",
+        "bins",
+        "scales",
+        "extra",
+        "max_log_size",
+    )
     plain += ("centre_activation", "size_activation")
     return {name: getattr(coder, name) for name in plain} | {
         "point_anchors": _table(coder.centres[:0] if coder.point_anchors is None else coder.point_anchors),
@@ -118,6 +133,18 @@ def _coder(coder: Coder) -> Tree:
         "factors": _table(coder.factors),
         "points": points,
         "angle": {name: getattr(coder.angle, name) for name in angle} if coder.angle else angle,
+    }
+
+
+def _anchor_rows(plan: Plan) -> Tree:
+    config, heads = plan.config, plan.heads.anchors
+    if not isinstance(source := config.anchors, TensorAnchors):
+        return dict(blank("AnchorRows"))
+    return {
+        "y_first": is_y_first(source.format),
+        "centred": is_centred(source.format),
+        "centre_from_corner": config.rules.centre_from_corner or bool(plan.coder.extra),
+        "with_variances": heads[0].shape[2] > 4 and not source.variances and takes_anchors_variances(config.decode),
     }
 
 
@@ -200,6 +227,7 @@ def _needs(plan: Plan, selection: Tree, budget: Budget) -> dict[str, int]:
     decoded = power_of_two(max(min(rows, budget.decoded), rows // 254 + 1))
     decoded = decoded if _pairs(plan) > rows and not (coder.per_class or coder.angle) else 1
     needs = nms_needs(selection, entries, groups, bool(coder.angle), budget) | {
+        "unpacked": 1 + rows * COLUMNS if heads.detection_list else 0,
         "bounds": rows,
         "values": max(heads.score_columns if plan.config.scores.activation == "softmax" else 0, coder.bins),
         "points": points,

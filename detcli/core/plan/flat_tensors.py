@@ -1,7 +1,7 @@
 """Where the engine finds each role, and how its one pass covers the arrays."""
 
 from collections.abc import Iterator, Sequence
-from itertools import groupby
+from itertools import groupby, product
 from typing import Any
 
 import numpy as np
@@ -9,8 +9,10 @@ import numpy as np
 from detcli.config.tensors import FRAME_ROLES, ROLES
 from detcli.core.arrays import Array, Floats, dequantize, sigmoid
 from detcli.core.plan.plan import Plan
-from detcli.core.plan.structs import Tree, choices
+from detcli.core.plan.structs import Tree, blank, choices
+from detcli.core.tensors.detection_lists import DetectionList
 from detcli.core.tensors.heads import Head
+from detcli.core.tensors.strides import span
 
 _MOST_BINS, _LARGEST_LOGIT = 64, 300  # within these, a table of exp is as exact as decode.h takes it to be
 
@@ -19,16 +21,28 @@ def tensor_fields(plan: Plan, arrays: Sequence[Array]) -> Tree:
     heads = plan.heads
     roles: dict[str, tuple[Head, ...]] = {role: getattr(heads, role) for role in (*ROLES, *FRAME_ROLES)}
     background = np.zeros(1, bool) if heads.classes_chosen else plan.selection.background
-    sweeps = [sweep for head in heads.scores for sweep in _sweeps(head, background)]
+    # Finished detections are often a few real rows among many, so their one score is read only where it is real.
+    counted = bool(heads.count or heads.batch_index)
+    swept = () if counted and heads.score_columns == 1 else heads.scores
+    sweeps = [sweep for head in swept for sweep in _sweeps(head, background)]
     in_rows = [head for role in ROLES for head in roles[role] if _is_float(head)]
+    types = {array.dtype.name for array in arrays} | {heads.scores[0].dtype}
     return {
         **{role: [_head(plan, head, role, arrays) for head in found] for role, found in roles.items()},
-        "types": sum(1 << choices("Stored").index(name) for name in {array.dtype.name for array in arrays}),
+        "types": sum(1 << choices("Stored").index(name) for name in types),
         "packed": any(head.packing for found in roles.values() for head in found),
+        "detection_list": _detection_list(heads.detection_list, arrays[0]),
         "sweeps": sweeps,
-        "checks": _checks(plan, arrays, [] if heads.count else in_rows, background, sweeps),
-        "counted": [_head(plan, head, "", arrays) for head in in_rows] if heads.count else [],
+        "checks": _checks(plan, arrays, [] if counted else in_rows, background, sweeps),
+        "counted": [_head(plan, head, "", arrays) for head in in_rows] if counted else [],
     }
+
+
+def _detection_list(found: DetectionList | None, array: Array) -> Tree:
+    if found is None:
+        return dict(blank("DetectionList"))
+    quantization = {"scale": found.quantization.scales[0], "zero": found.quantization.zero}
+    return {"type": array.dtype.name, "classes": found.classes, "most": found.most, "quantization": quantization}
 
 
 def _is_float(head: Head) -> bool:
@@ -36,7 +50,7 @@ def _is_float(head: Head) -> bool:
 
 
 def _head(plan: Plan, head: Head, role: str, arrays: Sequence[Array]) -> Tree:
-    logits = _byte_values(head)
+    logits, array = _byte_values(head), arrays[head.array]
     has_powers = (
         role == "boxes" and 1 < plan.coder.bins <= _MOST_BINS and np.abs(logits).max(initial=0) <= _LARGEST_LOGIT
     )
@@ -56,7 +70,7 @@ def _head(plan: Plan, head: Head, role: str, arrays: Sequence[Array]) -> Tree:
         "rows": head.rows,
         "inner": head.shape[1],
         "columns": head.shape[2],
-        "array_size": arrays[head.array].size,
+        "array_size": span(array.shape, array.strides, array.itemsize) // array.itemsize,
         "offset": head.offset,
         **dict(zip(("outer_stride", "inner_stride", "column_stride"), head.strides, strict=True)),
         "quantization": {"scale": head.scale, "zero": head.zero},
@@ -166,9 +180,10 @@ def _checks(
     heads = plan.heads
     by_heads = set(range(len(arrays))) if heads.partial else {head.array for head in heads.scores}
     checks = [
-        _check(index, array.dtype.name, 0, [(array.size, 1)])
+        check
         for index, array in enumerate(arrays)
         if index not in by_heads and array.dtype.kind == "f" and array.size
+        for check in _checks_of(index, array.dtype.name, 0, _axes(array))
     ]
     pieces = [
         piece
@@ -182,23 +197,34 @@ def _checks(
     for piece in sorted(pieces, key=lambda piece: -piece.offset):
         (count, stride), head = piece.columns, piece.head
         sweep = ends.get((head.array, piece.offset + count)) if stride == 1 else None
-        if sweep and sweep["first_row"] == piece.first_row:
+        if sweep and _has_rows(sweep, piece):
             sweep["lead"] += count
             ends[head.array, piece.offset] = sweep
         else:
-            checks.append(
-                _check(head.array, head.dtype, piece.offset, [piece.columns, *(axis[:2] for axis in piece.rows)])
-            )
+            axes = [piece.columns, *(axis[:2] for axis in piece.rows)]
+            checks += _checks_of(head.array, head.dtype, piece.offset, axes)
     return checks
 
 
-def _check(array: int, dtype: str, offset: int, axes: list[tuple[int, int]]) -> Tree:
+def _has_rows(sweep: dict[str, Any], piece: _Piece) -> bool:
+    axes = [(sweep["passes"], sweep["pass_stride"]), (sweep["rows"], sweep["stride"])]
+    return sweep["first_row"] == piece.first_row and sorted(axes) == sorted(axis[:2] for axis in piece.rows)
+
+
+def _axes(array: Array) -> list[tuple[int, int]]:
+    return [(size, stride // array.itemsize) for size, stride in zip(array.shape, array.strides, strict=True)]
+
+
+def _checks_of(array: int, dtype: str, offset: int, axes: list[tuple[int, int]]) -> list[Tree]:
+    """Cover the values along these axes, each a size and a stride. One check has three axes, the first adjacent."""
     joined = [(1, 1)]
-    for size, stride in sorted((axis for axis in axes if axis[0] > 1), key=lambda axis: axis[1]):
+    for size, stride in sorted((axis for axis in axes if axis[0] > 1 and axis[1]), key=lambda axis: axis[1]):
         if stride == joined[-1][0] * joined[-1][1]:
             joined[-1] = (joined[-1][0] * size, joined[-1][1])
         else:
             joined.append((size, stride))
-    (count, _), (runs, run_stride), (passes, pass_stride) = joined + [(1, 0)] * (3 - len(joined))
+    joined[1:] = sorted(joined[1:], reverse=True) if len(joined) > 3 else joined[1:]  # the fewest checks
+    (count, _), (runs, run_stride), (passes, pass_stride), *rest = joined + [(1, 0)] * (3 - len(joined))
     sizes = {"passes": passes, "pass_stride": pass_stride, "runs": runs, "run_stride": run_stride, "count": count}
-    return {"array": array, "type": dtype, "offset": offset, **sizes}
+    starts = product(*(range(0, size * stride, stride) for size, stride in rest))
+    return [{"array": array, "type": dtype, "offset": offset + sum(start), **sizes} for start in starts]

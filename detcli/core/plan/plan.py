@@ -7,7 +7,6 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from detcli import limits
 from detcli.config.schema import Config
 from detcli.config.values import Size
 from detcli.core.anchors.table import Anchors
@@ -45,9 +44,8 @@ class Route(msgspec.Struct, frozen=True):
 
 def make_plan(config: Config, anchors: Anchors | None, coder: Coder, arrays: Sequence[Array]) -> Plan:
     heads = locate(config, anchors, arrays)
-    columns = limits.CLASSES if heads.class_ids else heads.listed_classes or heads.score_columns
     corners, rotated = coder.formula != "centres", coder.angle is not None
-    selection = make_selection(config.nms, config.scores, config.rules, columns, corners, rotated)
+    selection = make_selection(config.nms, config.scores, config.rules, heads.class_columns, corners, rotated)
     if heads.classes_chosen:
         selection = replace(selection, classes_per_box=1)
     if heads.listed_classes:  # a row whose score is 0 is padding, whatever the threshold
@@ -77,18 +75,30 @@ def _with_levels(selection: Selection, anchors: Anchors | None, heads: Heads) ->
 def spaces_of(config: Config, coder: Coder) -> tuple[Space, Space, Space]:
     """Return the spaces of the decoded boxes, of NMS, and of the results where the photo's size is known."""
     nms = config.nms
+    result: Space = "image_pixels" if config.output.coordinates == "pixels" else "image_normalized"
+    if config.boxes_in_image:
+        return "image_pixels", "image_pixels", result
     decoded: Space = "input_pixels" if coder.pixels else "input_normalized"
     # A step of one pixel, the length of a diagonal, or an angle means nothing in normalised units.
     needs_pixels = nms.overlap in ("iou_plus_one", "diou") or nms.clip == "last_pixel" or coder.angle
     middle: Space = "input_pixels" if needs_pixels else decoded
     if nms.space == "image":
         middle = "image_pixels"
-    return decoded, middle, "image_pixels" if config.output.coordinates == "pixels" else "image_normalized"
+    return decoded, middle, result
+
+
+def check_image_size(config: Config, image_size: Size | None) -> None:
+    if image_size is None and config.boxes_in_image:
+        raise DetcliError(
+            "decode.unit is image_pixels, so the photo's size is needed, but it is not known.",
+            "give --images or --sizes, or set input.image_size. In Python, pass image_size.",
+        )
 
 
 def make_route(config: Config, coder: Coder, image_size: Size | None) -> Route:
     """Without an image size, results are normalised to the network's input."""
     model, nms = config.model, config.nms
+    check_image_size(config, image_size)
     image = image_size or model.input_size
     decoded, middle, result = spaces_of(config, coder)
     result = result if image_size else "image_normalized"

@@ -6,8 +6,10 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
+from detcli import limits
 from detcli.config.values import Size
 from detcli.core.arrays import Array, Floats, Indices, dequantize
+from detcli.core.tensors.detection_lists import DetectionList
 
 
 class Packing(msgspec.Struct, frozen=True, eq=False, kw_only=True):
@@ -49,6 +51,7 @@ class Head(msgspec.Struct, frozen=True):
     first_row: int = 0  # within its role
     first_column: int = 0  # within the head that `columns` cut it from
     packing: Packing | None = None  # in place of offset, strides, scale and zero
+    detection_list: DetectionList | None = None  # the head then lies in the table that this unpacks from the array
 
     @property
     def rows(self) -> int:
@@ -59,9 +62,13 @@ class Head(msgspec.Struct, frozen=True):
         packing = self.packing and self.packing.columns(slice(start, start + count))
         return replace(self, offset=offset, shape=(*self.shape[:2], count), first_column=start, packing=packing)
 
+    def _flat(self, arrays: Sequence[Array]) -> Array:
+        array = arrays[self.array]
+        return (self.detection_list.unpack(array) if self.detection_list else array.reshape(-1))[self.offset :]
+
     def read(self, arrays: Sequence[Array]) -> Floats:
-        flat = arrays[self.array].reshape(-1)[self.offset :]
         with np.errstate(all="ignore"):
+            flat = self._flat(arrays)
             if self.packing:
                 values = self.packing.read(flat, self.shape[self.packing.anchor_major])
             else:
@@ -71,8 +78,8 @@ class Head(msgspec.Struct, frozen=True):
 
     def take(self, arrays: Sequence[Array], rows: Indices) -> Floats:
         """Return some of the head's rows, without reading the others."""
-        flat, places = arrays[self.array].reshape(-1)[self.offset :], np.divmod(rows, max(self.shape[1], 1))
         with np.errstate(all="ignore"):
+            flat, places = self._flat(arrays), np.divmod(rows, max(self.shape[1], 1))
             if packing := self.packing:
                 anchors, cells = places if packing.anchor_major else places[::-1]
                 stored = flat[packing.starts(cells)[:, None] + packing.offsets[anchors]]
@@ -92,11 +99,14 @@ class Heads(msgspec.Struct, frozen=True):
     sizes: tuple[Head, ...] = ()
     angle: tuple[Head, ...] = ()
     mask_coefficients: tuple[Head, ...] = ()
+    anchors: tuple[Head, ...] = ()  # four columns, or eight with their variances
+    batch_index: tuple[Head, ...] = ()
     count: tuple[Head, ...] = ()
     prototypes: tuple[Head, ...] = ()  # a row for each cell of `prototype_grid`, line by line
     prototype_grid: Size | None = None
     listed_classes: int = 0  # in the layout by_class, the rows fall into this many equal runs, one for each class
     partial: bool = False  # the arrays have unused values, which need not be finite
+    padding: float | None = None  # a row whose scores all have this value is unused
 
     @property
     def rows(self) -> int:
@@ -105,6 +115,17 @@ class Heads(msgspec.Struct, frozen=True):
     @property
     def score_columns(self) -> int:
         return self.scores[0].shape[2]
+
+    @property
+    def detection_list(self) -> DetectionList | None:
+        return self.scores[0].detection_list
+
+    @property
+    def class_columns(self) -> int:
+        """How many classes there can be, the background among them."""
+        if self.class_ids:
+            return (self.detection_list and self.detection_list.classes) or limits.CLASSES
+        return self.listed_classes or self.score_columns
 
     @property
     def class_id_slack(self) -> float:

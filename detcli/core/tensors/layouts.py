@@ -2,6 +2,7 @@
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from detcli.config.tensors import Tensor
 from detcli.config.values import Quantization
@@ -10,10 +11,11 @@ from detcli.core.tensors.heads import Head, Packing
 from detcli.errors import DetcliError
 
 STORED_TYPES = ("float32", "float16", "float64", "uint8", "int8", "uint16", "int16", "int32")
-_WHOLE_ROLES = ("class_ids", "count")  # their integers need no scale, and may be int64
+_WHOLE_ROLES = ("class_ids", "batch_index", "count")  # their integers need no scale, and may be int64
 
 # Rows are a grid of one line, the classes of by_class are its anchors, and B is the blocks of channels.
 _AXES = {"NC": "WC", "CN": "CW", "flat": "W", "by_class": "ACW", "CHWC": "BHWC"}
+_AXES |= {"list_by_class": "AW", "list_by_score": "W"}
 
 
 def axes_of(tensor: Tensor) -> str:
@@ -59,7 +61,9 @@ class Cells(msgspec.Struct, frozen=True, eq=False):
 
 def make_head(index: int, tensor: Tensor, role: str, array: Array, cells: Cells, anchor_major: bool = True) -> Head:
     """Return plain strides where they can describe the cells, since those are the quickest to read."""
-    quantization, offsets, dtype = _quantization(tensor, role, array), cells.offsets, array.dtype.name
+    quantization, dtype = quantization_of(tensor, role, array), array.dtype.name
+    start = int(cells.offsets[0, 0]) if cells.offsets.size else 0
+    offsets = cells.offsets - start
     anchors, channels = offsets.shape
     anchor_step = int(offsets[1, 0]) if anchors > 1 and channels else 0
     channel_step = int(offsets[0, 1]) if anchors and channels > 1 else 1
@@ -71,7 +75,7 @@ def make_head(index: int, tensor: Tensor, role: str, array: Array, cells: Cells,
         if not one_run:
             outer, inner = (cells.height, cells.line_stride), (cells.width, cells.cell_stride)
         shape, strides = (outer[0], inner[0], channels), (outer[1], inner[1], channel_step or 1)
-        return Head(index, dtype, 0, shape, strides, quantization.scales[0], quantization.zero)
+        return Head(index, dtype, start, shape, strides, quantization.scales[0], quantization.zero)
     packing = Packing(
         anchor_major=anchor_major,
         width=cells.width,
@@ -81,7 +85,17 @@ def make_head(index: int, tensor: Tensor, role: str, array: Array, cells: Cells,
         scales=_for_each_channel(tensor, "scale", quantization.scales, offsets),
         zeros=_for_each_channel(tensor, "zero_point", quantization.zeros, offsets),
     )
-    return Head(index, dtype, 0, (outer[0], inner[0], channels), (0, 0, 0), 1.0, 0, packing=packing)
+    return Head(index, dtype, start, (outer[0], inner[0], channels), (0, 0, 0), 1.0, 0, packing=packing)
+
+
+def with_channels(tensor: Tensor, cells: Cells, chosen: Indices) -> tuple[Tensor, Cells]:
+    """Return the tensor and the cells for some of a cell's channels. `chosen` is [anchors, columns]."""
+    if (quantization := tensor.quantization) and quantization.per_channel:
+        scales = _for_each_channel(tensor, "scale", quantization.scales, cells.offsets)[0, chosen]
+        zeros = _for_each_channel(tensor, "zero_point", quantization.zeros, cells.offsets)[0, chosen].astype(int)
+        own = replace(quantization, scale=tuple(scales.flat), zero_point=tuple(zeros.flat), offset=0)
+        tensor = replace(tensor, quantization=own)
+    return tensor, replace(cells, offsets=cells.offsets[0, chosen])
 
 
 def _for_each_channel(tensor: Tensor, key: str, values: tuple[float, ...], offsets: Indices) -> Array:
@@ -94,7 +108,7 @@ def _for_each_channel(tensor: Tensor, key: str, values: tuple[float, ...], offse
     return np.resize(np.array(values, np.float32), offsets.shape)
 
 
-def _quantization(tensor: Tensor, role: str, array: Array) -> Quantization:
+def quantization_of(tensor: Tensor, role: str, array: Array) -> Quantization:
     dtype, whole = array.dtype, role in _WHOLE_ROLES
     if dtype.name not in STORED_TYPES and not (whole and dtype.name == "int64"):
         raise DetcliError(f"{tensor.title} is {dtype.name}, but one of {', '.join(STORED_TYPES)} is expected.")

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from detcli.config.tensors import Tensor
 from detcli.core.arrays import Array, squeezed_shape
+from detcli.core.tensors.strides import buffer_shape
 from detcli.errors import DetcliError
 
 _BYTES = np.dtype([("byte", "u1")])  # which no real tensor has
@@ -23,7 +24,7 @@ def as_array(value: ArrayLike) -> Array:
 
 def raw_type(tensor: Tensor) -> np.dtype[Any] | None:
     """Return the type that the config states for a tensor's bytes."""
-    name = tensor.dtype or (tensor.quantization.dtype if tensor.quantization else None)
+    name = tensor.stated_type
     return None if name is None else np.dtype(name).newbyteorder("<" if tensor.byte_order == "little" else ">")
 
 
@@ -36,6 +37,9 @@ def as_stated(tensor: Tensor, array: Array) -> Array:
                 f"{tensor.title} has {array.size:,} bytes, which is not a whole number of {dtype.name} values."
             )
         array = array.view(dtype)
+    if tensor.byte_strides:
+        shape = buffer_shape(tensor, array.nbytes, array.itemsize) if array.ndim == 1 else None
+        return array.reshape(shape) if shape else array
     if not tensor.shape or tensor.layout == "flat" or len(squeezed_shape(tensor.shape)) < 2:
         return array
     if _is_flat(tensor, array):
@@ -70,8 +74,11 @@ def pick_names(tensors: Sequence[Tensor], arrays: Mapping[str, Array], ignore: C
 
 
 def _is_flat(tensor: Tensor, array: Array) -> bool:
-    """Whether an array holds the values of the tensor's shape end to end."""
+    """Whether an array holds the values of the tensor's shape end to end, or at its `byte_strides`."""
     step = (raw_type(tensor) or array.dtype).itemsize if array.dtype == _BYTES else 1
+    if tensor.byte_strides:
+        itemsize = (raw_type(tensor) or array.dtype).itemsize
+        return buffer_shape(tensor, array.size // step * itemsize, itemsize) is not None
     return array.size == math.prod(tensor.shape or ()) * step and array.size in array.shape
 
 

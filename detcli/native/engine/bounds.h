@@ -24,28 +24,17 @@ struct Bounds : Scores {
     // A row that can hold no candidate gets -inf, which no floor reaches.
     Status scan(float lowest_floor) const {
         uint32_t real_rows = plan.rows;
-        if (plan.count.count) {
-            const float count = read(plan.count, 0);
-            if (!(count >= 0 && count < float(plan.rows + 1) && count == float(uint32_t(count)))) return Status::bad_count;
-            real_rows = uint32_t(count);
-        }
-        bool finite = true;
-        for (const Sweep& sweep : plan.sweeps) {
-            with_type(sweep.type, [&](auto item) { finite &= run<decltype(item)>(sweep); });
-        }
-        if (plan.count.count) finite = real_rows_are_finite(real_rows);
-        for (const Check& check : plan.checks) {
-            with_type(check.type, [&](auto item) { finite &= run<decltype(item)>(check); });
-        }
-        if (!finite) return Status::not_finite;
+        if (!count_real_rows(real_rows)) return Status::bad_count;
+        if (!sweep_and_check(real_rows)) return Status::not_finite;
         if (uses(Activation::softmax)) bound_softmax(real_rows);
         if (has_objectness()) bound_products(real_rows, lowest_floor);
-        for (uint32_t row = 0; plan.class_ids.count && row < real_rows; row++) {
-            const float value = read(plan.class_ids, row), id = nearest_whole(value);
+        float* bounds = at(plan.workspace.bounds);
+        for (uint32_t row = 0; (plan.class_ids.count || plan.scoring.padding > -infinity) && row < real_rows; row++) {
+            const float value = is_padding(row) ? -1 : plan.class_ids.count ? read(plan.class_ids, row) : 0, id = nearest_whole(value);
             if (!(id >= -1 && id < most_classes && fabsf(value - id) <= plan.scoring.class_id_slack)) return Status::bad_class_id;
-            if (id < 0) at(plan.workspace.bounds)[row] = -infinity;  // an unused row
+            if (id < 0) bounds[row] = -infinity;  // an unused row
         }
-        for (uint32_t row = real_rows; row < plan.rows; row++) at(plan.workspace.bounds)[row] = -infinity;
+        for (uint32_t row = real_rows; row < plan.rows; row++) bounds[row] = -infinity;
         return Status::ok;
     }
 
@@ -61,6 +50,43 @@ private:
         return uses(Activation::sigmoid) || (uses(Activation::softmax) && plan.scoring.background >= 0);
     }
     DETCLI_INLINE bool are_logits() const { return classes_are_logits() && !has_objectness(); }
+
+    // Lowers `rows` to the count and to the end marker; false if either cannot be right.
+    DETCLI_INLINE bool count_real_rows(uint32_t& rows) const {
+        if (plan.count.count) {
+            const float count = read(plan.count, 0);
+            if (!is_count(count, rows)) return false;
+            rows = uint32_t(count);
+        }
+        for (uint32_t row = 0; plan.batch_index.count && row < rows; row++) {
+            const float frame = read(plan.batch_index, row);
+            if (frame > 0.5f) return false;
+            if (frame < -0.5f) rows = row;
+        }
+        return true;
+    }
+
+    // Gives each row its largest class score, and returns whether all values are finite.
+    DETCLI_INLINE bool sweep_and_check(uint32_t real_rows) const {
+        bool finite = true;
+        for (const Sweep& sweep : plan.sweeps) {
+            with_type(sweep.type, [&](auto item) { finite &= run<decltype(item)>(sweep); });
+        }
+        for (uint32_t row = 0; !plan.sweeps.count && row < real_rows; row++) at(plan.workspace.bounds)[row] = read(plan.scores, row);
+        if (plan.count.count || plan.batch_index.count) finite = real_rows_are_finite(real_rows);
+        for (const Check& check : plan.checks) {
+            with_type(check.type, [&](auto item) { finite &= run<decltype(item)>(check); });
+        }
+        return finite;
+    }
+
+    DETCLI_INLINE bool is_padding(uint32_t row) const {
+        if (plan.scoring.padding == -infinity) return false;
+        for (uint32_t column = 0; column < plan.score_columns; column++) {
+            if (read(plan.scores, row, column) != plan.scoring.padding) return false;
+        }
+        return true;
+    }
 
     template <class T>
     bool run(const Sweep& sweep) const {

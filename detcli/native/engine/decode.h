@@ -12,7 +12,9 @@ struct Decoder : Frame {
     Box box_of(uint32_t row, uint32_t column) const {
         float codes[4];
         read_codes(row, column, codes);
-        const Ends x = decode_axis(row, 0, codes[0], codes[2]), y = decode_axis(row, 1, codes[1], codes[3]);
+        float own[8];
+        const Anchor anchor = anchor_of(row, own);
+        const Ends x = decode_axis(anchor, 0, codes[0], codes[2]), y = decode_axis(anchor, 1, codes[1], codes[3]);
         return {x.low, y.low, x.high, y.high};
     }
 
@@ -41,6 +43,8 @@ struct Decoder : Frame {
         const PointCoder& rule = coder.points;
         read(plan.keypoints, row, 0, rule.count * rule.values, points);
         const Box box = rule.unit == PointUnit::box ? box_of(row, 0) : Box{};
+        float own[8];
+        const Anchor anchor = anchor_of(row, own, true);
         for (float* point = points; point < points + rule.count * rule.values; point += rule.values) {
             if (coder.y_first) swap(point[0], point[1]);
             for (int axis = 0; axis < 2; axis++) {
@@ -50,8 +54,8 @@ struct Decoder : Frame {
                 } else if (rule.unit == PointUnit::decoded) {
                     value = value / rule.divisor[axis] * rule.factor[axis];
                 } else {
-                    if (coder.formula != Formula::yolo) value = value / coder.scales[axis] * entry(coder.factors, row)[axis];
-                    value = value * entry(coder.point_anchors, row)[axis + 2] + entry(coder.point_anchors, row)[axis];
+                    if (coder.formula != Formula::yolo) value = value / coder.scales[axis] * anchor.factors[axis];
+                    value = value * anchor.reference[axis + 2] + anchor.reference[axis];
                 }
                 point[axis] = transform.moved(value, axis);
             }
@@ -68,6 +72,38 @@ private:
         return table.items + (table.count > 4 ? 4 * size_t(row) : 0);
     }
 
+    // A row's four numbers from each of the coder's tables.
+    struct Anchor {
+        const float *reference, *factors;
+    };
+
+    // An anchor that a tensor holds is read into `own`.
+    DETCLI_INLINE Anchor anchor_of(uint32_t row, float (&own)[8], bool for_keypoints = false) const {
+        const Coder& coder = plan.coder;
+        const float* factors = entry(coder.factors, row);
+        if (!plan.anchors.count) return {entry(for_keypoints ? coder.point_anchors : coder.references, row), factors};
+        read_anchor(row, for_keypoints || (coder.formula != Formula::corner && coder.formula != Formula::corner_size), own);
+        return {own, plan.anchor_rows.with_variances ? own + 4 : factors};
+    }
+
+    // Writes the anchor, x first, as its centre and size or as its corners; and then any variances.
+    void read_anchor(uint32_t row, bool centred, float* out) const {
+        const AnchorRows& form = plan.anchor_rows;
+        read(plan.anchors, row, 0, form.with_variances ? 8 : 4, out);
+        if (form.y_first) swap_axes(out);
+        for (int axis = 0; axis < 2 && form.centred != centred; axis++) {
+            const float first = out[axis], second = out[axis + 2], size = second - first + plan.coder.extra;
+            const Ends corners = around(first, second / 2, 0);
+            out[axis] = !centred ? corners.low : form.centre_from_corner ? first + size / 2 : (first + second) / 2;
+            out[axis + 2] = centred ? size : corners.high;
+        }
+    }
+
+    static DETCLI_INLINE void swap_axes(float* box) {
+        swap(box[0], box[1]);
+        swap(box[2], box[3]);
+    }
+
     // Writes one code for each side or size, x first.
     DETCLI_INLINE void read_codes(uint32_t row, uint32_t column, float* codes) const {
         const Coder& coder = plan.coder;
@@ -79,10 +115,8 @@ private:
             read(head, row, first, plan.sizes.count ? 2 : 4, codes);
             if (plan.sizes.count) read(plan.sizes, row, 0, 2, codes + 2);
         }
-        if (coder.y_first) {
-            swap(codes[0], codes[1]);
-            swap(codes[2], codes[3]);
-        }
+        if (coder.by_axis) swap(codes[1], codes[2]);
+        if (coder.y_first) swap_axes(codes);
         if (coder.formula != Formula::distance) return;
         for (int side = 0; side < 4; side++) codes[side] = codes[side] / coder.scales[side] * entry(coder.factors, row)[side];
     }
@@ -139,13 +173,14 @@ private:
     static Ends around(float centre, float half, float extra) { return {centre - half, centre + half - extra}; }
 
     // Each formula treats x (axis 0) and y (axis 1) alike: `near` is the axis's first code and `far` its second.
-    DETCLI_INLINE Ends decode_axis(uint32_t row, int axis, float near, float far) const {
+    DETCLI_INLINE Ends decode_axis(const Anchor& anchor, int axis, float near, float far) const {
         const Coder& coder = plan.coder;
         if (coder.formula == Formula::corners) return {near, far};
         if (coder.formula == Formula::centres) return around(near, far / 2, 0);
-        const float* reference = entry(coder.references, row) + axis;
+        if (coder.formula == Formula::top_left) return {near, near + far};
+        const float* reference = anchor.reference + axis;
         if (coder.formula == Formula::distance) return {reference[0] - near * reference[2], reference[0] + far * reference[2]};
-        const float* factors = entry(coder.factors, row) + axis;
+        const float* factors = anchor.factors + axis;
         if (coder.formula == Formula::yolo) return from_cell(reference, factors, near, far);
         if (coder.wide) return from_offsets<double>(reference, factors, coder.scales + axis, near, far);
         return from_offsets<float>(reference, factors, coder.scales + axis, near, far);

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "candidates.h"
+#include "detection_list.h"
 #include "entries.h"
 #include "results.h"
 
@@ -239,7 +240,12 @@ private:
 };
 
 // `frame.work` has the plan's `workspace.bytes`, aligned to 8.
-inline Status detect(const Frame& frame, Thresholds thresholds, Photo photo, Sink sink) {
+inline Status detect(Frame frame, Thresholds thresholds, Photo photo, Sink sink) {
+    const void* const unpacked = frame.at(frame.plan.workspace.unpacked);
+    if (frame.plan.workspace.unpacked.count) {
+        if (!Unpacker{frame}.unpack()) return Status::bad_count;
+        frame.arrays = &unpacked;
+    }
     return Engine(frame, thresholds, photo, sink).run();
 }
 

@@ -64,6 +64,13 @@ struct Head {
     Span<float> sigmoids;  // for scores of 8 bits: the sigmoid of each
 };
 
+// The one array holds counts and rows, which are first unpacked into the workspace. The heads then lie there.
+struct DetectionList {
+    Stored type;
+    uint32_t classes, most;
+    Quantization quantization;
+};
+
 // One read of some class columns, in `passes` of `rows` each. It gives each row its largest value so far.
 struct Sweep {
     uint32_t array;
@@ -99,11 +106,12 @@ struct Scoring {
     uint32_t rows_of_a_class;           // where a row's place says its class; else 0
     int32_t class_offset;
     float class_id_slack;  // how far a quantised class id may be from a whole number
+    float padding;         // -inf if there is none
 };
 
 // Boxes
 
-enum class Formula : uint8_t { center_size, linear, corner, corner_size, yolo, distance, corners, centres };
+enum class Formula : uint8_t { center_size, linear, corner, corner_size, yolo, distance, corners, centres, top_left };
 enum class PointUnit : uint8_t { anchors, decoded, box };
 
 struct PointCoder {
@@ -122,12 +130,17 @@ struct AngleCoder {
 struct Coder {
     Formula formula;
     Activation centre_activation, size_activation;
-    bool y_first, per_class, wide;
+    bool y_first, by_axis, per_class, wide;
     uint32_t bins;
     float scales[4], extra, max_log_size;
     Span<float> point_anchors, references, factors;
     PointCoder points;
     AngleCoder angle;
+};
+
+// How to read the role `anchors`, which then stands for the coder's tables.
+struct AnchorRows {
+    bool y_first, centred, centre_from_corner, with_variances;
 };
 
 enum class Space : uint8_t { input_normalized, input_pixels, image_normalized, image_pixels };
@@ -200,6 +213,7 @@ struct Tap;
 
 struct Workspace {
     size_t bytes;
+    Buffer<float> unpacked;     // a detection list's count and rows
     Buffer<float> bounds;       // one for each row
     Buffer<float> values;       // one row's scores or box codes
     Buffer<float> points;       // one row's keypoints
@@ -227,12 +241,14 @@ struct Plan {
     uint32_t rows, score_columns;
     uint32_t types;  // a bit for each type of Stored that the tensors have
     bool packed;     // some head is
-    Span<Head> boxes, sizes, scores, objectness, keypoints, class_ids, angle, mask_coefficients, count, prototypes;
+    Span<Head> boxes, sizes, scores, objectness, keypoints, class_ids, angle, mask_coefficients, anchors, batch_index, count, prototypes;
+    DetectionList detection_list;
     Span<Sweep> sweeps;
     Span<Check> checks;
-    Span<Head> counted;  // with a count: the floats whose real rows have to be finite
+    Span<Head> counted;  // with a count or a batch index: the floats whose real rows have to be finite
     Scoring scoring;
     Coder coder;
+    AnchorRows anchor_rows;
     Spaces spaces;
     Masking masking;
     Overlap overlap;

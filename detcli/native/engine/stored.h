@@ -44,6 +44,8 @@ DETCLI_INLINE float real_value(T stored, Quantization quantization) {
     else return (float(stored) - quantization.zero) * quantization.scale;
 }
 
+DETCLI_INLINE bool is_count(float value, uint32_t most) { return value >= 0 && value <= float(most) && value == float(uint32_t(value)); }
+
 // Returns a short integer below which none reaches the real value `floor`.
 template <class T>
 int32_t stored_floor(float floor, Quantization quantization) {

@@ -52,8 +52,9 @@ public:
         : plan_(*reinterpret_cast<const Plan*>(address)), owners_(owners), keys_(keys), most_mask_pixels_(most_mask_pixels) {
         for (nb::handle array : like) {
             View view;
-            require(view.open(array, PyBUF_FORMAT), "an array is not C-ordered");
-            forms_.push_back({{view.shape, view.shape + view.ndim}, view.format, size_t(view.itemsize)});
+            require(view.open(array, PyBUF_RECORDS_RO), "NumPy gave no buffer");
+            forms_.push_back(
+                {{view.shape, view.shape + view.ndim}, {view.strides, view.strides + view.ndim}, view.format, size_t(view.itemsize)});
             sizes_.push_back(size_t(view.len));
         }
     }
@@ -63,7 +64,7 @@ public:
         require(arrays.size() == sizes_.size(), "wrong number of arrays");
         std::vector<View> views(sizes_.size());
         for (size_t i = 0; i < views.size(); i++) {
-            require(views[i].open(arrays[i], 0) && size_t(views[i].len) == sizes_[i], "an array is not of the planned size");
+            require(views[i].open(arrays[i], PyBUF_STRIDES) && forms_[i].lies_like(views[i]), "an array does not lie as planned");
         }
         return detect(views, thresholds_of(thresholds), photo_of(size));
     }
@@ -75,8 +76,8 @@ public:
         for (size_t i = 0; i < views.size(); i++) {
             const nb::handle array = PyDict_GetItem(tensors.ptr(), keys_[i].ptr());
             View& view = views[i];
-            if (!array || !array.type().is(names.ndarray) || !view.open(array, PyBUF_FORMAT) || forms_[i].format != view.format ||
-                !std::equal(view.shape, view.shape + view.ndim, forms_[i].shape.begin(), forms_[i].shape.end())) {
+            if (!array || !array.type().is(names.ndarray) || !view.open(array, PyBUF_RECORDS_RO) || forms_[i].format != view.format ||
+                !forms_[i].lies_like(view)) {
                 return nb::none();
             }
         }
@@ -131,9 +132,18 @@ public:
 
 private:
     struct Form {
-        std::vector<Py_ssize_t> shape;
+        std::vector<Py_ssize_t> shape, strides;
         std::string format;
         size_t item_size;
+
+        // An axis of size 1, and so an empty array too, may have any stride.
+        bool lies_like(const View& view) const {
+            if (size_t(view.ndim) != shape.size() || size_t(view.itemsize) != item_size) return false;
+            for (size_t axis = 0; axis < shape.size(); axis++) {
+                if (view.shape[axis] != shape[axis] || (view.len && shape[axis] > 1 && view.strides[axis] != strides[axis])) return false;
+            }
+            return true;
+        }
     };
 
     FrameFiles reader_of(const nb::list& templates, const std::vector<std::array<size_t, 2>>& places) const {

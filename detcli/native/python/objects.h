@@ -39,7 +39,7 @@ struct View : Py_buffer {
     View(const View&) = delete;
     ~View() { PyBuffer_Release(this); }
 
-    // Returns false unless the array is C-ordered.
+    // Returns false unless the array is C-ordered, or `flags` ask for its strides.
     bool open(nb::handle array, int flags) {
         if (PyObject_GetBuffer(array.ptr(), this, flags | PyBUF_ND) == 0) return true;
         PyErr_Clear();

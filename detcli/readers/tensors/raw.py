@@ -12,6 +12,7 @@ from detcli.config.tensors import Tensor
 from detcli.config.values import StoredType
 from detcli.core.arrays import Array
 from detcli.core.tensors.picking import raw_type
+from detcli.core.tensors.strides import buffer_shape, buffer_sizes, wrong_buffer_size
 from detcli.errors import DetcliError
 from detcli.readers.tensors.stored import MAP_BYTES, Stored, check_size
 from detcli.readers.tensors.wanted import is_claimed
@@ -23,12 +24,12 @@ def read_raw(path: str, candidates: Sequence[Tensor], tiled: bool = False) -> Ar
     """Read bare bytes as the candidate that they fit. A file that no tensor claims is flat, and its type a guess."""
     size = os.path.getsize(path)
     candidates = [_as_tiles(tensor, size) for tensor in candidates] if tiled else candidates
-    fitting = [tensor for tensor in candidates if tensor.shape and _bytes(tensor) == size]
+    fitting = [tensor for tensor in candidates if _shape_in(tensor, size)]
     if len({(tensor.shape, raw_type(tensor)) for tensor in fitting}) > 1:
         titles = " and ".join(tensor.title for tensor in fitting)
         raise DetcliError(f"its {size:,} bytes fit both {titles}.", "pick each by its name or its index too.")
     if fitting:
-        dtype, shape = np.dtype(raw_type(fitting[0])), fitting[0].shape or ()
+        dtype, shape = np.dtype(raw_type(fitting[0])), _shape_in(fitting[0], size) or ()
     elif claimants := [tensor for tensor in candidates if is_claimed(tensor) or _bytes(tensor) is None]:
         raise _misfit(claimants[0], size)
     else:
@@ -48,17 +49,26 @@ def read_bare(path: str, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Array 
 
 def _as_tiles(tensor: Tensor, size: int) -> Tensor:
     """Photos differ in their number of tiles, so a file may hold any number of the stated shape."""
-    count, rest = divmod(size, _bytes(tensor) or size + 1)
-    return (
-        msgspec.structs.replace(tensor, shape=(count, *tensor.shape))
-        if tensor.shape and count > 1 and not rest
-        else tensor
-    )
+    one = _bytes(tensor) or size + 1
+    count, rest = divmod(size, one)
+    if not tensor.shape or count < 2 or rest:
+        return tensor
+    strides = tensor.byte_strides and (one, *tensor.byte_strides)
+    return msgspec.structs.replace(tensor, shape=(count, *tensor.shape), byte_strides=strides)
 
 
 def _bytes(tensor: Tensor) -> int | None:
     dtype = raw_type(tensor)
-    return None if dtype is None or tensor.shape is None else math.prod(tensor.shape) * dtype.itemsize
+    if dtype is None or tensor.shape is None:
+        return None
+    return buffer_sizes(tensor, dtype.itemsize)[-1] if tensor.byte_strides else math.prod(tensor.shape) * dtype.itemsize
+
+
+def _shape_in(tensor: Tensor, size: int) -> tuple[int, ...] | None:
+    """Return the shape in which a file of this size holds the tensor, or None if it cannot."""
+    if tensor.byte_strides and (dtype := raw_type(tensor)):
+        return buffer_shape(tensor, size, dtype.itemsize)
+    return tensor.shape if _bytes(tensor) == size else None
 
 
 def _likely_type(path: str, size: int) -> np.dtype[Any]:
@@ -71,6 +81,8 @@ def _likely_type(path: str, size: int) -> np.dtype[Any]:
 
 def _misfit(tensor: Tensor, size: int) -> DetcliError:
     dtype, shape = raw_type(tensor), tensor.shape
+    if tensor.byte_strides and dtype:
+        return wrong_buffer_size(tensor, size, dtype.itemsize)
     fits = []
     if shape:
         types = [name for name in get_args(StoredType) if np.dtype(name).itemsize * math.prod(shape) == size]
@@ -87,9 +99,12 @@ def _misfit(tensor: Tensor, size: int) -> DetcliError:
             f"the file has no header, so {tensor.title} needs its {lacking} in the config; it holds {size:,} bytes.",
             f"{would_fit}A tensor is written as in {{name: boxes, dtype: float32, shape: [1, 1917, 4]}}.",
         )
+    hint = f"{would_fit}Check the tensor's dtype and shape, and that the file is whole."
+    if size > math.prod(shape) * dtype.itemsize:
+        hint += " If the driver pads it, give its byte_strides."
     return DetcliError(
         f"expected {_bytes(tensor):,} bytes for {tensor.title}, {dtype.name} {list(shape)}, but found {size:,}.",
-        f"{would_fit}Check the tensor's dtype and shape, and that the file is whole." if fits else "dump it again.",
+        hint if fits else "dump it again.",
     )
 
 

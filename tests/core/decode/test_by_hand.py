@@ -117,3 +117,60 @@ def test_dense_priors_from_a_cells_corner(clip, first, engine):
         decode={"type": "center_size", "format": "cxcywh"},
     )
     assert_allclose(found.xyxy[[0, 3, 4]], [first, [16, 8, 32, 24], [20, 12, 28, 20]], atol=1e-5)
+
+
+FIRST, SECOND, CLASSES = [0, 0, 1, 1], [1, 1, 2, 1], [0.1, 0.8]
+
+
+@pytest.mark.parametrize(
+    ("fields", "group_by", "shared", "cell"),
+    [
+        (["boxes", "objectness", "scores"], "field", True, [*FIRST, *SECOND, 0.5, 1, *CLASSES]),
+        (["boxes", "objectness", "scores"], "anchor", True, [*FIRST, 0.5, *SECOND, 1, *CLASSES]),
+        (["scores", "objectness", "boxes"], "anchor", True, [*CLASSES, 0.5, *FIRST, 1, *SECOND]),
+        (["boxes", "scores", "objectness"], "field", False, [*FIRST, *SECOND, *CLASSES, *CLASSES, 0.5, 1]),
+    ],
+)
+@pytest.mark.parametrize("layout", ["HWC", "NC"])
+def test_the_fields_of_a_cell_with_two_anchors(fields, group_by, shared, cell, layout, engine):
+    cells = np.array(in_last_cell(head=cell)["head"])
+    found = detect(
+        engine,
+        {"head": cells.reshape(2, 3, -1) if layout == "HWC" else cells},
+        tensors={"fused": {"name": "head", "layout": layout, "group_by": group_by}, "fields": fields},
+        anchors=YOLO | {"sizes": [[[20, 10], [4, 6]]]},
+        decode={"type": "yolo", "activation": "none", "size": "none"},
+        scores={"shared": shared},
+        nms={"method": "none", "score_threshold": 0.2},
+    )
+    assert (found.anchors.tolist(), found.class_ids.tolist()) == ([11, 5], [1, 1])
+    assert_allclose(np.column_stack([found.xyxy, found.scores]), [[44, 29, 52, 35, 0.8], [22, 11, 42, 21, 0.4]])
+
+
+def test_shared_scores_in_a_tensor_of_their_own(engine):
+    found = detect(
+        engine,
+        {"boxes": np.zeros((12, 4)), "objectness": [0.5, 1] * 6, "scores": [[0, 0]] * 5 + [CLASSES]},
+        anchors=POINTS | {"per_cell": 2},
+        decode={"type": "grid"},
+        scores={"shared": True},
+        nms={"method": "none", "score_threshold": 0.2},
+    )
+    assert found.anchors.tolist() == [11, 10]
+    assert_allclose(found.scores, [0.8, 0.4])
+
+
+@pytest.mark.parametrize(
+    ("anchors", "rows", "decode", "box"),
+    [
+        ({"format": "xyxy"}, [[0.25, 0.25, 0.75, 0.5]], {"type": "corner_size"}, [24, 8, 36, 16]),
+        ({"format": "cycxhw", "unit": "pixels"}, [[12, 24, 8, 24]], {"type": "corner"}, [12.5, 8, 36, 16]),
+        ({"format": "yxyx", "unit": "pixels", "variances": [0.5, 1, 1, 1]}, [[8, 12, 16, 36]], {}, [18, 8, 42, 16]),
+        ({"format": "xyxy"}, [[[0.25, 0.25, 0.75, 0.5], [0.25, 1, 1, 1]]], {}, [15, 8, 39, 16]),  # Caffe's planes
+    ],
+)
+def test_an_output_that_is_the_anchors(anchors, rows, decode, box, engine):
+    """The anchor is from (12, 8) to (36, 16) each time."""
+    decode = decode or {"type": "center_size", "format": "cxcywh"}
+    tensors = {"boxes": [[0.5, 0, 0, 0]], "scores": [[0.9]], "anchors": rows}
+    assert_allclose(detect(engine, tensors, anchors={"type": "tensor"} | anchors, decode=decode).xyxy, [box], atol=1e-5)
