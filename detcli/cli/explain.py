@@ -102,14 +102,14 @@ def command(
 
 def _class_ids(references: list[str], pipeline: Pipeline, frame: Frame) -> tuple[int, ...]:
     labels, known = pipeline.labels, model_classes(pipeline.plan(frame.arrays))
-    named = [(name.casefold(), index - labels.offset) for index, name in enumerate(labels.names) if name]
     found = []
     for text in map(str.strip, references):
-        ids = [class_id for name, class_id in named if name == text.casefold()]
-        ids = ids or ([int(text)] if re.fullmatch("-?[0-9]{1,9}", text) else [])
+        ids = labels.class_ids(text) or ([int(text)] if re.fullmatch("-?[0-9]{1,9}", text) else [])
         if not ids or (known and set(known).isdisjoint(ids)):
             span = f"class ids run from {known[0]} to {known[-1]}." if known else "give a class id."
-            raise DetcliError(f'--class: the model has no class "{text}".', suggest(text, dict(named)) or span)
+            raise DetcliError(
+                f'--class: the model has no class "{text}".', suggest(text, filter(None, labels.names)) or span
+            )
         found += ids
     return tuple(found)
 

@@ -31,6 +31,8 @@ def rows(form):
 
 FORMS = {
     "dashes.txt": rows("{id} - {name}"),
+    "dash_for_unused.txt": "-\nperson\n-\nno\ntraffic light\n猫\n",
+    "dash_in_bullets.txt": "-\n- person\n-\n- no\n- traffic light\n- 猫\n",
     "hex_colours.txt": rows("{id} {name} #ff0000"),
     "lines.txt": "???\nperson\nN/A\nno\ntraffic light\n猫\n",
     "commented.names": "# my classes\n???\nperson\nn/a\nno\ntraffic light\n猫",

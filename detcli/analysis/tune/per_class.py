@@ -195,7 +195,7 @@ class _Search:
 def _reference(class_id: int, labels: Labels) -> ClassRef:
     """Return a class's label if a config can name the class by it, and else its id."""
     name = labels.name(class_id)
-    return name if name and name[0].isalpha() and labels.names.count(name) == 1 else class_id
+    return name if name and name[0].isalpha() and labels.class_ids(name) == [class_id] else class_id
 
 
 def _cautions(tuning: ClassTuning) -> list[str]:

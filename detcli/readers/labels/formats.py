@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from detcli import limits
 from detcli.config.document import parse_yaml
@@ -14,7 +15,7 @@ from detcli.readers.text import as_text, parse_json, read_bytes
 
 _PBTXT_START = re.compile(r"(?m)^[ \t]*item\s*:?\s*\{")
 _PBTXT_TOKEN = re.compile(r"""#.*|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|[^\s:,;{}"'#]+|[{}"']""")
-_YAML = re.compile(r"(?m)^names\s*:|\A\s*- .*\s+- ")
+_YAML = re.compile(r"(?m)^names\s*:|\A(?:\s*-[ \t]*\n)*\s*- +\S.*\s+-\s")  # "-" alone is also an unused entry
 _JSON_START = re.compile(r'\s*(\{\s*["}]|\[\s*["{\]])')
 # A list, tuple or dict as Python writes it, perhaps given to a variable. "[unknown]" on the first line is a name,
 # and so are "(" and ")" on the first two.
@@ -39,25 +40,49 @@ def read_label_file(path: str) -> LabelFile:
 
 
 def _parse(data: bytes, extension: str) -> LabelFile:
-    if (annotations := parse_coco(data) if b'"id"' in data else None) is not None:
-        return _categories(placed((item.id, item.name) for item in annotations.categories))
     text = as_text(data).replace("\r\n", "\n").replace("\r", "\n")
-    literal = _PYTHON.fullmatch(text)
-    if extension == ".json" or _JSON_START.match(text):
-        try:
-            return _from_tree(parse_json(text))
-        except DetcliError:
-            if extension == ".json" or not literal:
-                raise
-    if extension in (".yaml", ".yml") or _YAML.search(text):
-        return _from_tree(parse_yaml(text))
-    if extension in (".pbtxt", ".prototxt") or _PBTXT_START.search(text):
-        return LabelFile(placed(_pbtxt_items(text)))
-    if literal:
-        # Read as YAML, which refuses a missing comma where Python would join the two names.
-        items = "\n" * text.count("\n", 0, literal.start(2)) + literal[2].expandtabs()
-        return _from_tree(parse_yaml(f"{{{items}}}" if literal[1] == "{" else f"[{items}]"))
+    for format in _FORMATS:
+        if (extension in format.extensions or format.sign(text)) and (found := format.read(text, extension)):
+            return found
     return read_lines(text, is_table=extension in (".csv", ".tsv"))
+
+
+def _coco(text: str, _: str) -> LabelFile | None:
+    dataset = parse_coco(text.encode())
+    return _categories(placed((item.id, item.name) for item in dataset.categories)) if dataset else None
+
+
+def _json(text: str, extension: str) -> LabelFile | None:
+    try:
+        return _from_tree(parse_json(text))
+    except DetcliError:
+        if extension == ".json" or not _PYTHON.fullmatch(text):
+            raise
+        return None
+
+
+def _python(text: str, _: str) -> LabelFile:
+    """Read it as YAML, which refuses a missing comma where Python would join the two names."""
+    literal = _PYTHON.fullmatch(text)
+    assert literal is not None
+    items = "\n" * text.count("\n", 0, literal.start(2)) + literal[2].expandtabs()
+    return _from_tree(parse_yaml(f"{{{items}}}" if literal[1] == "{" else f"[{items}]"))
+
+
+class _Format(NamedTuple):
+    extensions: tuple[str, ...]
+    sign: Callable[[str], object]  # in the text, whatever the extension
+    read: Callable[[str, str], LabelFile | None]  # gets the text and the extension; None passes it to the next
+
+
+# In the order in which they are tried. What is left has a class on each line.
+_FORMATS = (
+    _Format((), re.compile('"id"').search, _coco),
+    _Format((".json",), _JSON_START.match, _json),
+    _Format((".yaml", ".yml"), _YAML.search, lambda text, _: _from_tree(parse_yaml(text))),
+    _Format((".pbtxt", ".prototxt"), _PBTXT_START.search, lambda text, _: LabelFile(placed(_pbtxt_items(text)))),
+    _Format((), _PYTHON.fullmatch, _python),
+)
 
 
 def _categories(names: list[str]) -> LabelFile:

@@ -13,7 +13,7 @@ from detcli.errors import DetcliError, plural
 from detcli.readers.annotations.coco import Category
 from detcli.readers.labels.sets import LABEL_SETS
 
-_FILLERS = {"", "???", "n/a"}
+_FILLERS = {"", "???", "-", "n/a"}
 _BACKGROUNDS = {"background", "bg", "unlabeled", "none of the above", "none_of_the_above"}
 
 
@@ -32,6 +32,12 @@ class Labels(msgspec.Struct, frozen=True, omit_defaults=True, cache_hash=True):
     def category_id(self, class_id: int) -> int:
         index = class_id + self.offset
         return self.category_ids[index] if self.category_ids and 0 <= index < len(self.category_ids) else class_id
+
+    def class_ids(self, name: str) -> list[int]:
+        """Return the classes with this label: in this letter case if there are any, or else in another."""
+        named = [(index - self.offset, own) for index, own in enumerate(self.names) if own]
+        exact = [class_id for class_id, own in named if own == name]
+        return exact or [class_id for class_id, own in named if own.casefold() == name.casefold()]
 
     def in_categories(self, categories: Sequence[Category]) -> "Labels":
         """Give labels that have no category ids those of an annotation file, if it knows every name."""
