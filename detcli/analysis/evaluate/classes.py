@@ -74,19 +74,17 @@ def _by_id(truth: GroundTruth, declared: Mapping[int, int], are_categories: bool
 def class_warnings(evaluator: Evaluator, rows: Array, categories: Mapping[int, int], ap50: float) -> list[str]:
     """Warn of classes that have no category, and of class ids that would score far better if numbered another way."""
     warnings, truth = [], evaluator.truth
-    classes = np.unique(rows["class_id"]).tolist()
-    if strays := [class_id for class_id in classes if class_id not in categories]:
-        count = int(np.isin(rows["class_id"], strays).sum())
-        if count > len(rows) / 100:
-            warnings.append(
-                f"{count:,} of {len(rows):,} detections were left out, because their class ids (such as {strays[0]}) "
-                f"match no category of {truth.path}."
-            )
+    strays = rows["class_id"][~np.isin(rows["class_id"], list(categories))]
+    if len(strays) > len(rows) / 100:
+        warnings.append(
+            f"{len(strays):,} of {len(rows):,} detections were left out, because their class ids (such as "
+            f"{strays.min()}) match no category of {truth.path}."
+        )
     if ap50 >= _POOR_AP50 or not len(rows):
         return warnings
     sample = Evaluator(truth, evaluator.annotated_images[:_SAMPLE_IMAGES])
     ap50 = sample.score(rows, categories, only_ap=True).metrics["AP50"]
-    ways = _renumberings(truth, classes, categories)
+    ways = _renumberings(truth, np.unique(rows["class_id"]).tolist(), categories)
     better, way = max((sample.score(rows, ways[way], only_ap=True).metrics["AP50"], way) for way in ways)
     if better > 2 * ap50 + 0.02:
         warnings.append(

@@ -60,6 +60,7 @@ class _Batch(NamedTuple):
     images: list[Entry]
     annotations: list[Entry]  # an id is the annotation's position, plus 1
     detections: Array | list[Entry]
+    masks: list[Entry] | None  # beside an array of detections
     rows: Indices  # where the detections came from
 
 
@@ -88,7 +89,7 @@ class Evaluator:
         shapes = shapes or self.annotated.boxes(rows)
         stream = self._hotcoco.StreamingEval(self._categories, shapes.iou_type, params=self._params(shapes, only_ap))
         for batch in self._batches(rows, categories, shapes):
-            stream.update(batch.images, batch.annotations, batch.detections)
+            stream.update(batch.images, batch.annotations, batch.detections, segmentation=batch.masks)
         return Scored(stream.finalize(), shapes, only_ap)
 
     def matches(self, rows: Array, categories: Mapping[int, int]) -> Indices:
@@ -112,9 +113,9 @@ class Evaluator:
         """A detection's match does not depend on weaker ones, so only the best are matched: more of them, until a
         lower threshold could not win even if it found every object that all the detections find."""
         objects, findable = int(self.objects.sum()), round(float(scored.recall50.clip(0) @ self.objects))
-        scores, count = np.sort(rows["score"])[::-1], 2 * objects
+        scores, count = np.sort(rows["score"])[::-1], 3 * objects
         while findable:
-            strong = rows[rows["score"] >= scores[:count][-1]]
+            strong = rows.compress(rows["score"] >= scores[:count][-1])
             matched = self.matches(strong, categories)
             counted = matched != IGNORED
             curve = Curve.of(strong["score"][counted], matched[counted] >= 0, objects)
@@ -149,40 +150,45 @@ class Evaluator:
                 {"id": at, "width": image.width or 1, "height": image.height or 1}
                 for at, image in zip(self.images[start:], images, strict=False)
             ]
-            results, kept = _results(rows[found], positions[found], shapes)
-            yield _Batch(entries, self._annotations(annotated, shapes), results, found[kept])
+            own = shapes.detected(rows.take(found)) if shapes.field else []
+            if None in own:
+                found, own = found[[shape is not None for shape in own]], list(filter(None, own))
+            results = _results(rows.take(found), positions[found], own, shapes)
+            yield _Batch(entries, self._annotations(annotated, shapes), *results, found)
 
     def _annotations(self, positions: Indices, shapes: Shapes) -> list[Entry]:
         columns = (column[positions].tolist() for column in self.truth.objects[1:])
-        return [
+        entries = [
             {"id": at + 1, "image_id": image, "category_id": category, "bbox": box, "area": area, "iscrowd": int(crowd)}
-            | shapes.annotated.get(at, {})
             for at, image, category, box, area, crowd in zip(positions.tolist(), *columns, strict=True)
         ]
+        return [entry | shapes.annotated[entry["id"] - 1] for entry in entries] if shapes.annotated else entries
 
 
 def _looked_up(class_ids: Indices, categories: Mapping[int, int]) -> Indices:
     """Return each class's category, or -1."""
-    known = np.array(sorted(categories.items()) or [(0, -1)], np.int64)
-    places = np.searchsorted(known[:, 0], class_ids).clip(max=len(known) - 1)
-    return np.where(known[places, 0] == class_ids, known[places, 1], -1)
+    known, positions = np.array(sorted(categories.items()) or [(0, -1)], np.int64).T.copy()
+    places = np.searchsorted(known, class_ids)
+    return np.where(known.take(places, mode="clip") == class_ids, positions.take(places, mode="clip"), -1)
 
 
-def _results(rows: Array, categories: Indices, shapes: Shapes) -> tuple[Array | list[Entry], Indices | slice]:
-    """Return the rows that have the shape as COCO results, and which those are.
+def _results(
+    rows: Array, categories: Indices, own: list[Any], shapes: Shapes
+) -> tuple[Array | list[Entry], list[Entry] | None]:
+    """Return COCO results with their `own` shapes: as an array where hotcoco takes one, which is quicker.
 
     As in pycocotools, a detection is small, medium or large by its box, if the results gave it one.
     """
     low, high = rows["xyxy"][:, :2].astype(float), rows["xyxy"][:, 2:].astype(float)
     table = np.column_stack([rows["image"], low, high - low, rows["score"], categories])
-    if (fields := shapes.detected(rows)) is None:
-        return table, slice(None)
-    boxed, entries = shapes.found and shapes.found.has_boxes, []
-    for (image, *box, score, category), shape in zip(table.tolist(), fields, strict=True):
-        if shape:
-            shape |= {"image_id": int(image), "category_id": int(category), "score": score}
-            entries.append(shape | {"bbox": box} if boxed else shape)
-    return entries, np.flatnonzero([shape is not None for shape in fields])
+    has_boxes = shapes.found is not None and shapes.found.has_boxes
+    if shapes.field is None or (shapes.field == "segmentation" and has_boxes):
+        return table, own or None
+    return [
+        {"image_id": int(image), "category_id": int(category), "score": score, shapes.field: shape}
+        | ({"bbox": box} if has_boxes else {})
+        for (image, *box, score, category), shape in zip(table.tolist(), own, strict=True)
+    ], None
 
 
 class Scored:

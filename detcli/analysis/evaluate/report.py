@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from detcli.analysis.evaluate.classes import class_warnings, line_up
 from detcli.analysis.evaluate.metrics import BestF1, Evaluator, Scored
@@ -15,6 +16,7 @@ from detcli.core.arrays import Array
 from detcli.errors import DetcliError, plural
 from detcli.frames.results import FrameResult, ResultSet
 from detcli.frames.sizes import ImageSizes
+from detcli.readers.labels.labels import Labels, recognise_labels
 from detcli.readers.results.runs import FailedFrame
 
 HIGH_THRESHOLD = 0.05  # published COCO figures use this or less
@@ -59,10 +61,13 @@ class _Frames:
         self.names: dict[int, str | None] = {}
         self.declared: dict[int, int] = {}
         self._space, self._photos = input_space(results), photos
-        for frame in results:
+        is_bare = results.kind == "jsonl" and not (results.record or results.labels)
+        for frame in replace(results, labels=Labels()) if is_bare else results:  # or it is read twice, for its labels
             image = self.pairing.add(frame.id, frame.image_id if results.kind == "coco" else None)
             if image is not None:
                 self._add(frame, image)
+        if is_bare and (known := recognise_labels([(one, name) for one, name in self.names.items() if name])):
+            self.declared = {one: known.category_id(one) for one in self.declared}
         for image in self.misfits:
             del self.pairing.images[image]
 

@@ -40,15 +40,15 @@ class Collected:
     """The detections on annotated images, in the annotations' pixels."""
 
     def __init__(self) -> None:
-        self._parts = [np.empty(0, ROW)]
-        self.masks: dict[int, tuple[list[int], list[str]]] = {}  # by image: its height and width, and the codes
+        self._rows = bytearray()  # NumPy joins arrays of records slowly
+        self.masks: dict[int, tuple[tuple[int, int], list[str]]] = {}  # by image: its height and width, and the codes
         self.keypoints: dict[int, Array] = {}
         self.has_boxes = True  # else they are those around the masks or keypoints
 
     def add(self, image: int, found: Detections) -> None:
-        self._parts.append(rows_of(image, found))
+        self._rows += rows_of(image, found).view(np.uint8).data
         if len(found) and found.masks is not None:
-            self.masks[image] = [found.masks.size.height, found.masks.size.width], found.masks.codes()
+            self.masks[image] = (found.masks.size.height, found.masks.size.width), found.masks.codes()
         if len(found) and found.keypoints is not None:
             self.keypoints[image] = found.keypoints
 
@@ -56,10 +56,9 @@ class Collected:
         size, codes = self.masks[image]
         return {"size": size, "counts": codes[rank]}
 
-    @cached_property
+    @property
     def rows(self) -> Array:
-        parts, self._parts = self._parts, []
-        return np.concatenate(parts)
+        return np.frombuffer(self._rows, ROW)
 
 
 class Shapes(msgspec.Struct, frozen=True, kw_only=True):
@@ -72,18 +71,21 @@ class Shapes(msgspec.Struct, frozen=True, kw_only=True):
     found: Collected | None = None
     sigmas: list[float] | None = None
 
-    def detected(self, rows: Array) -> list[Entry | None] | None:
-        """Return the fields that each detection gains, or None for one that lacks this shape."""
-        places = zip(rows["image"].tolist(), rows["rank"].tolist(), strict=True)
-        if self.iou_type == "obb":
-            return [None if math.isnan(box[0]) else {"obb": box} for box in rows["rotated"].tolist()]
+    @property
+    def field(self) -> str | None:
+        """What holds the shape in COCO's results, if it is no plain box."""
+        return {"obb": "obb", "segm": "segmentation", "keypoints": "keypoints"}.get(self.iou_type)
+
+    def detected(self, rows: Array) -> list[Any]:
+        """Return each detection's `field`, or None for one that lacks this shape."""
         if self.found is None:
-            return None
-        if self.iou_type == "segm":
+            return [None if math.isnan(box[0]) else box for box in rows["rotated"].tolist()]
+        places = zip(rows["image"].tolist(), rows["rank"].tolist(), strict=True)
+        if self.field == "segmentation":
             masks, mask = self.found.masks, self.found.mask
-            return [{"segmentation": mask(image, rank)} if image in masks else None for image, rank in places]
+            return [mask(image, rank) if image in masks else None for image, rank in places]
         points = {image: _flat(self.found.keypoints.get(image)) for image in np.unique(rows["image"]).tolist()}
-        return [{"keypoints": points[image][rank]} if points[image] else None for image, rank in places]
+        return [points[image][rank] if points[image] else None for image, rank in places]
 
 
 def _flat(keypoints: Array | None) -> list[list[float]]:

@@ -75,9 +75,9 @@ class GroundTruth:
 
     def image_of(self, frame_id: str) -> int | None:
         """Return the image that the frame is named after; or else that with its id, unless its name says otherwise."""
-        for name in (frame_id, safe_path(frame_id)):  # the second is how `export` names a frame's files
-            if (image := self._index.find(name)) is not None:
-                return image
+        image = self._index.find(frame_id)
+        if image is not None or (image := self._index.find(safe_path(frame_id))) is not None:  # as `export` names it
+            return image
         number = default_image_id(frame_id)
         image = self._by_id.get(number)
         agrees = image is not None and (not self.images[image].file_name or _last_number(self.names[image]) == number)

@@ -55,7 +55,7 @@ class Sweep:
         for block in self._blocks():
             for index in sorted(set(self._runs)):
                 pipeline = self._pipeline(index)
-                rows = np.concatenate([self._detect(pipeline, each) for each in block])
+                rows = np.frombuffer(b"".join(self._detect(pipeline, each).tobytes() for each in block), ROW)
                 self.class_ids.update(np.unique(rows["class_id"]).tolist())
                 self._rows_per_box[index] = pipeline.plan(block[0].frame.arrays).selection.classes_per_box
                 with open(self._path(index), "ab") as file:
