@@ -8,6 +8,7 @@ from itertools import islice
 from typing import Protocol
 
 import msgspec
+import numpy as np
 
 from detcli.api import Pipeline
 from detcli.batch.chunks import Chunk, cut
@@ -67,13 +68,14 @@ class Job:
         return f"Skipped {files} that no frame uses: {listed}."
 
     def _first_good(self) -> tuple[Source, list[Array]]:
-        """Return a frame that can be processed. Where there is none, one message serves for them all."""
+        """Return a frame that can be processed, with the arrays of its first tile. If all fail, one message serves."""
         faults: list[DetcliError] = []
         trials = self.worker.frames.read(spread(self.sources, _TRIALS), lambda _, error: faults.append(error))
         for frame in islice(trials, _TRIALS):
             try:
                 self.worker.detect(frame)
-                return frame.source, frame.arrays
+                first_tile = self.pipeline.tiles(frame.arrays)[0]
+                return frame.source, list(map(np.array, first_tile)) if self.config.tiles else frame.arrays
             except DetcliError as error:
                 faults.append(DetcliError(error.message, error.hint))  # without the traceback, which holds the arrays
         tried = f"all {len(faults):,} frames" + " that were tried" * (len(faults) >= _TRIALS)

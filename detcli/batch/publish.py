@@ -57,14 +57,14 @@ def publish(work: str, lines: str, folder: str) -> None:
 
 def _move_files(source: str, target: str) -> None:
     merge = os.path.lexists(target)  # with what the user keeps there
-    with os.scandir(source) as entries:
-        for entry in entries:
-            if entry.name[0] == "." and entry.name.endswith(PARTIAL):  # left by a kill
-                os.unlink(entry.path)
-            elif merge:
-                import shutil
+    for name in files_under(source):
+        if name.endswith(PARTIAL) and os.path.basename(name)[0] == ".":  # left by a kill
+            os.unlink(os.path.join(source, name))
+        elif merge:
+            import shutil
 
-                shutil.move(entry.path, os.path.join(target, entry.name))  # the target may link to another disk
+            os.makedirs(os.path.join(target, os.path.dirname(name)), exist_ok=True)
+            shutil.move(os.path.join(source, name), os.path.join(target, name))  # the target may link to another disk
     if not merge:
         os.rename(source, target)
 
@@ -81,8 +81,9 @@ def _remove(folder: str, earlier: RunRecord) -> None:
             os.unlink(os.path.join(folder, name))
     for path in (os.path.join(folder, name) for name in result_names(output)):
         if os.path.isdir(path):
-            with suppress(OSError):
-                os.rmdir(path)
+            for inner, _, _ in os.walk(path, topdown=False):
+                with suppress(OSError):
+                    os.rmdir(inner)
         elif os.path.lexists(path):
             os.unlink(path)
 

@@ -11,7 +11,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from detcli.batch.folder import Mode, ResultFolder
-from detcli.batch.job import Job, on_threads
+from detcli.batch.job import STANDARD_OUTPUT, Job, on_threads
 from detcli.batch.publish import result_names
 from detcli.batch.worker import Outcome, Tally
 from detcli.cli import terminal
@@ -60,6 +60,16 @@ def choose_mode(resume: bool, overwrite: bool) -> Mode:
     if resume and overwrite:
         raise DetcliError("--resume keeps earlier work, and --overwrite replaces it.", "give one of them.")
     return "resume" if resume else "overwrite" if overwrite else "new"
+
+
+def check_streaming(
+    output: str | None, resume: bool, annotate: bool | None, formats: list[str] | None, saves: bool = False
+) -> None:
+    if output == STANDARD_OUTPUT and (resume or annotate or saves or set(formats or ()) - {"jsonl"}):
+        raise DetcliError(
+            "--output - streams JSON Lines and writes no file, so it cannot resume, annotate or give another format.",
+            "give --output a folder.",
+        )
 
 
 def parse_shard(text: str | None) -> Shard | None:

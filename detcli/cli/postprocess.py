@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from detcli.batch.job import STANDARD_OUTPUT, Job
+from detcli.batch.job import Job
 from detcli.cli import batch_run, options
 from detcli.errors import DetcliError
 
@@ -38,11 +38,7 @@ def command(
     flags = {"output.path": output, "output.formats": formats or None, "output.annotate": annotate}
     loaded = options.config_from(config, settings, inputs, images, sizes, pattern, flags)
     mode = batch_run.choose_mode(resume, overwrite)
-    if loaded.output.path == STANDARD_OUTPUT and (resume or annotate or set(formats or ()) - {"jsonl"}):
-        raise DetcliError(
-            "--output - streams JSON Lines and writes no file, so it cannot resume, annotate or give another format.",
-            "give --output a folder.",
-        )
+    batch_run.check_streaming(loaded.output.path, resume, annotate, formats)
     if annotate and not loaded.input.images:
         raise DetcliError("there are no photos to annotate.", "give --images DIR.")
     batch_run.run_job(Job(loaded, engine, batch_run.parse_shard(shard)), mode, started, jobs, quiet, scheduler)

@@ -2,9 +2,12 @@
 
 import os
 import re
-import tempfile
+import shutil
 import time
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -12,33 +15,45 @@ import typer
 from detcli import inputs
 from detcli.batch.checksums import file_checksum
 from detcli.batch.folder import Mode
-from detcli.batch.job import Job, settled
+from detcli.batch.job import STANDARD_OUTPUT, Job, settled
 from detcli.cli import batch_run, options, terminal
 from detcli.config.loading import build_config, load_config
-from detcli.config.overrides import split_key, to_plain
+from detcli.config.overrides import split_key
 from detcli.errors import DetcliError, plural
-from detcli.files.guard import suspended
+from detcli.files.guard import spare_inputs, suspended
 from detcli.importers.draft import Draft, lookup
-from detcli.importers.saving import arrays_on_disk, save_draft
-from detcli.readers.results.identity import differences, identity
+from detcli.importers.saving import arrays_on_disk, expect_beside, save_draft
+from detcli.models.network import Network
 from detcli.run.folder import RunFolder
 from detcli.run.from_photos import NoRecipeError, Request, configure
 from detcli.run.photo_set import PhotoSet
 from detcli.run.runner import Runner
+from detcli.run.saved_config import must_write
+
+_LARGE_RUN = 100e6  # bytes on the disk, from which they are told beforehand
 
 
 def command(
     model: Annotated[str, typer.Argument(metavar="MODEL", help="An .onnx or .tflite file.")],
     photos: Annotated[
-        list[str], typer.Argument(metavar="PHOTOS", help="A folder of photos, or some photos from one folder.")
+        list[str],
+        typer.Argument(metavar="PHOTOS", help="Photos, folders or globs; - reads paths from standard input."),
     ],
     output: Annotated[
-        str, typer.Option("--output", "-o", metavar="DIR", help="The folder for tensors, config and results.")
+        str,
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="DIR",
+            help="The folder for tensors, config and results, or - for JSON Lines on standard output.",
+        ),
     ],
     source: Annotated[
         str | None,
         typer.Option("--config", "-c", metavar="FILE|PRESET", help="A YAML config or a preset. Default: guess one."),
     ] = None,
+    recursive: Annotated[bool, typer.Option("--recursive", "-r", help="Also take the photos in subfolders.")] = False,
+    no_tensors: Annotated[bool, typer.Option("--no-tensors", help="Do not save the model's outputs.")] = False,
     tensors: Annotated[
         list[str] | None,
         typer.Option("--tensor", metavar="NAME", help="Cut the model at this inner tensor, and save it. Repeatable."),
@@ -63,91 +78,126 @@ def command(
     overrides = options.overrides_from(settings, {"model.input_size": options.parse_size(input_size)})
     if fixed := [key for key in overrides if split_key(key)[0] == "input" and split_key(key) != ("input", "sizes")]:
         raise DetcliError(f"`run` takes its input from PHOTOS, so {fixed[0]} cannot be set.", "leave that --set out.")
+    batch_run.check_streaming(output, resume, annotate, formats, save_inputs)
     inputs.note(model)
-    folder, photo_set = RunFolder(output, save_inputs), PhotoSet(photos)
-    if not part and (mode == "new" or (mode == "resume" and not os.path.exists(folder.config))):
+    folder = None if output == STANDARD_OUTPUT else RunFolder(output, not no_tensors, save_inputs)
+    photo_set = PhotoSet(photos, recursive)
+    if folder and not part and (mode == "new" or (mode == "resume" and not os.path.exists(folder.config))):
         folder.check_free()
     request = Request(model=model, photos=photo_set, source=source, overrides=overrides, tensors=tensors or ())
     try:
         network, draft = configure(request)
     except NoRecipeError as error:
         raise _with_tensors_saved(error, folder) from None
+    _point_at_input(draft, request, folder)
     flags = {"output.path": output, "output.formats": formats or None, "output.annotate": annotate}
     for_this_run = options.overrides_from((), flags | {"input.images": photo_set.folder})
-    with arrays_on_disk(draft) as paths:  # options that do not go together are refused before anything is written
-        settled(build_config(draft.tree, paths | for_this_run))
-    _save_config(draft, request, folder, mode)
-    _check_photos(photo_set, save_inputs)
-    _report(draft, folder, quiet)
 
-    config = load_config(folder.config, for_this_run)
-    job = Job(config, engine, part, Runner(network, config, photo_set, folder).sources())
-    job.checksums = {
-        "the model": zlib.crc32(repr(list(map(file_checksum, network.files))).encode()),
-        "preprocess": zlib.crc32(repr(config.preprocess).encode()),
-        "--tensor": zlib.crc32(repr(list(network.outputs)).encode()),
-        "--save-inputs": int(save_inputs),
-    }
-    own = {source.id for chunk in job.chunks for source in chunk.sources}
-    if part and own and mode == "new":
-        folder.check_free(own)
-    if mode == "overwrite" and (others := folder.others_files(photo_set.ids)):
-        terminal.warn(
-            f"{folder.tensors} keeps {plural(len(others), 'file')} that `run` did not write, such as {min(others)}. "
-            "Move such files away, or other commands will read them as this run's frames."
-        )
-    batch_run.run_job(job, mode, started, jobs, quiet, around=folder.filling(mode, set(photo_set.ids) - own))
+    with arrays_on_disk(draft) as paths:
+        config = build_config(draft.tree, paths | for_this_run)
+        runner = Runner(network, config, photo_set, folder)
+        job = Job(config, engine, part, runner.sources())
+        job.checksums = _checksums(network, job, save_inputs, no_tensors)
+        _report(draft, photo_set, save_inputs, quiet)
+        filling = None
+        if folder:
+            writes_config = must_write(draft, folder.config, source, mode)
+            earlier = _check_folder(folder, job, mode)
+            _tell_of_disk(job, runner, quiet)
+            filling = _filling(folder, job, draft if writes_config else None, for_this_run, earlier, quiet)
+        batch_run.run_job(job, mode, started, jobs, quiet, around=filling)
 
 
-def _with_tensors_saved(error: NoRecipeError, folder: RunFolder) -> DetcliError:
+def _with_tensors_saved(error: NoRecipeError, folder: RunFolder | None) -> DetcliError:
     """Leave the first tensors for `inspect` and `init`, unless they would mix with those of an earlier run."""
-    if os.path.lexists(folder.tensors):
+    if not (folder and folder.saves_tensors) or os.path.lexists(folder.tensors):
         return error
     for frame_id, tensors in error.tensors.items():
-        folder.save(frame_id, (), tensors)
+        folder.save_tensors(frame_id, tensors)
     saved = f"The first tensors are in {folder.tensors}, for `detcli inspect`; run again with --overwrite."
     return DetcliError(error.message, f"{error.hint} {saved}" if error.hint else saved)
 
 
-def _save_config(draft: Draft, request: Request, folder: RunFolder, mode: Mode) -> None:
-    """Write the config with its input in the run's folder, unless the one that is there must stay."""
+def _point_at_input(draft: Draft, request: Request, folder: RunFolder | None) -> None:
+    """Give the config this run's photos and tensors, in place of those that it was written for."""
     draft.override({key: value for key, value in request.overrides.items() if split_key(key) == ("input", "sizes")})
-    sizes = lookup(draft.tree, "input.sizes")
-    draft.tree["input"] = {"path": folder.tensors, "images": request.photos.folder}
-    if sizes:
-        draft.set("input.sizes", sizes)
+    tensors = folder.tensors if folder and folder.saves_tensors else None
+    given = {"path": tensors, "images": request.photos.folder, "sizes": lookup(draft.tree, "input.sizes")}
+    draft.tree["input"] = {key: path for key, path in given.items() if path}
     (draft.tree.get("output") or {}).pop("path", None)
-    exists, source = os.path.isfile(folder.config), request.source or ""
-    is_source = exists and os.path.isfile(source) and os.path.samefile(source, folder.config)
-    if is_source or (exists and mode != "overwrite"):
-        _check_same(draft, folder.config, mode, is_source)
-    else:
-        save_draft(draft, folder.config, overwrite=True)
+    if folder:
+        expect_beside(draft, folder.config)
 
 
-def _check_same(draft: Draft, path: str, mode: Mode, is_source: bool) -> None:
-    """A resumed run and a second shard keep the folder's config, so it must be the one that they would write."""
-    with suspended(), tempfile.TemporaryDirectory(prefix="detcli-run-") as scratch:
-        save_draft(draft, fresh := os.path.join(scratch, "config.yaml"))
-        old, new = load_config(path), load_config(fresh)
-    changed = differences(*(identity(to_plain(config), None, {}) for config in (old, new)))
-    if changed := changed + ["preprocess"] * (old.preprocess != new.preprocess):
-        message = f"{path} differs from this run's config, in {', '.join(changed)}."
-        if is_source:
-            raise DetcliError(message, "it is also --config, so it is not replaced: edit it, or use another --output.")
-        lead = "cannot resume: " * (mode == "resume")
-        raise DetcliError(lead + message, f"--overwrite replaces it, and --config {path} uses it.")
+def _checksums(network: Network, job: Job, save_inputs: bool, no_tensors: bool) -> dict[str, int]:
+    """Return what a resumed run and the other shards must share, beside the config."""
+    if job.folder is None:
+        return {}
+    return {
+        "the model": zlib.crc32(repr(list(map(file_checksum, network.files))).encode()),
+        "preprocess": zlib.crc32(repr(job.config.preprocess).encode()),
+        "--tensor": zlib.crc32(repr(list(network.outputs)).encode()),
+        "--save-inputs": int(save_inputs),
+        "--no-tensors": int(no_tensors),
+    }
 
 
-def _check_photos(photos: PhotoSet, save_inputs: bool) -> None:
-    if left_out := photos.left_out():
-        listed = ", ".join(left_out[:3]) + ", ..." * (len(left_out) > 3)
-        terminal.warn(f"subfolders, hidden photos and formats that cannot be read are left out: {listed}")
+def _check_folder(folder: RunFolder, job: Job, mode: Mode) -> list[str]:
+    """Refuse a folder that this run may not fill, and return the earlier run's files that it is to remove."""
+    every, own = {source.id for source in job.sources}, {source.id for chunk in job.chunks for source in chunk.sources}
+    spare_inputs([folder.input_list] if folder.saves_inputs else [])
+    if job.shard and own and mode == "new":
+        folder.check_free(own)
+    if mode != "overwrite":
+        return []
+    if others := folder.others_files(every):
+        terminal.warn(
+            f"{folder.tensors} keeps {plural(len(others), 'file')} that `run` did not write, such as {min(others)}. "
+            "Move such files away, or other commands will read them as this run's frames."
+        )
+    return folder.earlier_files(job.folder or folder.path, every - own)
+
+
+@contextmanager
+def _filling(
+    folder: RunFolder, job: Job, draft: Draft | None, for_this_run: dict[str, object], earlier: list[str], quiet: bool
+) -> Iterator[None]:
+    """Make the first changes to the folder. It is locked by now, and nothing can refuse the run any more."""
+    with suspended():
+        if draft:
+            save_draft(draft, folder.config, overwrite=True)
+        job.config = settled(load_config(folder.config, for_this_run))  # for the record: it names the saved anchors
+    if not quiet:
+        tensors = f"; the tensors go to {os.path.join(folder.tensors, '')}" if folder.saves_tensors else ""
+        terminal.note(folder.config + tensors, "config", "bold")
+    with folder.filling(earlier):
+        yield
+
+
+def _tell_of_disk(job: Job, runner: Runner, quiet: bool) -> None:
+    """The first photo stands for all. Its annotated picture and its copy in the gallery are each about its size."""
+    frames = sum(chunk.size for chunk in job.chunks)
+    pictures = 2 * os.path.getsize(job.first_source.place) if job.config.output.annotate else 0
+    if (needed := frames * (runner.frame_bytes + pictures)) < _LARGE_RUN:
+        return
+    place = Path(job.folder or "").absolute()
+    free = shutil.disk_usage(next(folder for folder in (place, *place.parents) if folder.exists())).free
+    message = f"{plural(frames, 'photo')} need about {needed / 1e9:,.1f} GB of disk, and {free / 1e9:,.1f} GB are free."
+    if runner.folder and runner.folder.saves_tensors:
+        message += " --no-tensors leaves the tensors out."
+    if needed > free:
+        terminal.warn(message)
+    elif not quiet:
+        terminal.note(message, "disk", "bold")
+
+
+def _report(draft: Draft, photos: PhotoSet, save_inputs: bool, quiet: bool) -> None:
+    if left_out := sorted(photos.left_out, key=lambda path: (not path.endswith("/"), path)):
+        listed = ", ".join(left_out[:3]) + f" and {len(left_out) - 3:,} more" * (len(left_out) > 3)
+        subfolders = " --recursive takes the subfolders too." * left_out[0].endswith("/")
+        terminal.warn(f"subfolders, hidden photos and files that cannot be read are left out: {listed}.{subfolders}")
     if odd := next((name for name in photos.ids if save_inputs and re.search(r"\s|:=|\\", name)), None):
         terminal.warn(f'an input list cannot hold a space, := or \\ in a name. Rename photos such as "{odd}".')
-
-
-def _report(draft: Draft, folder: RunFolder, quiet: bool) -> None:
     for warning in draft.warnings:
         terminal.warn(warning.message)
     if not quiet:
@@ -155,4 +205,3 @@ def _report(draft: Draft, folder: RunFolder, quiet: bool) -> None:
             terminal.note(remark.message)
         for key, note in draft.unknown.items():
             terminal.note(f"{key}: {note.message}", "check", "bold yellow")
-        terminal.note(f"{folder.config}; the tensors go to {os.path.join(folder.tensors, '')}", "config", "bold")

@@ -50,7 +50,7 @@ def list_files(input: Input) -> Iterator[File]:
     for path in given_paths(input.path):
         name = os.path.basename(path)
         if os.path.isdir(path):
-            yield from walk(path, is_tensor)
+            yield from walk(path, lambda name: name[0] != "." and is_tensor(name))
         elif is_tensor(name) or (path == only and name.lower().endswith(endings)):
             yield path[: -len(name)], name
         elif path == only:  # among several, it is likely a photo that the shell's * matched
@@ -82,13 +82,11 @@ def _expand(path: str) -> list[str]:
 
 
 def walk(folder: str, keep: Callable[[str], bool], links: tuple[str, ...] = ()) -> Iterator[File]:
-    """Yield the files whose names to `keep`, at any depth. Hidden files and detcli's own results are passed over."""
+    """Yield the files whose names to `keep`, at any depth. Hidden folders and detcli's results are passed over."""
     folder, inner = slashed(os.path.join(folder, "")), []
     with os.scandir(folder) as entries:
         for entry in entries:
             name = entry.name
-            if name[0] == ".":
-                continue
             if entry.is_dir():
                 inner.append((name, entry.is_symlink()))
             elif keep(name):
@@ -96,7 +94,7 @@ def walk(folder: str, keep: Callable[[str], bool], links: tuple[str, ...] = ()) 
     for name, is_link in inner:
         path = folder + name + "/"
         target = (os.path.realpath(path),) if is_link else ()
-        if not is_results(folder, name) and not (target and target[0] in links):
+        if name[0] != "." and not is_results(folder, name) and not (target and target[0] in links):
             yield from walk(path, keep, links + target)
 
 

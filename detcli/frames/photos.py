@@ -8,7 +8,7 @@ from functools import cached_property
 from detcli import inputs
 from detcli.errors import DetcliError
 from detcli.readers.names import Spellings, frame_id_of
-from detcli.readers.photos import has_photo_extension, is_photo
+from detcli.readers.photos import has_photo_extension, is_photo, photo_stem
 
 
 class Photos:
@@ -83,7 +83,7 @@ class Photos:
         others = defaultdict(list)
         for name in os.listdir(self.folder):
             if not has_photo_extension(name):
-                others[os.path.splitext(name)[0]].append(name)
+                others[photo_stem(name)].append(name)
         return others
 
 

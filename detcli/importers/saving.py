@@ -54,9 +54,14 @@ def _review_anchors(draft: Draft) -> None:
         draft.unknown.pop("anchors.variances", None)
 
 
+def array_files(draft: Draft, path: str) -> dict[str, str]:
+    """Return where a draft's arrays go, by key, if the config goes to `path`."""
+    return {key: f"{os.path.splitext(path)[0]}.{key.removesuffix('.path')}.npy" for key in draft.arrays}
+
+
 def save_draft(draft: Draft, path: str, overwrite: bool = False) -> list[str]:
     """Write the config and its arrays, and return their paths."""
-    files = {key: f"{os.path.splitext(path)[0]}.{key.removesuffix('.path')}.npy" for key in draft.arrays}
+    files = array_files(draft, path)
     expect_beside(draft, path)
     _review_anchors(draft)
     for key in ("input.images", "input.sizes"):

@@ -30,6 +30,12 @@ def has_photo_extension(name: str) -> bool:
     return bool(stem) and extension.lower() in EXTENSIONS
 
 
+def photo_stem(name: str) -> str:
+    """Return a file's name without its extension. The digits that end `frame.0001` are no extension."""
+    stem, extension = os.path.splitext(name)
+    return name if extension[1:].isdigit() else stem
+
+
 def is_photo(path: str) -> bool:
     """Whether a file starts as a photo does, whatever its name."""
     from PIL import Image

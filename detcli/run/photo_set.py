@@ -1,8 +1,9 @@
 """The photos that `run` is given."""
 
 import os
-from collections.abc import Sequence
-from glob import iglob
+from collections.abc import Iterator, Sequence
+from functools import cache
+from itertools import takewhile
 
 from PIL.Image import Image
 
@@ -10,10 +11,11 @@ from detcli.config.tiles import Tiles
 from detcli.config.values import Size
 from detcli.errors import DetcliError
 from detcli.frames.inventory import spread
+from detcli.frames.listing import File, given_paths, is_results, slashed, walk
 from detcli.frames.photos import Photos
 from detcli.frames.tiles import tile_boxes
-from detcli.readers.names import natural_key
-from detcli.readers.photos import EXTENSIONS, open_photo
+from detcli.readers.names import frame_id_of, natural_key
+from detcli.readers.photos import EXTENSIONS, has_photo_extension, is_photo, open_photo, photo_stem
 
 _TRIED = 200  # photos, in search of a few that can be read
 _OTHER_FORMATS = (".heic", ".heif", ".avif", ".jxl", ".jp2", ".dng")
@@ -21,44 +23,50 @@ _LARGEST = 2  # times the input's size; a larger sample is scaled down once, so 
 
 
 class PhotoSet:
-    """A folder of photos, or some photos of one folder. `ids` are their stems, in natural order."""
+    """Photos from files, folders, globs or standard input. An id is a photo's path from `folder`, the lowest folder
+    that holds all of those, without its extension. `left_out` names what is no frame, but may be meant as one."""
 
-    def __init__(self, paths: Sequence[str]) -> None:
-        for path in paths:
-            if not os.path.exists(path):
-                raise DetcliError(f"{path}: there is no such folder or photo.")
-        whole = len(paths) == 1 and os.path.isdir(paths[0])
-        folders = {paths[0]} if whole else {os.path.dirname(path) or "." for path in paths}
-        if len(folders) > 1 or (not whole and any(map(os.path.isdir, paths))):
-            raise DetcliError(
-                "expected one folder of photos, or photos from one folder.", "run each folder separately."
-            )
-        self.folder, self._named = folders.pop(), None if whole else paths
+    def __init__(self, arguments: Sequence[str], recursive: bool = False) -> None:
+        paths = list(dict.fromkeys(given_paths(arguments)))
+        folders = [path for path in paths if os.path.isdir(path)]
+        named = {os.path.split(path) for path in set(paths).difference(folders)}
+        self.folder = _shared_folder({*folders, *(folder or os.curdir for folder, _ in named)})
         self._photos = Photos(self.folder)
-        named = {
-            stem for stem, end in map(os.path.splitext, map(os.path.basename, paths)) if end[1:].lower() in EXTENSIONS
-        }
-        stems = sorted((stem for stem in self._photos if whole or stem in named), key=natural_key)
-        # A hidden photo would give a hidden tensor file, which other commands pass over.
-        self.ids, self._hidden = ([stem for stem in stems if stem.startswith(".") == dot] for dot in (False, True))
+        self._unusual: dict[str, str] = {}  # the paths of photos with another extension, by id
+        self.left_out = [] if recursive else _other_subfolders(folders)
+        found = (file for folder in folders for file in _files(folder, recursive))
+        ids = {*self._take(found, are_named=False), *self._take(iter(named), are_named=True)}
+        self.ids = sorted(ids, key=natural_key)
         if not self.ids:
+            below = any(path.endswith("/") for path in self.left_out)
+            video = "for a video, save its frames first: ffmpeg -i VIDEO frames/%06d.jpg"
             raise DetcliError(
-                f"{paths[0]}: found no photos ({', '.join(EXTENSIONS)}). Subfolders are not searched.",
-                "for a video, save its frames first: ffmpeg -i VIDEO frames/%06d.jpg",
+                f"{arguments[0]}: found no photos ({', '.join(EXTENSIONS)}).",
+                "add --recursive for those in subfolders." if below else video,
             )
 
-    def left_out(self) -> list[str]:
-        """Return the names of hidden photos, of photos in other formats, and of subfolders that hold photos."""
-        names = list(map(os.path.basename, self._named)) if self._named else iglob("*", root_dir=self.folder)
-        folders = () if self._named else iglob("*/", root_dir=self.folder)
-        return [
-            *sorted(os.path.dirname(name) + "/" for name in folders if _holds_photos(os.path.join(self.folder, name))),
-            *sorted(name for name in names if name.lower().endswith(_OTHER_FORMATS)),
-            *self._hidden,
-        ]
+    def _take(self, files: Iterator[File], are_named: bool) -> Iterator[str]:
+        """Yield the photos' ids. A named file in a format that cannot be read is a frame too, which then fails."""
+        lead = cache(lambda folder: slashed(os.path.relpath(folder or os.curdir, self.folder) + "/").removeprefix("./"))
+        for folder, name in files:
+            frame_id, path = lead(folder) + frame_id_of(photo_stem(name)), os.path.join(folder, name)
+            is_usual, is_unreadable = has_photo_extension(name), name.lower().endswith(_OTHER_FORMATS)
+            if name.startswith("."):  # its tensors would be hidden too. macOS's "._" twins are no photos
+                self.left_out += [path] if is_usual and not name.startswith("._") else []
+            elif is_usual:
+                yield frame_id
+            elif (is_unreadable and are_named) or is_photo(path):
+                self._unusual[frame_id] = path
+                yield frame_id
+            elif is_unreadable or are_named:
+                self.left_out.append(path)
 
     def path(self, frame_id: str) -> str:
-        return self._photos.find(frame_id) or ""
+        """Return the photo that every other command will find for this frame, which must be the one that was given."""
+        found, given = self._photos.find(frame_id), self._unusual.get(frame_id)
+        if found and given and os.path.basename(found) != os.path.basename(given):
+            raise DetcliError(f'two photos have the id "{frame_id}": {given} and {found}.', "rename one of them.")
+        return found or given or os.path.join(self.folder, frame_id)
 
     def open(self, frame_id: str) -> Image:
         return open_photo(self.path(frame_id))
@@ -84,5 +92,26 @@ class PhotoSet:
         return sample
 
 
-def _holds_photos(folder: str) -> bool:
-    return any(name.rpartition(".")[2].lower() in EXTENSIONS for name in iglob("*", root_dir=folder))
+def _files(folder: str, recursive: bool) -> Iterator[File]:
+    files = walk(folder, lambda _: True)
+    return files if recursive else takewhile(lambda file: os.path.samefile(file[0], folder), files)
+
+
+def _other_subfolders(folders: Sequence[str]) -> list[str]:
+    """Return the subfolders that hold photos at any depth, and that are not among `folders` themselves."""
+    given = set(map(os.path.abspath, folders))
+    names = ((folder, name) for folder in folders for name in sorted(os.listdir(folder)) if name[0] != ".")
+    paths = (os.path.join(folder, name) for folder, name in names if not is_results(folder, name))
+    inner = (path for path in paths if os.path.isdir(path) and os.path.abspath(path) not in given)
+    return [f"{path}/" for path in inner if any(walk(path, has_photo_extension))]
+
+
+def _shared_folder(folders: set[str]) -> str:
+    """Return the lowest folder that holds all of these. It is an absolute path only if they all are."""
+    if len(folders) <= 1:
+        return min(folders, default=os.curdir)
+    try:
+        shared = os.path.commonpath(list(map(os.path.abspath, folders)))
+    except ValueError:
+        raise DetcliError("the photos are on several drives.", "run each drive's photos separately.") from None
+    return shared if all(map(os.path.isabs, folders)) else os.path.relpath(shared)

@@ -1,16 +1,14 @@
 """A model run on photos, as a source of frames for a batch."""
 
+from functools import partial
 from typing import ClassVar
 
 from msgspec.structs import replace
 
-from detcli.config.schema import Config, Preprocess
-from detcli.config.values import Size
+from detcli.config.schema import Config
 from detcli.core.arrays import Array
 from detcli.frames.source import Source
-from detcli.frames.tile_files import stack_tiles
-from detcli.frames.tiles import tile_boxes
-from detcli.models.inputs import Preparer
+from detcli.models.inference import Inference
 from detcli.models.network import Network
 from detcli.readers.tensors.stored import Opened
 from detcli.readers.tensors.wanted import Wanted
@@ -19,28 +17,36 @@ from detcli.run.photo_set import PhotoSet
 
 
 class Runner:
-    """Prepares photos as the config says, and runs the network on them. Threads may share one."""
+    """Runs the network on the photos, and saves what `folder` asks for. Threads may share one."""
 
-    def __init__(self, network: Network, config: Config, photos: PhotoSet, folder: RunFolder) -> None:
-        self.network, self.photos, self.folder = network, photos, folder
-        self._prepare = Preparer(network.input, config.model, config.preprocess or Preprocess())
-        self._tiles, self._wanted = config.tiles, Wanted.of(config)
+    def __init__(self, network: Network, config: Config, photos: PhotoSet, folder: RunFolder | None) -> None:
+        self.photos, self.folder = photos, folder
+        self._infer, self._wanted = Inference(network, config), Wanted.of(config)
+        self._tried: dict[str, dict[str, Array]] = {}  # the last trial's tensors, which the batch need not make again
+        self.frame_bytes = 0  # that the last trial's tensors and inputs would take on the disk
 
     def sources(self) -> list[Source]:
         return [_PhotoSource(frame_id, frame_id, (), self._wanted, self) for frame_id in self.photos.ids]
 
-    def run(self, frame_id: str) -> tuple[list[Array], dict[str, Array]]:
-        """Return the input of each tile, and the tensors. With tiles, those are each tensor's first axis."""
-        photo = self.photos.open(frame_id)
-        if self._tiles is None:
-            prepared = self._prepare(photo)
-            return [prepared], self.network(prepared)
-        inputs, outputs = [], []
-        for tile in tile_boxes(self._tiles, Size(*photo.size)):
-            prepared = self._prepare(photo.crop(tile))
-            inputs += [prepared] * self.folder.saves_inputs
-            outputs.append(self.network(prepared))
-        return inputs, stack_tiles(iter(outputs), len(outputs))
+    def trial(self, frame_id: str) -> dict[str, Array]:
+        """Return a photo's tensors, and write nothing."""
+        self._tried.clear()
+        inputs: list[int] = []
+        tensors = self._infer(self.photos.open(frame_id), lambda array, _: inputs.append(array.nbytes))
+        saves_tensors, saves_inputs = (self.folder.saves_tensors, self.folder.saves_inputs) if self.folder else (0, 0)
+        self.frame_bytes = sum(array.nbytes for array in tensors.values()) if saves_tensors else 0
+        if saves_inputs:
+            self.frame_bytes += sum(inputs)
+        else:
+            self._tried[frame_id] = tensors
+        return tensors
+
+    def run(self, frame_id: str) -> dict[str, Array]:
+        save_input = partial(self.folder.save_input, frame_id) if self.folder and self.folder.saves_inputs else None
+        tensors = self._tried.pop(frame_id, None) or self._infer(self.photos.open(frame_id), save_input)
+        if self.folder and self.folder.saves_tensors:
+            self.folder.save_tensors(frame_id, tensors)
+        return tensors
 
 
 class _PhotoSource(Source, frozen=True):
@@ -56,12 +62,10 @@ class _PhotoSource(Source, frozen=True):
         return self.runner.photos.path(self.id)
 
     def open(self) -> dict[str, Opened]:
-        return {**(self.tensors or self.runner.run(self.id)[1])}
+        return {**(self.tensors or self.runner.trial(self.id))}
 
     def saved(self) -> Source:
-        inputs, tensors = self.runner.run(self.id)
-        self.runner.folder.save(self.id, inputs, tensors)
-        return replace(self, tensors=tensors)
+        return replace(self, tensors=self.runner.run(self.id))
 
     def saved_files(self) -> list[str]:
-        return self.runner.folder.saved_files(self.id)
+        return self.runner.folder.saved_files(self.id) if self.runner.folder else []

@@ -137,7 +137,7 @@ def test_a_stopped_run_goes_on_unless_something_changed(tmp_path, monkeypatch):
 
     def stopping(self, frame_id):
         seen.append(frame_id)
-        if seen == ["a", "a", "b", "c"]:  # the first is a trial
+        if seen == ["a", "b", "c"]:
             raise KeyboardInterrupt
         return real(self, frame_id)
 
@@ -149,7 +149,7 @@ def test_a_stopped_run_goes_on_unless_something_changed(tmp_path, monkeypatch):
     assert "the model" in run("--resume", model="other.onnx", status=2).stderr
     del seen[:]
     run("--resume", "--jobs", 1)
-    assert (seen, list(found())) == (["a", "c", "d"], ["a", "b", "c", "d"])
+    assert (seen, list(found())) == (["c", "d"], ["a", "b", "c", "d"])
 
 
 @pytest.mark.parametrize(
@@ -211,7 +211,7 @@ def test_what_is_not_used_is_named(tmp_path):
     write_photo(tmp_path / "photos" / "h h.png")
     write_onnx_detector(tmp_path / "tiny.onnx", quantized=True)
     said = run("--set", "tensors.fused.quantization={scale: 0.5, zero_point: 3}", "--save-inputs").stderr
-    assert "are left out: day2/, f.HEIC, .g" in said
+    assert "are left out: photos/day2/, photos/.g.png, photos/f.HEIC. --recursive" in said.replace("\\", "/")
     assert 'Rename photos such as "h h"' in said
     assert list(found()) == ["a", "b", "c", "d", "h h"]
     assert "The model states 0.25 and 3" in said
