@@ -40,12 +40,15 @@ def make(files):
 
 def voc(*objects):
     listed = "\n".join(f"<object>{each}</object>" for each in objects)
-    return f"<annotation><filename>old.jpg</filename><size><width>200</width><height>100</height></size>\n{listed}</annotation>"
+    size = "<size><width>200</width><height>100</height></size>"
+    return f"<annotation><filename>old.jpg</filename>{size}\n{listed}</annotation>"
 
 
 def cvat(shapes):
     labels = "<label><name>cat</name></label><label><name>dog</name></label>"
-    images = f'<image name="a.jpg" width="200" height="100">\n{shapes}</image><image name="b.jpg" width="200" height="100"/>'
+    images = (
+        f'<image name="a.jpg" width="200" height="100">\n{shapes}</image><image name="b.jpg" width="200" height="100"/>'
+    )
     return f"<annotations><meta><job><labels>{labels}</labels></job></meta>{images}</annotations>"
 
 
@@ -63,16 +66,38 @@ def contents(path):
 
 ULTRALYTICS = split("ds/images/val", "ds/labels/val") | {"ds/images/train/c.jpg": PHOTO, "ds/labels/train/c.txt": LINE}
 ROBOFLOW = split("ds/valid/images", "ds/valid/labels") | {"ds/data.yaml": f"val: ../valid/images\nnc: 2\n{NAMES}"}
-VOC = {"ds/Annotations/a.xml": voc(f"<name>dog</name>{BNDBOX}"), "ds/JPEGImages/a.jpg": PHOTO, "ds/JPEGImages/b.jpg": PHOTO}
-DOTA = {"ds/labelTxt/a.txt": "gsd:0.1\n20 30 80 30 80 70 20 70 dog 0\n", "ds/images/a.png": PHOTO, "ds/images/b.png": PHOTO}
+VOC = {
+    "ds/Annotations/a.xml": voc(f"<name>dog</name>{BNDBOX}"),
+    "ds/JPEGImages/a.jpg": PHOTO,
+    "ds/JPEGImages/b.jpg": PHOTO,
+}
+DOTA = {
+    "ds/labelTxt/a.txt": "gsd:0.1\n20 30 80 30 80 70 20 70 dog 0\n",
+    "ds/images/a.png": PHOTO,
+    "ds/images/b.png": PHOTO,
+}
 LAYOUTS = [
-    *(("ds/data.yaml", ULTRALYTICS | {"ds/data.yaml": f"{keys}\n{NAMES}"}) for keys in (
-        "val: images/val", "path: ds\nval: images/val", "path: /content/gone\nvalidation: [images\\val]", "val: ds/images/val"
-    )),
-    *((path, ULTRALYTICS | {"ds/data.yaml": "names: {0: cat, 1: dog}"}) for path in ("ds/labels/val", "ds/images/val/")),
+    *(
+        ("ds/data.yaml", ULTRALYTICS | {"ds/data.yaml": f"{keys}\n{NAMES}"})
+        for keys in (
+            "val: images/val",
+            "path: ds\nval: images/val",
+            "path: /content/gone\nvalidation: [images\\val]",
+            "val: ds/images/val",
+            "train: images/val",
+        )
+    ),
+    *(
+        (path, ULTRALYTICS | {"ds/data.yaml": "names: {0: cat, 1: dog}"})
+        for path in ("ds/labels/val", "ds/images/val/")
+    ),
     *((path, ROBOFLOW) for path in ("ds", "ds/data.yaml", "ds/valid", "ds/valid/labels")),
     *(
-        (path, ULTRALYTICS | {"ds/data.yaml": f"val: val.txt\n{NAMES}", "ds/val.txt": "./images/val/a.jpg\r\nds/images/val/b.png\r\n"})
+        (
+            path,
+            ULTRALYTICS
+            | {"ds/data.yaml": f"val: val.txt\n{NAMES}", "ds/val.txt": "./images/val/a.jpg\r\nds/images/val/b.png\r\n"},
+        )
         for path in ("ds/data.yaml", "ds/val.txt")
     ),
     ("ds", split("ds", "ds") | {"ds/classes.txt": "cat\ndog\n", "ds/README.txt": "Hello", "ds/._a.txt": "\0"}),
@@ -82,12 +107,18 @@ LAYOUTS = [
     ("ds", ROBOFLOW | {"ds/valid/labels/a.txt": "1 .1 .3 .4 .5 .2 .7"}),
     ("ds", VOC),
     ("ds/Annotations", VOC),
-    ("ds/ImageSets/Main/val.txt", VOC | {"ds/ImageSets/Main/val.txt": "a\nb\n", "ds/Annotations/b.xml": voc(), "ds/Annotations/c.xml": voc()}),
+    (
+        "ds/ImageSets/Main/val.txt",
+        VOC | {"ds/ImageSets/Main/val.txt": "a\nb\n", "ds/Annotations/b.xml": voc(), "ds/Annotations/c.xml": voc()},
+    ),
     ("ds", DOTA),
-    ("ds/labels", {name.replace("labelTxt", "labels"): text and "20 30 80 30 80 70 20 70 dog" for name, text in DOTA.items()}),
+    (
+        "ds/labels",
+        {name.replace("labelTxt", "labels"): text and "20 30 80 30 80 70 20 70 dog" for name, text in DOTA.items()},
+    ),
     ("a.xml", {"a.xml": "\ufeff\n<?xml version='1.0'?>" + cvat(f'{BOX}/><tag label="cat"/>')}),
     ("ds", {"ds/annotations.xml": cvat(f"{BOX}/>")}),
-]  # fmt: skip
+]
 
 
 @pytest.mark.parametrize(("path", "files"), LAYOUTS)
@@ -107,7 +138,9 @@ def test_each_layout_gives_the_same_objects_and_sizes(path, files):
     ],
 )
 def test_yolo_keypoints(line, settings, keypoints):
-    make(ROBOFLOW | {"ds/valid/labels/a.txt": f"{LINE.strip()} {line}", "ds/data.yaml": f"val: valid\n{NAMES}{settings}"})
+    make(
+        ROBOFLOW | {"ds/valid/labels/a.txt": f"{LINE.strip()} {line}", "ds/data.yaml": f"val: valid\n{NAMES}{settings}"}
+    )
     [one] = read_dataset("ds").read_objects()
     assert (one.bbox, json.loads(bytes(one.keypoints))) == (DOG[1], pytest.approx(keypoints))
 
@@ -128,7 +161,13 @@ def test_a_label_file_without_a_photo_is_never_dropped_in_silence():
 
 def test_voc_names_parts_and_difficult_objects():
     part = f"<part><name>head</name>{BNDBOX.replace('21', '50')}</part>"
-    make({"ds/x/a.XML": voc(f"{part}<name>R &amp; D</name>{BNDBOX}", f"<name><![CDATA[b]]></name><difficult>1</difficult>{BNDBOX}")})
+    make(
+        {
+            "ds/x/a.XML": voc(
+                f"{part}<name>R &amp; D</name>{BNDBOX}", f"<name><![CDATA[b]]></name><difficult>1</difficult>{BNDBOX}"
+            )
+        }
+    )
     assert contents("ds") == {"a": [("R & D", DOG[1]), ("b", DOG[1])]}
     assert [bool(one.iscrowd) for one in read_dataset("ds").read_objects()] == [False, True]
 
@@ -136,17 +175,27 @@ def test_voc_names_parts_and_difficult_objects():
 def test_cvat_shapes():
     shapes = (
         f'{BOX} rotation="90"/><mask label="cat" rle="1, 4, 1" left="1" top="2" width="3" height="2"/>'
-        '<polygon label="cat" group_id="1" points="0,0;4,0;4,4"/><polygon label="cat" group_id="1" points="9,9;9,7;7,7"/>'
+        '<polygon label="cat" group_id="1" points="0,0;4,0;4,4"/>'
+        '<polygon label="cat" group_id="1" points="9,9;9,7;7,7"/>'
         f'{BOX} group_id="2"/>{BOX} group_id="2"/><ellipse label="dog" cx="50" cy="50" rx="30" ry="20"/>'
-        '<skeleton label="cat"><points points="1,2"/><points points="5,9" occluded="1"/><points points="70,70" outside="1"/></skeleton>'
+        '<skeleton label="cat"><points points="1,2"/><points points="5,9" occluded="1"/>'
+        '<points points="70,70" outside="1"/></skeleton>'
         '<polyline label="cat" points="0,0;4,0"/>'
     )
     make({"a.xml": cvat(shapes)})
     dataset = read_dataset("a.xml")
     turned, mask, pieces, first, second, ellipse, skeleton = dataset.read_objects()
-    assert (turned.bbox, json.loads(bytes(turned.rotated))) == (pytest.approx((30, 20, 40, 60)), [50, 50, 60, 40, math.pi / 2])
+    assert (turned.bbox, json.loads(bytes(turned.rotated))) == (
+        pytest.approx((30, 20, 40, 60)),
+        [50, 50, 60, 40, math.pi / 2],
+    )
     code = json.loads(bytes(mask.segmentation))
-    assert np.argwhere(pytest.importorskip("pycocotools.mask").decode(code)).tolist() == [[2, 2], [2, 3], [3, 1], [3, 2]]
+    assert np.argwhere(pytest.importorskip("pycocotools.mask").decode(code)).tolist() == [
+        [2, 2],
+        [2, 3],
+        [3, 1],
+        [3, 2],
+    ]
     assert (pieces.bbox, pieces.area, first.bbox, second.bbox, ellipse.bbox) == ((0, 0, 9, 9), 10, *[DOG[1]] * 3)
     assert (skeleton.bbox, json.loads(bytes(skeleton.keypoints))) == ((1, 2, 4, 7), [1, 2, 2, 5, 9, 1, 70, 70, 0])
     assert "<polyline>" in dataset.warnings[0]
@@ -159,14 +208,26 @@ def yolo_line(line):
 @pytest.mark.parametrize(
     ("files", "words"),
     [
-        *((yolo_line(line), rf"a\.txt, line 3: .*{words}") for line, words in [
-            ("1 .5 .5 .2", "4 numbers"), ("1 .5 .5 .2 .2 .9", "6 numbers"), ("1 50 50 20 20", "50 is not between"),
-            ("1 nan .5 .2 .2", "nan is not"), ("2 .5 .5 .2 .2", "classes are 0 to 1"), ("0.5 .5 .5 .2 .2", "class is 0.5"),
-            ("dog .5 .5 .2 .2", "expected numbers"), ("1 0,5 0,5 0,2 0,2", "expected numbers"), ("1 .5 .5 -.001 .2", "negative"),
-        ]),
-        (ROBOFLOW | {"ds/data.yaml": f"val: valid/images\nkpt_shape: [2, 3]\n{NAMES}"}, "line 1: kpt_shape asks for 11"),
+        *(
+            (yolo_line(line), rf"a\.txt, line 3: .*{words}")
+            for line, words in [
+                ("1 .5 .5 .2", "4 numbers"),
+                ("1 .5 .5 .2 .2 .9", "6 numbers"),
+                ("1 50 50 20 20", "50 is not between"),
+                ("1 nan .5 .2 .2", "nan is not"),
+                ("2 .5 .5 .2 .2", "classes are 0 to 1"),
+                ("0.5 .5 .5 .2 .2", "class is 0.5"),
+                ("dog .5 .5 .2 .2", "expected numbers"),
+                ("1 0,5 0,5 0,2 0,2", "expected numbers"),
+                ("1 .5 .5 -.001 .2", "negative"),
+            ]
+        ),
+        (
+            ROBOFLOW | {"ds/data.yaml": f"val: valid/images\nkpt_shape: [2, 3]\n{NAMES}"},
+            "line 1: kpt_shape asks for 11",
+        ),
         (ROBOFLOW | {"ds/data.yaml": f"val: valid/images\nnc: 3\n{NAMES}"}, "nc is 3"),
-        (ROBOFLOW | {"ds/data.yaml": f"train: valid/images\n{NAMES}"}, "no `val` split"),
+        (ROBOFLOW | {"ds/data.yaml": f"train: valid/images\ntest: valid/images\n{NAMES}"}, "no `val` split"),
         (ROBOFLOW | {"ds/data.yaml": f"val: test/images\n{NAMES}"}, "is not there"),
         ({"ds/data.yaml": f"val: images\n{NAMES}", "ds/images/a.jpg": PHOTO}, "has a label file"),
         ({"ds/a.jpg": PHOTO}, "no annotations were found"),
@@ -176,12 +237,15 @@ def yolo_line(line):
         ({"ds/a.xml": voc(f"<name>a</name>{BNDBOX}").removesuffix("</annotation>")}, "not valid XML"),
         ({"ds/annotations.xml": cvat(f"{BOX}/>")[:-14]}, "not valid XML"),
         ({"ds/annotations.xml": cvat('<polygon label="a" points="1,1;2,2"/>')}, "line 2: <polygon> needs"),
-        ({"ds/annotations.xml": cvat('<mask label="a" rle="9" left="1" top="2" width="3" height="2"/>')}, "do not add up"),
+        (
+            {"ds/annotations.xml": cvat('<mask label="a" rle="9" left="1" top="2" width="3" height="2"/>')},
+            "do not add up",
+        ),
         ({"ds/annotations.xml": "<annotations><track/></annotations>"}, "not CVAT's for images"),
         (DOTA | {"ds/labelTxt/b.txt": "gsd:1\n1 2 3 4 5 6 7 dog 0"}, r"b\.txt, line 2: expected x and y"),
         (DOTA | {"ds/labelTxt/b.txt": "1 2 3 4 5 6 7 8 9 dog 0"}, r"b\.txt, line 1: expected x and y"),
     ],
-)  # fmt: skip
+)
 def test_what_cannot_be_read_is_named(files, words):
     make(files)
     with pytest.raises(DetcliError, match=words):
@@ -192,7 +256,10 @@ def test_what_cannot_be_read_is_named(files, words):
     ("names", "found"),
     [
         (["a/1", "b/1", "1"], {"a/1": 0, "b/1": 1, "1": 2, "x/a/1": 0, "2": None}),
-        (["/ds/val/a/1", "/ds/val/1", "/ds/val/a/2"], {"a/1": 0, "1": 1, "2": 2, "val/1": 1, "train/1": None, "b/2": None}),
+        (
+            ["/ds/val/a/1", "/ds/val/1", "/ds/val/a/2"],
+            {"a/1": 0, "1": 1, "2": 2, "val/1": 1, "train/1": None, "b/2": None},
+        ),
         (["a/1", "a/a/1"], {"a/1": 0, "a/a/1": 1, "x/a/1": 0}),
     ],
 )

@@ -21,7 +21,7 @@ from tests.support.questions import found, write_lines
 pytest.importorskip("hotcoco")
 
 FORMATS = ["coco-dataset", "yolo-dataset", "voc", "cvat"]
-SIZES = dict.fromkeys(["a1", "b1", "12:30 <é>", "empty"], Size(40, 20))
+SIZES = dict.fromkeys(["a/1", "b/1", "12:30 <é>", "empty"], Size(40, 20))
 LABELS = Labels(("no", None, 'R & "D" <1>: #'))
 BOXES = found([4, 2, 14, 12, 0.9, 0], [20.5, 5.25, 23, 8, 0.8, 2])
 
@@ -73,7 +73,7 @@ def test_results_without_labels_or_photos(format):
 def test_pycocotools_gives_the_masks_back():
     frames, _ = exported("coco-dataset", "masks", "labels.json")
     coco = pytest.importorskip("pycocotools.coco").COCO("labels.json")
-    assert [image["file_name"] for image in coco.imgs.values()] == ["a1.png", "b1.png", "12:30 <é>.png", "empty.gif"]
+    assert [image["file_name"] for image in coco.imgs.values()] == ["a/1.png", "b/1.png", "12:30 <é>.png", "empty.gif"]
     assert {one["id"]: one["name"] for one in coco.cats.values()} == {0: "no", 2: LABELS.names[2]}
     for image, detections in zip(coco.imgs, list(frames.values())[:3], strict=False):
         assert np.array_equal([coco.annToMask(one) for one in coco.imgToAnns[image]], detections.masks.dense())
@@ -84,16 +84,16 @@ def test_the_files_of_a_yolo_data_set():
     names = {0: "no", 1: "class_1", 2: LABELS.names[2]}
     settings = yaml.safe_load(Path("out/data.yaml").read_text("utf-8"))
     assert settings == {"train": "images", "val": "images", "kpt_shape": [3, 3], "names": names}
-    first, _, third = frames["b1"].keypoints[0, :, :2] / (40, 20)
+    first, _, third = frames["b/1"].keypoints[0, :, :2] / (40, 20)
     expected = [0, 9 / 40, 7 / 20, 0.25, 0.5, *first, 2, 0, 0, 0, *third, 2]
-    assert np.loadtxt("out/labels/b1.txt")[0] == pytest.approx(expected)
-    assert Path("out/images/b1.png").read_bytes() == Path("photos/b1.png").read_bytes()
+    assert np.loadtxt("out/labels/b/1.txt")[0] == pytest.approx(expected)
+    assert Path("out/images/b/1.png").read_bytes() == Path("photos/b/1.png").read_bytes()
     assert (Path("out/labels/empty.txt").read_text(), Image.open("out/images/empty.png").format) == ("", "PNG")
 
 
 def test_voc_counts_from_1_and_cvat_from_0():
     exported("voc")
-    first, second = ElementTree.parse("out/Annotations/a1.xml").iterfind("object")
+    first, second = ElementTree.parse("out/Annotations/a/1.xml").iterfind("object")
     assert ([float(side.text) for side in first.find("bndbox")], second.findtext("name")) == (
         [5, 3, 14, 12],
         LABELS.names[2],

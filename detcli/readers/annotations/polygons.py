@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from contextlib import suppress
 
 import numpy as np
 
@@ -15,10 +14,13 @@ FARTHEST = 1e6  # pixels; a polygon is traced one by one
 
 
 def coordinate(text: str) -> float:
-    with suppress(ValueError):
-        if abs(value := float(text)) <= FARTHEST:
-            return value
-    raise DetcliError(f'expected a number within {FARTHEST:,.0f} of 0, but found "{text[:40]}".')
+    try:
+        value = float(text)
+    except ValueError:
+        value = math.nan
+    if not abs(value) <= FARTHEST:
+        raise DetcliError(f'expected a number within {FARTHEST:,.0f} of 0, but found "{text[:40]}".')
+    return value
 
 
 def outlined(image: Image, polygons: list[list[float]], category: int = 0) -> Annotation:

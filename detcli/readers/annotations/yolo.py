@@ -65,6 +65,8 @@ def _settings(tree: object) -> dict[str, Any]:
 def _described(folder: str, tree: object) -> Dataset:
     settings = _settings(tree)
     split = settings.get("val") or settings.get("validation") or settings.get("valid")
+    if len(others := [settings[key] for key in ("train", "test") if settings.get(key)]) == 1:
+        split = split or others[0]  # the only one, as in CVAT's export
     if not split:
         raise DetcliError("this YOLO data set has no `val` split.", "add it, or give the folder of a split's labels.")
     items: dict[Item, None] = {}
@@ -91,9 +93,7 @@ def _located(folder: str, root: str, entry: str) -> str:
         for path in (os.path.normpath(os.path.join(start, each)) for each in (entry, entry.removeprefix("../"))):
             if os.path.exists(path) or folders.yolo_labels_of(path) != path:
                 return path
-    raise DetcliError(
-        f'the `val` split, "{entry}", is not there.', "correct `path` or `val`, as seen from the YAML file."
-    )
+    raise DetcliError(f'the split "{entry}" is not there.', "correct `path` or `val`, as seen from the YAML file.")
 
 
 def _listed(path: str) -> Iterator[Item]:

@@ -86,7 +86,7 @@ def find_categories(
 
 
 def _folded(name: str) -> str:
-    return "".join(letter for letter in name.casefold() if letter not in " _-")
+    return "".join(letter for word in name.casefold().split() for letter in word if letter not in "_-")
 
 
 def load_labels(model: Model) -> Labels:
