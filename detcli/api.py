@@ -126,7 +126,13 @@ class Pipeline:
             found = self._recent.kernel.run_named(tensors, size, thresholds and thresholds.checked())
             if type(found) is tuple:
                 return detections_of(*found)
-        return self.run(self.pick(tensors), image_size, thresholds)
+        try:
+            return self.run(self.pick(tensors), image_size, thresholds)
+        except DetcliError as error:
+            from detcli.frames.other_presets import with_other_presets
+
+            named = {name: as_array(array) for name, array in tensors.items()} if isinstance(tensors, Mapping) else {}
+            raise with_other_presets(error, self.config, named) from None
 
     def trace(self, arrays: Sequence[Array], image_size: Size | None, thresholds: Thresholds | None = None) -> "Trace":
         """Run the NumPy engine on one tile or untiled frame, and keep what each stage did."""

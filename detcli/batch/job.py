@@ -3,7 +3,7 @@
 import os
 import zlib
 from collections import deque
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Protocol
 
@@ -20,6 +20,7 @@ from detcli.frames.inventory import Inventory, spread
 from detcli.frames.source import Source
 from detcli.native import Engine
 from detcli.readers.results.runs import UNFINISHED, Shard
+from detcli.readers.tensors.wanted import EVERYTHING
 
 STANDARD_OUTPUT = "-"
 _CHUNK_FRAMES = 64
@@ -80,7 +81,18 @@ class Job:
                 faults.append(DetcliError(error.message, error.hint))  # without the traceback, which holds the arrays
         tried = f"all {len(faults):,} frames" + " that were tried" * (len(faults) >= _TRIALS)
         fault = faults[0] if len(faults) == 1 else faults[0].within(f"{tried} fail; the first")
+        from detcli.frames.other_presets import with_other_presets
+
+        fault = with_other_presets(fault, self.config, self.every_array(self.sources[0]))
         raise DetcliError(f"{fault.message} {self.unread}", fault.hint) if self.strays else fault
+
+    @staticmethod
+    def every_array(source: Source) -> Mapping[str, Array]:
+        """Return all that a source's files hold, whatever the config wants; nothing if they need it to be read."""
+        try:
+            return msgspec.structs.replace(source, wanted=EVERYTHING).load()
+        except DetcliError:
+            return {}
 
 
 def settled(config: Config) -> Config:

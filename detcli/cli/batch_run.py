@@ -180,7 +180,13 @@ class _Run:
                 self._say(f"{fact}.", "note")
         if job.strays:
             terminal.warn(job.unread)
-        parts = job.pipeline.plan(job.first_arrays).masking, job.worker.annotator
+        plan = job.pipeline.plan(job.first_arrays)
+        if plan.heads.score_columns > plan.heads.rows:  # a table may have been read across
+            from detcli.frames.other_presets import other_presets
+
+            if advice := other_presets(job.config, job.every_array(job.first_source)):
+                terminal.warn(f"this config reads {plan.heads.score_columns:,} classes, but {advice}")
+        parts = plan.masking, job.worker.annotator
         for warning in (quick_warning(job.pipeline, [job.first_arrays]), *(part.warning for part in parts if part)):
             if warning:
                 terminal.warn(warning)

@@ -64,6 +64,7 @@ Tensor:
   grid: The real cells, such as 20x20, if further ones are padding.
   byte_strides: The bytes from one value to the next along each axis of `shape`, as a driver reports them.
   byte_offset: The bytes before the first value, in a buffer with byte_strides.
+  batch_size: The number of frames whose rows this table holds. The field batch_index tells them apart.
   stride: Input pixels for each cell of this head.
   quantization: What the tensor's integers mean. A float tensor ignores it.
 AnchorSource:

@@ -40,6 +40,7 @@ class Tensor(Section, frozen=True, kw_only=True):
     grid: Size | None = None  # likewise for the cells
     byte_strides: tuple[Index, ...] = ()  # for each axis of `shape`, in a driver's buffer
     byte_offset: Index = 0  # of the first value in that buffer
+    batch_size: Count = 1  # the frames whose rows lie in this one table
     stride: Count | None = None
     quantization: Quantization | None = None
 
@@ -109,6 +110,9 @@ class Tensors(Section, frozen=True, kw_only=True):
                 raise ValueError("the layout by_class needs one fused tensor, and no class_ids among its fields")
             if tensor.is_list and (len(self.all()) > 1 or self.fields != ("boxes", "scores")):
                 raise ValueError(f"the layout {tensor.layout} needs one fused tensor with fields: [boxes, scores]")
+            is_table = role == "fused" and tensor.layout == "NC" and not tensor.byte_strides and len(self.all()) == 1
+            if tensor.batch_size > 1 and not (is_table and self.has("batch_index")):
+                raise ValueError("batch_size needs one fused tensor of plain rows, with batch_index among its fields")
         self._check_fields()
 
     def _check_fields(self) -> None:

@@ -24,6 +24,7 @@ from detcli.core.nms.candidates import (
 from detcli.core.nms.suppression import BoxOverflowError, Fate, Outcome, require_finite, suppress, weighted_mean
 from detcli.core.plan.plan import Plan, Route
 from detcli.core.tensors.heads import read, read_codes
+from detcli.core.tensors.strides import real_values
 from detcli.errors import DetcliError
 
 
@@ -56,9 +57,9 @@ def run(plan: Plan, arrays: Sequence[Array], route: Route) -> Trace:
 
 
 def check_finite(plan: Plan, arrays: Sequence[Array]) -> None:
-    for index, (tensor, array) in enumerate(zip(plan.config.tensors.all(), arrays, strict=True)):
+    for index, (tensor, stored) in enumerate(zip(plan.config.tensors.all(), arrays, strict=True)):
         with np.errstate(all="ignore"):
-            array = plan.heads.detection_list.unpack(array) if plan.heads.detection_list else array
+            array = listed.unpack(stored) if (listed := plan.heads.detection_list) else real_values(tensor, stored)
             broken = ~np.isfinite(array.astype(np.float32, copy=False)) if array.dtype.kind == "f" else np.False_
         if broken.any() and not (plan.heads.partial and _used_values_are_finite(plan, arrays, index)):
             first = [int(at) for at in np.argwhere(broken)[0]]

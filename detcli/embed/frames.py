@@ -1,5 +1,6 @@
 """The frames that give `embed` its shapes and types, and the self-test its vectors."""
 
+import struct
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -10,7 +11,9 @@ from detcli.api import Pipeline
 from detcli.config.tensors import Tensor
 from detcli.config.values import Size
 from detcli.core.arrays import Array
+from detcli.core.tensors.detection_lists import DetectionList
 from detcli.core.tensors.heads import Head
+from detcli.core.tensors.strides import buffer_sizes
 from detcli.errors import DetcliError
 from detcli.frames.sampler import Sampler
 from detcli.readers.tensors.stored import check_size
@@ -48,6 +51,10 @@ def made_up_frame(pipeline: Pipeline) -> GivenFrame:
     config, rng = pipeline.config, np.random.default_rng(0)
     arrays = [_noise(tensor, rng) for tensor in config.tensors.all()]
     heads = pipeline.plan(arrays).heads
+    size = config.input.image_size or (config.model.input_size if config.boxes_in_image else None)
+    if heads.detection_list:
+        _start_list(heads.detection_list, arrays[0].reshape(-1), rng)
+        return GivenFrame("made-up", arrays, size)
     low, high = (0, 1) if config.scores.activation == "none" else (-12, 4)
     for head in heads.scores:
         scores = np.full((head.rows, head.shape[2]), float(low))
@@ -56,23 +63,35 @@ def made_up_frame(pipeline: Pipeline) -> GivenFrame:
         _write(head, arrays, scores)
     for head in heads.objectness:
         _write(head, arrays, np.full((head.rows, 1), 4 if config.scores.squashes_objectness else 1))
-    for head in heads.class_ids:
+    for head in (*heads.class_ids, *heads.batch_index):
         _write(head, arrays, np.zeros((head.rows, 1)))
     for head in heads.count:
         _write(head, arrays, np.full((1, 1), min(heads.rows, 100)))
-    return GivenFrame("made-up", arrays, config.input.image_size)
+    return GivenFrame("made-up", arrays, size)
+
+
+def _start_list(found: DetectionList, flat: Array, rng: np.random.Generator) -> None:
+    """Turn noise into a list with a few rows of the first class."""
+    count = min(found.most, _OBJECTS)
+    if found.classes:
+        flat[0], flat[1 + 5 * count :] = count, 0
+    else:
+        data = struct.pack("<H", count) + b"".join(struct.pack("<5fH", *rng.uniform(0, 1, 5), 0) for _ in range(count))
+        flat[: len(data)] = np.frombuffer(data, np.uint8)
 
 
 def _noise(tensor: Tensor, rng: np.random.Generator) -> Array:
-    dtype = tensor.dtype or (tensor.quantization.dtype if tensor.quantization else None)
+    dtype = tensor.stated_type
     if tensor.shape is None or dtype is None:
         raise DetcliError(
             f"there is no input, and the config does not state the shape and dtype of {tensor.title}.",
             "give a dump of the model's outputs as INPUT, or set shape and dtype for each tensor.",
         )
-    check_size(tensor.shape, np.dtype(dtype))
+    itemsize = np.dtype(dtype).itemsize
+    shape = (buffer_sizes(tensor, itemsize)[-1] // itemsize,) if tensor.byte_strides else tensor.shape
+    check_size(shape, np.dtype(dtype))
     scale, zero = (tensor.quantization.scales[0], tensor.quantization.zero) if tensor.quantization else (1, 0)
-    return _stored(rng.uniform(0, 1, tensor.shape), np.dtype(dtype), scale, zero)
+    return _stored(rng.uniform(0, 1, shape), np.dtype(dtype), scale, zero)
 
 
 def _stored(values: Array, dtype: np.dtype[np.generic], scale: Array | float, zero: Array | float) -> Array:

@@ -18,7 +18,7 @@ from detcli.frames.listing import rereadable
 from detcli.frames.rows import pad_rows
 from detcli.frames.sizes import ImageSizes
 from detcli.frames.source import Source
-from detcli.frames.stacks import Planner, shared_length, stack_length
+from detcli.frames.stacks import Planner, shared_length, split_batch, stack_length
 from detcli.frames.tiles import place_tiles, result_size
 from detcli.readers.annotations.coco import ImageId, default_image_id
 from detcli.readers.tensors.wanted import EVERYTHING, Wanted
@@ -66,7 +66,10 @@ class Sampler:
 
     def stacks(self, wanted: Wanted = EVERYTHING) -> list[Sample]:
         """Return some sources as they are stored, perhaps with a batch axis. Raises if none can be read."""
-        stored = frozenset((each.name, each.index, each.shape, each.dtype, each.byte_order) for each in wanted.tensors)
+        stored = frozenset(
+            (each.name, each.index, each.shape, each.dtype, each.byte_order, each.byte_strides)
+            for each in wanted.tensors
+        )
         if (key := (stored, wanted.ignore, wanted.tiled)) not in self._stacks:
             self._stacks[key] = self._load(wanted)
         return self._stacks[key]
@@ -105,7 +108,10 @@ class Sampler:
                 check_finite(plan, tile)
             return plan.heads
 
-        found = self._sample(stacks or self.stacks(Wanted.of(config)), length, examine)
+        stacks = stacks or self.stacks(Wanted.of(config))
+        if config.tensors.all()[0].batch_size > 1:
+            stacks = [Sample(each.id, {"": split_batch(planner, *each.arrays(config))}) for each in stacks]
+        found = self._sample(stacks, length, examine)
         if config.tiles:
             frames, found.samples[:] = list(found.samples), []
             for frame in frames:

@@ -94,9 +94,36 @@ def open_stack(planner: Planner, source: Source) -> Stack:
         shaped = [as_stated(tensor, outlines[name]) for tensor, name in zip(tensors, names, strict=True)]
         length = stack_length(config, shaped, partial(_fits_in_limits, planner))
         check_total(found[name] for name in names if isinstance(found[name], Packed))
+        if tensors[0].batch_size > 1:
+            table = in_memory(_ready(found[names[0]], shaped[0]))
+            return Stack(source.id, [split_batch(planner, table)], tensors[0].batch_size)
     except DetcliError as error:
         raise error.within(source.place) from None
     return Stack(source.id, list(map(_ready, map(found.__getitem__, names), shaped)), length)
+
+
+def split_batch(planner: Planner, array: Array) -> Array:
+    """Return a table of several frames' rows as a stack, in which each frame's own rows end at a marker."""
+    tensor, heads = planner.config.tensors.fused[0], planner.plan([array]).heads
+    if array.dtype.kind != "f":
+        raise DetcliError(f"{tensor.title} is {array.dtype.name}, but a table with a batch_size must hold floats.")
+    if not heads.rows:
+        return np.broadcast_to(array, (tensor.batch_size, *array.shape))
+    column = heads.batch_index[0].first_column
+    table = array.reshape(-1, array.shape[-1])
+    table = table[np.cumsum(table[:, column] < 0) == 0]
+    if not (known := np.isin(table[:, column], np.arange(tensor.batch_size))).all():
+        row = int(known.argmin())
+        raise DetcliError(
+            f"the batch_index of row {row} holds {table[row, column]:g}, but the batch_size is {tensor.batch_size}."
+        )
+    shape = (tensor.batch_size, max(heads.rows, 2), table.shape[1])  # one row would pass for an axis of size 1
+    check_size(shape, array.dtype)
+    stack = np.full(shape, -1, array.dtype)
+    for frame, rows in enumerate(stack):
+        own = table[table[:, column] == frame]
+        rows[: len(own)], rows[: len(own), column] = own, 0
+    return stack
 
 
 def _outline(array: Opened) -> Array:

@@ -1,4 +1,5 @@
 # YOLO26 or YOLOv10, COCO: the end-to-end export, finished rows that need no NMS
+# Ultralytics 8.4.190 writes it for nms=False. For its default export, [84, 8400], use yolov8.
 version: 1
 compat: torchvision
 model:

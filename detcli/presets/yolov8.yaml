@@ -1,4 +1,4 @@
-# YOLOv8 or YOLO11, COCO: the usual export, one tensor of decoded boxes
+# YOLOv8, YOLO11 or YOLO26, COCO: the usual export, one tensor of decoded boxes
 version: 1
 compat: torchvision
 model:

@@ -1,10 +1,11 @@
-"""SSD, int8 YOLO heads and BlazeFace on emulated boards, and their sizes on the Cortex-M7: `make test-boards`."""
+"""Example detectors on emulated boards, and the sizes of three on the Cortex-M7: `make test-boards`."""
 
 import re
 
 import pytest
 
 from tests.support.embedded import embed_example
+from tests.support.stated import STATED
 from tests.support.toolchains import BOARDS, CORTEX_M7, PROGRAMS, shell
 
 EXAMPLES = ["ssd", "yolo", "blazeface"]
@@ -12,7 +13,7 @@ SSD_LIMITS = {"code": 48_000, "constants": 40_000, "workspace": 48_000, "stack":
 
 
 @pytest.mark.parametrize("board", BOARDS)
-@pytest.mark.parametrize("example", EXAMPLES)
+@pytest.mark.parametrize("example", [*EXAMPLES, *STATED])
 def test_the_self_test_passes_and_hard_frames_agree(example, board, tmp_path):
     embed_example(tmp_path, example).check(BOARDS[board])
     print(f"{example} on {board}: {BOARDS[board].self_test(tmp_path)}")

@@ -11,7 +11,8 @@ from detcli.config.loading import preset_names
 
 from tests.support import ROOT, needs_cases
 from tests.support.cases import FORMS, make_form
-from tests.support.embedded import embed, embed_random
+from tests.support.embedded import embed, embed_example, embed_random
+from tests.support.stated import STATED
 from tests.support.toolchains import SANITIZED, Toolchain
 
 PLANTERS = runpy.run_path(str(ROOT / "tests" / "presets" / "test_planted.py"))["PLANTERS"]
@@ -41,6 +42,11 @@ def test_a_preset(preset, toolchains, tmp_path):
 def test_a_form(form, toolchains, tmp_path):
     dump = {"input.path": str(tmp_path / "dump"), "input.sizes": str(tmp_path / "sizes.json")}
     embed(tmp_path / "c", detcli.load_config(make_form(form, tmp_path), dump)).check(*toolchains)
+
+
+@with_toolchains("example", STATED)
+def test_the_less_usual_keys(example, toolchains, tmp_path):
+    embed_example(tmp_path, example).check(*toolchains)
 
 
 @with_toolchains("seed", range(MODELS))

@@ -15,16 +15,16 @@ from detcli.api import Pipeline
 from detcli.config.loading import override
 from detcli.embed.board import make_board
 from detcli.embed.folder import write_folder
-from detcli.embed.frames import GivenFrame, read_frames
+from detcli.embed.frames import GivenFrame, made_up_frame, read_frames
 
 from tests.support import ROOT, synthetic
 from tests.support.random_models import random_model
+from tests.support.stated import STATED, stated_config
 from tests.support.toolchains import PROGRAMS
 
 FACES = ["--config", ROOT / "configs" / "blazeface.yaml", "--set", "nms.max_detections=10"]
 TOO_MANY_CANDIDATES = -5
-_STATUSES = {"decodes to": -4, "NaN or infinite": -1, "has the class id": -2, "tensors.count holds": -3}
-_STATUSES["batch_index of row"] = -3
+_STATUSES = {"decodes to": -4, "NaN or infinite": -1, "has the class id": -2, " holds ": -3, "size is needed": -8}
 
 
 @dataclass
@@ -159,7 +159,13 @@ def embed_random(folder, seed):
 
 
 def embed_example(folder, name):
-    """Embed int8 YOLO heads, or one of the configs that come with samples."""
+    """Embed int8 YOLO heads, a config that comes with samples, or one of `STATED`."""
+    if name in STATED:
+        pipeline = Pipeline(stated_config(name))
+        frames = [made_up_frame(pipeline)]
+        assert len(pipeline.run(frames[0].arrays, frames[0].size)) > 2
+        write_folder(str(folder), "detector", make_board(pipeline, frames))
+        return Embedded(folder, pipeline, frames)
     if name != "yolo":
         return embed(
             folder, detcli.load_config(ROOT / "configs" / {"ssd": "ssd_regular.yaml"}.get(name, f"{name}.yaml"))

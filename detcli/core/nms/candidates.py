@@ -72,7 +72,7 @@ def real_rows(heads: Heads, arrays: Sequence[Array]) -> int:
     if len(others) and frames[others[0]] > 0:
         raise DetcliError(
             f"the batch_index of row {others[0]} holds {frames[others[0]]:g}, but one frame's rows have 0.",
-            "if the rows are those of a batch, set tensors.batch_size; if all are of one frame, skip that column.",
+            "for files that hold a batch, set tensors.fused.batch_size. For one frame's rows, skip that column.",
         )
     return int(others[0] if len(others) else count)
 

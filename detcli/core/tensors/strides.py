@@ -56,6 +56,12 @@ def stated_view(tensor: Tensor, array: Array) -> tuple[Array, int]:
     raise wrong_buffer_size(tensor, array.size * itemsize, itemsize)
 
 
+def real_values(tensor: Tensor, array: Array) -> Array:
+    """Return a view of the array without what its `byte_strides` pass over."""
+    view, start = stated_view(tensor, array)
+    return np.lib.stride_tricks.as_strided(array.reshape(-1)[start:], view.shape, view.strides) if start else view
+
+
 def wrong_buffer_size(tensor: Tensor, size: int, itemsize: int) -> DetcliError:
     _check_strides(tensor, itemsize)
     sizes = buffer_sizes(tensor, itemsize)

@@ -42,6 +42,7 @@ bool arithmetic_is_changed() {
 int check_arguments(const void* const tensors[], int photo_width, int photo_height, void* work, size_t work_bytes) {
     if (!work || work_bytes < DETECTOR_WORKSPACE_BYTES || uintptr_t(work) % 8) return DETECTOR_BAD_WORKSPACE;
     if (!tensors || photo_width < 0 || photo_height < 0 || !photo_width != !photo_height) return DETECTOR_BAD_ARGUMENT;
+    if (!photo_width && fixed_plan.spaces.decoded == Space::image_pixels) return DETECTOR_BAD_ARGUMENT;
     for (int i = 0; i < DETECTOR_TENSORS; i++) {
         if (!tensors[i]) return DETECTOR_BAD_ARGUMENT;
     }

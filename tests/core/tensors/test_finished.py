@@ -1,5 +1,6 @@
 """Finished detections, in each form in which exports and drivers give them. The rows are written out by hand."""
 
+import json
 import struct
 
 import numpy as np
@@ -9,6 +10,8 @@ from numpy.testing import assert_allclose
 import detcli
 from detcli import Size
 from detcli.config.loading import build_config
+
+from tests.support import call
 
 # x1, y1, x2, y2 in pixels of a 200x100 input, the score and the class
 ROWS = [[20, 10, 60, 90, 0.75, 2], [100, 25, 150, 50, 0.5, 0]]
@@ -164,3 +167,15 @@ def test_one_count_before_rows_by_score(engine):
 def test_a_list_that_cannot_be_right(tensors, data, size, words, engine):
     with pytest.raises(detcli.DetcliError, match=words):
         in_list(engine, tensors, data, size)
+
+
+@pytest.mark.parametrize(("batch_size", "expected"), [(4, [[0], [], [2, 0], []]), (2, None)])
+def test_a_file_with_the_rows_of_a_batch(batch_size, expected, tmp_path):
+    np.save(tmp_path / "drive.npy", np.float32([[[[0, *ROWS[1]], [2, *ROWS[0]], [2, *ROWS[1]], [-1] + [NAN] * 6]]]))
+    fields, size = "tensors.fields=[batch_index, boxes, scores, class_ids]", f"tensors.fused.batch_size={batch_size}"
+    options = ["--config", "yolo26", "--set", fields, "--set", size, "--output", "-"]
+    done = call("postprocess", tmp_path / "drive.npy", *options, status=0 if expected else 2)
+    lines = [json.loads(line) for line in done.stdout.splitlines()]
+    found = {line["id"]: [each["class_id"] for each in line["detections"]] for line in lines}
+    assert found == {f"drive-{at}": ids for at, ids in enumerate(expected or [])}
+    assert expected or "row 1 holds 2, but the batch_size is 2" in done.stderr
