@@ -1,15 +1,18 @@
 """The forms in which NPUs give tensors, on values whose answer is known without them."""
 
+import re
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import detcli
 from detcli import Size
+from detcli.api import Pipeline
 
-from tests.support import ROOT
+from tests.support import ROOT, case_expected, case_frames, needs_cases
 from tests.support.boxes import pairs
-from tests.support.cases import CONFIGS, FORMS
+from tests.support.cases import CONFIGS
 from tests.support.random_models import GRID_LAYOUTS, lay_out, store
 
 
@@ -137,12 +140,51 @@ def test_settings_that_do_not_fit(overrides, words):
         run("numpy", "yolo26", overrides, {"output0": np.zeros((1, 300, 6), np.float32)})
 
 
-@pytest.mark.parametrize("form", FORMS)
-def test_the_docs_show_each_forms_config(form):
+RECIPES = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs" / "npus.md").read_text(encoding="utf-8"), re.DOTALL)
+
+
+def recipe(words, folder):
+    (text,) = [text for text in RECIPES if words in text]
+    (folder / "recipe.yaml").write_text(text)
+    return folder / "recipe.yaml"
+
+
+@pytest.mark.parametrize("form", ["blocked_channels", "counted_rows", "scale_for_each_channel", "score_sums"])
+def test_the_docs_show_a_forms_config(form):
     """A long list of scales is cut short there."""
-    page = (ROOT / "docs" / "npus.md").read_text(encoding="utf-8")
     lines = (CONFIGS / "forms" / f"{form}.yaml").read_text().splitlines()
-    assert [line for line in lines if "0.000" not in line and line not in page] == []
+    assert any(all("0.000" in line or line in text for line in lines) for text in RECIPES)
+
+
+@pytest.mark.parametrize(
+    ("words", "shapes"),
+    [
+        ("byte_offset", [(80, 80, 160), (40, 48, 160), (144, 22, 22)]),
+        ("list_by_class", [(80 * 501,)]),
+        ("[84, 8400]", [(84 * 8400,)]),
+        ("class_idx", [(8400 * 4,), (8400,), (8400,)]),
+    ],
+)
+def test_a_recipe_reads_the_buffers_that_it_describes(words, shapes, tmp_path):
+    pipeline = Pipeline(detcli.load_config(recipe(words, tmp_path)))
+    names = [tensor.name for tensor in pipeline.config.tensors.all()]
+    arrays = pipeline.pick({name: np.zeros(shape, np.float32) for name, shape in zip(names, shapes, strict=True)})
+    assert pipeline.plan(arrays).heads.rows in (8000, 8400)
+
+
+@needs_cases
+def test_the_recipe_for_hailos_heads(engine, tmp_path):
+    """Real heads as HailoRT gives them: uint8, with the sigmoid applied. So a score is rounded to 255ths."""
+    postprocess = detcli.Postprocessor(detcli.load_config(recipe("zero_point: 159", tmp_path)), engine=engine)
+    expected = case_expected("yolo11n-raw-int8")["images"]
+    for frame, heads in case_frames("yolo11n-raw-int8").items():
+        outputs, image = [], expected[frame]
+        for head in (heads[f"stride{stride}"].astype(np.int16) for stride in (8, 16, 32)):
+            outputs += [head[..., :64] + 128, np.rint(255 / (1 + np.exp((31 - head[..., 64:]) * 0.21212086)))]
+        tensors = {f"out{at}": output.astype(np.uint8) for at, output in enumerate(outputs)}
+        found = postprocess(tensors, Size(image["width"], image["height"]))
+        assert_array_equal(np.rint(found.scores * 255), np.rint(np.multiply(image["scores"], 255)))
+        assert_allclose(found.xyxy, image["boxes"], rtol=0, atol=1e-3)
 
 
 @pytest.mark.parametrize(
