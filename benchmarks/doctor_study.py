@@ -23,6 +23,7 @@ from tests.support.mutations import mutations
 from tests.support.study_cases import Case, choose, results, share_kept
 
 SPOILED, MENDED = 0.7, 0.9  # shares of the results that are kept
+_UNCONFIRMED = ("final_rows_unconfirmed", "boxes_unconfirmed")
 OUTCOMES = ("mended", "error without a fix", "warning", "wrong fix", "silent")
 
 
@@ -37,9 +38,7 @@ def outcome(config, truth, usual):
         mended = override(config, {key: value for fix in fixes for key, value in fix.items()})
         return "mended" if share_kept(truth, results(mended)) >= MENDED else "wrong fix", findings
     named = [
-        each
-        for each in findings
-        if each.severity == "warning" and (each not in usual or "could not be" in each.message)
+        each for each in findings if each.severity == "warning" and (each not in usual or each.code in _UNCONFIRMED)
     ]
     return "error without a fix" if errors else "warning" if named else "silent", findings
 

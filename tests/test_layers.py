@@ -18,15 +18,27 @@ LAYERS = [
 ]
 
 
-def layer_faults(source, module):
-    """Return what a module must not import. Imports inside functions, and those for type checkers, count too."""
-    own, imported = module.split(".")[1], []
+GUESS_LAYERS = [
+    *("numbers", "known", "penalties", "thresholds", "facts"),
+    *("tensors", "boxes", "checks", "search", "reference", "doctor", "init", "inspect"),
+]
+
+
+def imports_of(source, module):
+    """Imports inside functions, and those for type checkers, count too."""
+    imported = []
     for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Import):
             imported += [alias.name for alias in node.names]
         elif isinstance(node, ast.ImportFrom):
             origin = resolve_name("." * node.level + (node.module or ""), module.rpartition(".")[0])
             imported += [f"{origin}.{alias.name}" for alias in node.names]
+    return imported
+
+
+def layer_faults(source, module):
+    """Return what a module must not import."""
+    own, imported = module.split(".")[1], imports_of(source, module)
     allowed = {*LAYERS[: LAYERS.index(own) + 1], "__version__"}
     # The package's own public names lead to every layer, so only its version may be taken from it.
     return [name for name in imported if name.split(".")[0] == "detcli" and [*name.split("."), ""][1] not in allowed]
@@ -40,6 +52,14 @@ def test_the_layers_are_in_order():
             assert module.split(".")[1] in LAYERS, f"{module} is in no layer"
             faults[module] = layer_faults(path.read_text(encoding="utf-8"), module)
     assert {module: names for module, names in faults.items() if names} == {}
+
+
+def test_the_parts_of_guess_are_in_order():
+    for path in sorted((ROOT / "detcli" / "guess").rglob("[!_]*.py")):
+        parts = path.relative_to(ROOT).with_suffix("").parts
+        imported = imports_of(path.read_text(encoding="utf-8"), ".".join(parts))
+        used = {name.split(".")[2] for name in imported if name.startswith("detcli.guess.")}
+        assert used <= set(GUESS_LAYERS[: GUESS_LAYERS.index(parts[2]) + 1]), path
 
 
 @pytest.mark.parametrize(

@@ -40,7 +40,7 @@ def command(
 
 def _show(report: "Report", referenced: bool) -> None:
     from detcli.config.flow import as_options
-    from detcli.guess.findings import Fix
+    from detcli.guess.checks.findings import Fix
 
     for finding in report.findings:
         terminal.say(f"{finding.severity}: {finding.message}")

@@ -12,11 +12,12 @@ from detcli.config.tensors import ROLES
 from detcli.core.arrays import Array, squeezed_shape
 from detcli.errors import DetcliError
 from detcli.frames.sampler import Sampler
+from detcli.guess import thresholds
 from detcli.guess.boxes.decoded import find_decoded
 from detcli.guess.facts import Facts
-from detcli.guess.init.guess import NO_DETECTIONS, sound
+from detcli.guess.init.refusal import NO_DETECTIONS
 from detcli.guess.known import presets
-from detcli.guess.search.search import search
+from detcli.guess.search.search import faultless, search
 from detcli.guess.tensors import columns
 from detcli.guess.tensors.arrays import headerless_names
 from detcli.guess.tensors.columns import Columns
@@ -87,9 +88,9 @@ class _Role(msgspec.Struct, frozen=True):
 
 def inspect_dump(input: Input) -> DumpReport:
     sampler = Sampler(input)
-    stacks, bare = sampler.stacks(), headerless_names(sampler)
+    stacks, headerless = sampler.stacks(), headerless_names(sampler)
     warnings = [fault.message for fault in sampler.unreadable.values()]
-    if bare:
+    if headerless:
         warnings.append(_NO_HEADER)
     found: dict[str, dict[tuple[object, ...], list[Array]]] = {}
     types: dict[tuple[str, int], str] = {}
@@ -97,7 +98,7 @@ def inspect_dump(input: Input) -> DumpReport:
         if array.dtype.kind not in "fiub":
             warnings.append(f'"{name}" is left out: it holds {array.dtype.name}, not real numbers.')
             continue
-        if name in bare and array.size:
+        if name in headerless and array.size:
             array = array.view(types.setdefault((name, array.size), stored_type(array)))
         found.setdefault(name, {}).setdefault((array.shape, array.dtype), []).append(array)
     for name, kinds in found.items():
@@ -107,7 +108,7 @@ def inspect_dump(input: Input) -> DumpReport:
             warnings.append(f'"{name}" is in only {count} of the {len(stacks)} frames that were examined.')
     tensors = []
     with np.errstate(all="ignore"):
-        roles, doubts = _roles(sampler, bare)
+        roles, doubts = _roles(sampler, headerless)
         for name, kinds in found.items():
             for arrays in kinds.values():
                 role = roles.get((name, arrays[0].size)) or roles.get((name, math.prod(arrays[0].shape[1:])))
@@ -115,20 +116,20 @@ def inspect_dump(input: Input) -> DumpReport:
     return DumpReport(len(sampler.sources), len(stacks), tensors, list(dict.fromkeys(warnings + doubts)))
 
 
-def _roles(sampler: Sampler, bare: set[str]) -> tuple[dict[tuple[str, int], _Role], list[str]]:
+def _roles(sampler: Sampler, headerless: set[str]) -> tuple[dict[tuple[str, int], _Role], list[str]]:
     """Return what the likeliest reading makes of each array, by its name and its size in one frame; and warnings."""
     try:
         if not (samples := sampler.frames(EVERYTHING, is_stack).samples):
             return {}, []
         if is_empty_result(samples):
             return {}, [NO_DETECTIONS]
-        readings = read_unknown(samples[:6], bare, Facts())
+        readings = read_unknown(samples[:6], headerless, Facts())
     except DetcliError:
         return {}, [_NO_ROLES]
-    reading = next(sound(readings), None)
+    reading = next(faultless(readings), None)
     # With a guessed shape or scale, many readings suit the values. Only boxes that agree show the right one.
     if reading and any(f"tensors.{role}" in reading.doubts for role in ("fused", *ROLES)):
-        trials = (ranking.best for ranking in search(sound(readings), Facts(), presets()))
+        trials = (ranking.best for ranking in search(readings, Facts(), presets()))
         reading = next((each.reading for each in trials if each and each.is_convincing), None)
     return (dict(_of_reading(reading)), []) if reading else ({}, [_NO_ROLES])
 
@@ -137,15 +138,16 @@ def _of_reading(reading: Reading) -> Iterator[tuple[tuple[str, int], _Role]]:
     heads = [(head, role) for role in (*ROLES, "prototypes", "count") for head in getattr(reading.heads, role)]
     for at, (tensor, array) in enumerate(zip(reading.config.tensors.all(), reading.arrays[0], strict=True)):
         parts = sorted((head.first_column, head.shape[2], role, head.rows) for head, role in heads if head.array == at)
-        spans = [f"{_span(start, start + count)}: " * (len(parts) > 1) for start, count, _, _ in parts]
-        words = [span + _in_words(reading, part[2]) for span, part in zip(spans, parts, strict=True)]
-        text = f"{_QUANTIZED}; likely " * bool(tensor.quantization) + "; ".join(words)
+        text = _in_words(reading, parts[0][2])
+        if len(parts) > 1:
+            text = "; ".join(f"{_span(at, at + count)}: {_in_words(reading, role)}" for at, count, role, _ in parts)
+        text = f"{_QUANTIZED}; likely {text}" if tensor.quantization else text
         yield (tensor.name or "", array.size), _Role(tensor.layout, parts[0][3], array.size // parts[0][3], text)
 
 
 def _in_words(reading: Reading, role: str) -> str:
     if role == "scores":
-        background = "; one column is the background" * ("scores.background" in reading.comments)
+        background = "; one column is the background" if "scores.background" in reading.comments else ""
         if columns.is_softmax(reading.sampled.scores, reading.sampled.step):
             return f"probabilities after a softmax: each row adds up to 1{background}"
         return _SCORES[reading.config.scores.activation] + background
@@ -153,10 +155,10 @@ def _in_words(reading: Reading, role: str) -> str:
         return _ROLES[role]
     if reading.bins > 1:
         return f"distances to a box's four sides, each as a distribution over {reading.bins} bins (DFL)"
-    if (boxes := find_decoded(reading)) and (boxes.in_order or boxes.by_score or boxes.selected):
+    if (boxes := find_decoded(reading)) and (boxes.in_grid_order or boxes.by_score or boxes.is_final):
         form = "centre and size" if boxes.decode.format[0] == "c" else "corners"
         return f"decoded boxes, as {form}, {'in pixels' if boxes.decode.unit == 'pixels' else 'normalised'}"
-    if (reading.sampled.codes < 0).mean() < 0.02 and not columns.are_probabilities(reading.sampled.codes):
+    if (reading.sampled.codes < 0).mean() < thresholds.SLACK and not columns.are_probabilities(reading.sampled.codes):
         return "distances from a point to a box's sides, not yet decoded"
     return "offsets from anchors or grid cells, not yet decoded"
 
@@ -177,7 +179,7 @@ def _by_itself(array: Array) -> _Role:
     else:
         first, last = shape[-min(len(shape), 3)], shape[-1]
         leads = first < last if len(shape) == 2 else abs(math.log(last / shape[-2])) < abs(math.log(first / shape[-2]))
-        layout = (("NC", "CN"), ("HWC", "CHW"))[len(shape) > 2][leads]
+        layout = ("CHW" if leads else "HWC") if len(shape) > 2 else ("CN" if leads else "NC")
         cells = math.prod(shape[-min(len(shape), 3) :]) // (first if leads else last)
         table = flat.reshape(-1, first, cells).swapaxes(1, 2).reshape(-1, first) if leads else flat.reshape(-1, last)
     rows = len(table) if layout == "flat" or len(shape) < 2 else math.prod(shape[-len(layout) :]) // table.shape[1]

@@ -5,6 +5,7 @@ from functools import cache
 
 from detcli.config.loading import load_config, preset_names
 from detcli.config.schema import Config, Keypoints
+from detcli.config.values import Variances
 
 # Score columns
 COCO_CLASSES = 80
@@ -24,6 +25,16 @@ MASK_COEFFICIENTS = 32  # YOLACT's and Ultralytics'
 YOLO_ANCHORS = 3  # in a cell
 YOLO_STRIDES = ((8, 16, 32), (8, 16, 32, 64), (4, 8, 16, 32), (16, 32))
 SQUARE_INPUTS = (320, 416, 512, 640, 800, 1024, 1280)
+
+# Decodes and NMS
+SSD_VARIANCES: Variances = (0.1, 0.1, 0.2, 0.2)
+NO_VARIANCES: Variances = (1, 1, 1, 1)
+VARIANCES = (SSD_VARIANCES, NO_VARIANCES, (0.1, 0.1, 0.1, 0.1))  # the last is Caffe's default
+SCORE_THRESHOLD, LOW_SCORE_THRESHOLD = 0.25, 0.01  # Ultralytics' for use; Caffe's for evaluation
+IOU_THRESHOLDS = (0.5, 0.45, 0.3, 0.6, 0.7, 0.4, 0.65)  # each list has the commonest first
+ROTATED_IOU_THRESHOLDS = (*IOU_THRESHOLDS, 0.1, 0.2)
+SOFT_IOU_THRESHOLDS, SOFT_SIGMAS = (0.3, 0.5, 0.45, 0.6, 0.4), (0.5, 1.0, 0.25, 0.3)
+WEIGHTED_SCORE_THRESHOLDS = (0.5, 0.6, 0.7, 0.3, 0.2, 0.4)
 
 
 @cache

@@ -14,10 +14,8 @@ def when(condition: object, penalty: float) -> float:
 ON_GRIDS, ON_EVERY_LEVEL = -0.1, -0.25  # each file fits some grid; the files are roles with a head on each level
 TINY_GRID, OBLONG_GRID = 0.3, 0.01  # the first is divided by the grid's side
 CHANNELS_APART = 0.2  # channels first, times how little one channel changes with the next
-USUAL_ROWS, USUAL_ROWS_OF_SIZE = (
-    -0.1,
-    -0.2,
-)  # any few lines of a grid look like a table, and a stated size outweighs that
+# Any few lines of a grid look like a table, and a stated size outweighs that
+USUAL_ROWS, USUAL_ROWS_OF_SIZE = -0.1, -0.2
 ROUND_ROWS, STATED_ROWS = -0.05, -1
 
 # Which array has which role
@@ -57,7 +55,8 @@ ANGLE_OFF_GRID = 0.1
 
 # A config's own roles on other arrays
 RENAMED_TO_SUIT, RENAMED, RENAMED_AGAINST = 0.004, 0.005, 0.007  # by the role that the new name suggests
-OTHER_LAYOUT, COARSEST_FIRST = 0.001, 0.001
+OTHER_LAYOUT, COARSEST_FIRST, STACK = 0.001, 0.001, 1e-4
+AS_STATED = -0.1
 VALUES_RULE_OUT_ROLE, VALUES_WEIGHT = 0.002, 1 / 20  # they count little, since a wrong setting may have spoiled them
 
 # Typos in a quantization
@@ -66,3 +65,52 @@ ZERO_POINT_SIGN, ZERO_POINT_OF_OTHER_TYPE, ZERO_POINT_MEASURED = 0.002, 0.003, 0
 SCALE_FACTORS = {2: 0.004, 0.5: 0.005, 10: 0.006, 0.1: 0.007}
 ONE_HEAD_ONLY = 0.001
 PROBABILITIES_ZERO_POINT, PROBABILITIES_SCALE = 0.002, 0.005  # the usual ones, in place of those stated
+
+# Sums of grids. IRREGULAR_GRID times each of the others weighs against the number of rows that are quite alike.
+IRREGULAR_GRID = 4.0
+# Each level; a change in the anchors of a cell; 5, 8, 10 or 12 of them
+LEVEL, OTHER_ANCHORS, RARE_ANCHORS = 0.1, 0.5, 0.7
+ROUNDED_DOWN, THREE_CELLS_TO_ONE = 1.5, 0.5  # a grid is usually halved upwards, but SSD's last one is not
+COARSEST_LEVEL_FIRST, OBLONG_INPUT = 2, 2
+
+# Box codings
+UNLIKE_FAMILY = 0.05  # the tensors are unlike the family's own
+NEXT_PYRAMID, NO_WHOLE_STRIDES = 0.003, 0.01  # for each likelier sum of grids; grids that no stride gives
+SWAPPED_AXES, OTHER_OFFSET, IN_PIXELS, OTHER_YOLO = 0.01, 0.004, 0.005, 0.002  # against the family's usual decode
+YOLOV4, YOLOV4_TINY, YOLOV5_FACE, DEFAULT_BOXES = 0.003, 0.002, 0.006, 0.005  # against the commonest anchors
+ANCHOR_SCALES = {4.0: 0.0, 3.0: 0.002, 5.0: 0.03}  # EfficientDet's default, its Lite models' and D7's
+OTHER_DECODE, CORNER_DECODE, EDITED_DECODE = 0.01, 0.03, 0.012  # on the same anchors
+SCALES_OF_QUANTIZED_CODES = 0.1  # a typo in their quantization is likelier than unusual scales in the decode
+MEASURED_QUANTIZATION = -0.02  # against one that was estimated from the codes' spread
+TINY_HEAT_MAP_SIZES = 0.03  # as lengths, such sizes are objects of under 6 cells; they are rather logarithms
+ROWS_IN_NO_ORDER = 0.2  # as decoded boxes, rows that go neither by cell nor by score: codes in pixels agree as well
+SWAPPED_DECODED_AXES, NEXT_ANGLE = 0.02, 0.003
+ESTIMATED_SIZES, OVERFIT = 0.02, 0.16  # fitted to the rows that weigh them; what that gains, divided by the frames
+NEXT_ESTIMATED_DECODE, NEXT_ESTIMATED_PYRAMID = 0.003, 0.01
+PRESET, PRESET_SIZE, PRESET_CLASSES, PRESET_QUANTIZATION = -0.012, -0.004, -0.004, -0.02  # for each that is the same
+UNLIKE_PRESET = 0.002  # for each trait of the tensors that differs
+
+# Keypoints. These weigh against the logarithm of how well the points fit.
+DECODED_KEYPOINTS, OTHER_KEYPOINTS, ODD_KEYPOINTS = 0.02, 0.05, 0.1  # another family's coding; half of one
+
+# The same, from shapes alone
+NEXT_PYRAMID_UNSEEN, PLACEHOLDER_SIZES = 0.05, 0.04
+UNUSUAL_EXPORT = 0.1  # YOLO's exports decode their boxes if they join their levels, and few others do
+
+# The ranking
+BOX_ERROR, EACH_FAULT, ANY_FAULT = 0.5, 0.03, 0.02  # off a trial's score; between readings; among codings of one
+BEYOND_USUAL_WEIGHT = 0.1  # of the part of a score above the usual agreement
+BETWEEN_WEIGHT = 0.1  # of the agreement between levels and anchor shapes
+
+# Against the user's config, in `doctor`
+EACH_KEY = 0.004  # that changes
+UNUSUAL, AGAINST_USUAL = 0.015, 0.03  # a coding that no preset or family has; the more that it needs to beat one
+BESIDE_START_WEIGHT = 1 / 4  # of a preset's bonus, and of an edit's penalty
+ODD_SIZE = 0.02  # an input whose sides are multiples of neither 32 nor 60
+OTHER_ROLES, OWN_ROLES_WEIGHT = 0.01, 0.2  # a reading from the values; of the penalty of the config's own roles
+TYPO_WEIGHT = 4  # of a typo's penalty, where it makes another reading
+ERROR_LEFT = 0.05  # in a reading's keypoints, masks or labels
+
+# Against a reference. These weigh against the logarithm of an error, or against the boxes that NMS gets wrong.
+NEXT_PLACING, EACH_CAP = 0.01, 0.5
+ODD_IOU_THRESHOLD, RARE_CAP = 0.5, 0.2  # no multiple of 0.05; any cap but max_detections

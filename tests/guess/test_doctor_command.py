@@ -24,7 +24,9 @@ def test_a_correct_config_has_no_findings():
 
 def test_json_has_each_fault_with_its_fix():
     found = findings("-c", SSD, *TWO_FAULTS, status=1)
-    assert [list(finding) for finding in found] == [["severity", "message", "fix"]] * 2
+    assert [list(finding) for finding in found] == [["severity", "code", "message", "fix", "fields"]] * 2
+    assert [finding["code"] for finding in found] == ["wrong_activation", "wrong_format"]
+    assert found[0]["fields"].items() >= {"evidence": "already_probabilities", "low": 0}.items()
     assert [finding["fix"] for finding in found] == [{"scores.activation": "none"}, {"decode.format": "cycxhw"}]
 
 
@@ -59,7 +61,8 @@ def test_broken_frames_are_findings_and_the_rest_are_examined(tmp_path):
     (tmp_path / "cut.npz").write_bytes((tmp_path / "good.npz").read_bytes()[:500])
     np.savez(tmp_path / "nan.npz", output=np.where(output > 3, np.nan, output))
     broken, swapped = findings("-c", "yolox", tmp_path, "--set", "decode.format=cycxhw", status=1)
-    assert ("cut" in broken["message"], "1 more" in broken["message"], broken["fix"]) == (True, True, None)
+    assert (broken["code"], broken["fix"]) == ("frames_fail", None)
+    assert broken["fields"].items() >= {"frame": "cut", "others": 1}.items()
     assert swapped["fix"] == {"decode.format": "cxcywh"}
 
 
@@ -82,7 +85,7 @@ def test_a_reference_confirms_a_config_or_says_that_it_is_another_models(tmp_pat
     for reference in (tmp_path / "detections.jsonl", *tmp_path.glob("*coco*.json")):
         assert [finding["severity"] for finding in findings("-c", SSD, "--reference", reference, status=0)] == ["note"]
     [finding] = findings("-c", ROOT / "configs" / "blazeface.yaml", "--reference", tmp_path, status=1)
-    assert "differ from the reference" in finding["message"]
+    assert finding["code"] == "reference_differs"
 
 
 def test_inspect_counts_over_the_frames(tmp_path):

@@ -184,28 +184,27 @@ def test_no_error_for_any_one_real_frame(config, tmp_path):
 def test_empty_frames_say_what_they_cannot_show(tmp_path):
     findings = examine(made_up("priors", tmp_path, objects=0))
     assert [(finding.severity, finding.fix) for finding in findings] == [("warning", None)] * 2
-    assert "could not be checked" in findings[1].message
-    assert "nothing passes" in findings[0].message
+    assert [finding.code for finding in findings] == ["nothing_scores", "boxes_unconfirmed"]
 
 
 @pytest.mark.parametrize(
-    "name",
+    ("name", "word"),
     [
-        "sigmoid applied twice",
-        "sigmoid applied twice in the model",
-        "softmax missing",
-        "background taken for a class",
-        "decoded corners decoded again",
-        "decoded corners read as centres",
-        "scores collapsed in uint8",
-        "threshold given in percent",
+        ("sigmoid applied twice", "sigmoid"),
+        ("sigmoid applied twice in the model", "sigmoid"),
+        ("softmax missing", "softmax"),
+        ("background taken for a class", "background"),
+        ("decoded corners decoded again", "decoded"),
+        ("decoded corners read as centres", "corners"),
+        ("scores collapsed in uint8", "collapsed"),
+        ("threshold given in percent", "threshold"),
     ],
 )
-def test_the_quick_checks_warn_in_one_line(name, tmp_path):
+def test_the_quick_checks_warn_in_one_line(name, word, tmp_path):
     _, faulty = FAULTS[name].plant(made_up("priors", tmp_path, frames=1))
     pipeline = Pipeline(faulty.config)
     line = quick_warning(pipeline, [pipeline.pick(faulty.frames["frame0"])])
-    assert FAULTS[name].word in line
+    assert word in line
     assert "\n" not in line
 
 

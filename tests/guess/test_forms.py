@@ -273,7 +273,7 @@ def test_init_finds_the_form_and_accounts_for_every_array(form, dump):
     check_detections(config, right, frames)
     assert {*(tensor.name for tensor in config.tensors.all()), *config.tensors.ignore} == frames[0].keys()
     assert ("tensors.ignore" in draft.unknown) == (form is an_output_of_no_use)
-    assert not [warning for warning in draft.warnings if "doctor" in warning.message]
+    assert not [warning for warning in draft.warnings if warning.code == "does_not_fit"]
 
 
 @pytest.mark.parametrize(
@@ -283,7 +283,7 @@ def test_files_without_a_header_get_their_shapes(form, size, dump):
     frames, right = write(form, dump, without_headers)
     config, draft = guess(dump, **{"model.input_size": size} if size else {})
     check_detections(config, right, frames)
-    assert any("state no shape" in reason.message for reason in draft.unknown.values())
+    assert "guessed_shape" in [note.code for note in draft.unknown.values()]
 
 
 @pytest.mark.parametrize(

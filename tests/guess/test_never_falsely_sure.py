@@ -70,7 +70,7 @@ def test_a_crowd_earns_a_right_config_no_error(tmp_path):
         arrays["boxes"][0, patch] = random.uniform(0.5, 0.9, (len(patch), 4))
         arrays["scores"][0, patch, 0] = random.uniform(0, 2, len(patch))
     [finding] = diagnose(detector.write(tmp_path / "dump")).findings
-    assert (finding.severity, "crowd" in finding.message) == ("warning", True)
+    assert (finding.severity, finding.code) == ("warning", "rows_disagree_in_crowd")
 
 
 @needs_cases
@@ -92,7 +92,7 @@ def test_a_scale_ten_times_too_large_is_mended_and_called_an_estimate(kind, role
     [finding] = errors(override(right, {f"tensors.{role}.quantization.scale": 10 * scale}))
     assert finding.fix.keys() == {f"tensors.{role}.quantization"}
     assert finding.fix[f"tensors.{role}.quantization"]["scale"] == pytest.approx(scale)
-    assert "estimate" in finding.message
+    assert finding.fields["estimate"]
 
 
 def test_probabilities_with_too_large_a_scale_are_not_taken_for_logits(tmp_path):
@@ -122,7 +122,7 @@ def test_mask_coefficients_without_prototypes_are_not_keypoints(decoded, tmp_pat
     }
     draft = make_draft({"input.path": write(frames, tmp_path), "model.input_size": f"{WIDTH}x{HEIGHT}"})
     assert "keypoints" not in draft.tree
-    assert "dump the prototypes too (32 channels)" in draft.unknown["tensors.ignore"].message
+    assert draft.unknown["tensors.ignore"].fields == {"columns": 32, "may_be_masks": True}
 
 
 def _counted(fill):
@@ -161,7 +161,7 @@ def test_saturated_box_codes_need_a_new_export(tmp_path):
         arrays["boxes"] = (2 * (arrays["boxes"].astype(int) - given.zero)).clip(-128, 127).astype("i1")
     cut = detector.set({"tensors.boxes.quantization": {"scale": given.scale / 2, "zero_point": 0}})
     findings = diagnose(cut.write(tmp_path / "dump")).findings
-    assert [(each.fix, "saturated" in each.message) for each in findings] == [(None, True)]
+    assert [(each.fix, each.code) for each in findings] == [(None, "codes_saturated")]
 
 
 def test_a_few_wild_boxes_in_empty_rows_do_not_contradict_the_input_size(tmp_path):

@@ -10,7 +10,7 @@ from detcli.guess.init.init import make_draft
 
 from tests.support import CASES, init_trials, needs_cases
 from tests.support import study_cases as cases
-from tests.support.references import Trial
+from tests.support.references import RealCase
 
 pytestmark = needs_cases
 
@@ -51,32 +51,32 @@ def test_doctor_restores_the_results(name, change, tmp_path):
 
 @pytest.mark.parametrize("case", ["ssd-mobilenet-v1", "ultraface-rfb-320"])
 def test_tensors_alone_give_the_frameworks_results(case, tmp_path):
-    trial = Trial(case, tmp_path)
-    agreement = trial.agreement(trial.guess())
+    real = RealCase(case, tmp_path)
+    agreement = real.agreement(real.guess())
     assert (agreement.lost, agreement.new) == (0, 0)
     assert agreement.ious.min() > 0.999
 
 
 @pytest.mark.parametrize("case", ["blazeface-short", "caffe-yufacedetectnet", "openvino-face-0004"])
 def test_a_reference_gives_the_frameworks_results(case, tmp_path):
-    trial = Trial(case, tmp_path)
-    agreement = trial.agreement(trial.guess([], reference_frames=12))
+    real = RealCase(case, tmp_path)
+    agreement = real.agreement(real.guess([], reference_frames=12))
     assert (agreement.lost, agreement.new, agreement.borderline) == (0, 0, 0)
     assert agreement.ious.min() > 0.999
 
 
 @pytest.mark.parametrize("frames", [(192, 257, 328), (89, 247, 315)])
 def test_sizes_fitted_to_a_few_frames_do_not_beat_a_generator_that_fits(frames, tmp_path):
-    trial = Trial("ssd-mobilenet-v1", tmp_path)
-    trial.input = replace(trial.input, path=tuple(str(tmp_path / "raw" / f"{frame:012}.npz") for frame in frames))
-    assert trial.best_overlaps(trial.guess(presets=[])).min() > 0.99
+    real = RealCase("ssd-mobilenet-v1", tmp_path)
+    real.input = replace(real.input, path=tuple(str(tmp_path / "raw" / f"{frame:012}.npz") for frame in frames))
+    assert real.best_overlaps(real.guess(presets=[])).min() > 0.99
 
 
 def test_unknown_quantisation_is_marked(tmp_path):
-    trial = Trial("ssd-mobilenet-v1", tmp_path)
-    trial.facts = {}
-    assert trial.best_overlaps(trial.guess(presets=[])).mean() > 0.8
-    assert {"tensors.boxes", "tensors.scores"} <= trial.draft.unknown.keys()
+    real = RealCase("ssd-mobilenet-v1", tmp_path)
+    real.facts = {}
+    assert real.best_overlaps(real.guess(presets=[])).mean() > 0.8
+    assert {"tensors.boxes", "tensors.scores"} <= real.draft.unknown.keys()
 
 
 def _without_headers(case, folder):

@@ -84,7 +84,7 @@ def test_a_reference_of_another_model_is_not_passed_off(tmp_path):
     planted, other = Planted("yolox", tmp_path), Planted("yolox", tmp_path / "other", seed=5)
     (tmp_path / "reference.jsonl").write_bytes((other.folder / "reference.jsonl").read_bytes())
     planted.guess(reference=True)
-    assert any("no recipe that was tried reproduces" in warning.message for warning in planted.draft.warnings)
+    assert "reference_differs" in [warning.code for warning in planted.draft.warnings]
 
 
 def test_broken_and_unlike_frames_are_left_out(tmp_path):
@@ -93,7 +93,7 @@ def test_broken_and_unlike_frames_are_left_out(tmp_path):
     np.savez(tmp_path / "raw" / "f1.npz", t0=table * np.nan)
     np.savez(tmp_path / "raw" / "f2.npz", t0=table[:, :100])
     assert planted.boxes_agreement(planted.guess()).rate == 1
-    assert [warning.message.split(", ")[1] for warning in planted.draft.warnings] == ['such as "f2"', 'such as "f1"']
+    assert [warning.fields["frames"] for warning in planted.draft.warnings] == [["f2"], ["f1"]]
 
 
 def test_a_named_tensor_must_exist(tmp_path):

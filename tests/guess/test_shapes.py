@@ -4,7 +4,7 @@ import pytest
 
 from detcli.config.loading import build_config
 from detcli.config.values import Size
-from detcli.guess.boxes.grids import Likeness, find_pyramids
+from detcli.guess.boxes.grids import Similarity, find_pyramids
 from detcli.guess.facts import Facts
 from detcli.guess.init.shapes import propose
 from detcli.guess.known import presets
@@ -62,4 +62,4 @@ def test_a_classifier_has_none():
     ],
 )
 def test_row_counts_tell_their_story(rows, size, story):
-    assert str(find_pyramids([rows], Size(*size), Likeness(None), by_anchor=False)[0]) == story
+    assert str(find_pyramids([rows], Size(*size), Similarity(None), by_anchor=False)[0]) == story

@@ -23,6 +23,7 @@ from tests.support.planted_forms import (
     sigmoid,
 )
 
+_THRESHOLD = "wrong_nms nothing_passes threshold_above_one"
 SWAPPED = {"xyxy": "yxyx", "yxyx": "xyxy", "cxcywh": "cycxhw", "cycxhw": "cxcywh"}
 
 
@@ -37,14 +38,14 @@ def same_results(truth, found, floor=0.0):
 
 def outcome(fault, sound, faulty, findings):
     errors = [finding for finding in findings if finding.severity == "error"]
-    named = [finding for finding in errors if fault.word in finding.message]
+    named = [finding for finding in errors if finding.code in fault.codes.split()]
     if not errors:
         return "only a warning" if any(finding.severity == "warning" for finding in findings) else "not found"
     if not fault.mendable:
         return "restored" if any(finding.fix is None for finding in named) else "misnamed"
     mended = faulty.set({key: value for finding in errors for key, value in (finding.fix or {}).items()})
     # Without a reference, no threshold is the right one: the results must agree above the one that doctor picks.
-    floor = mended.config.nms.score_threshold if fault.word == "threshold" and not fault.referenced else 0
+    floor = mended.config.nms.score_threshold if fault.codes == _THRESHOLD and not fault.referenced else 0
     if floor:
         sound = sound.set({"nms.score_threshold": floor})
     found = mended.results()
@@ -170,14 +171,14 @@ def _half_as_large_again(d):
 @dataclass(frozen=True)
 class Fault:
     name: str
-    word: str  # that the finding must hold
+    codes: str  # of which the finding must have one
     plant: object
     mendable: bool = True
     referenced: bool = False
 
 
-def _faults(word, plants, **options):
-    return [Fault(name, word, plant, **options) for name, plant in plants.items()]
+def _faults(codes, plants, **options):
+    return [Fault(name, codes, plant, **options) for name, plant in plants.items()]
 
 
 def _missing(d, softmax, given="none"):
@@ -189,10 +190,17 @@ def _misread(d, stored, given):
 
 
 FAULTS = [
-    *_faults("sigmoid", {"sigmoid missing": lambda d: _missing(d, False), "sigmoid applied twice": _sigmoid_twice}),
-    Fault("sigmoid applied twice in the model", "sigmoid", lambda d: (d, probabilities(d).mapped(sigmoid)), False),
     *_faults(
-        "softmax",
+        "wrong_activation", {"sigmoid missing": lambda d: _missing(d, False), "sigmoid applied twice": _sigmoid_twice}
+    ),
+    Fault(
+        "sigmoid applied twice in the model",
+        "activation_twice_in_model",
+        lambda d: (d, probabilities(d).mapped(sigmoid)),
+        False,
+    ),
+    *_faults(
+        "wrong_activation",
         {
             "softmax missing": lambda d: _missing(d, True),
             "sigmoid in place of softmax": lambda d: _missing(d, True, "sigmoid"),
@@ -201,12 +209,12 @@ FAULTS = [
             ),
         },
     ),
-    Fault("tensors transposed", "transposed", lambda d: _setting(c := channels_first(d), layouts(c, "NC"))),
-    Fault("transposed bytes under the right shape", "transposed", _misshapen, False),
-    Fault("CHW read as HWC", "CHW", lambda d: _misread(d, "CHW", "HWC")),
-    Fault("HWC read as CHW", "HWC", lambda d: _misread(d, "HWC", "CHW")),
+    Fault("tensors transposed", "wrong_layout", lambda d: _setting(c := channels_first(d), layouts(c, "NC"))),
+    Fault("transposed bytes under the right shape", "shapes_transposed", _misshapen, False),
+    Fault("CHW read as HWC", "wrong_layout", lambda d: _misread(d, "CHW", "HWC")),
+    Fault("HWC read as CHW", "wrong_layout", lambda d: _misread(d, "HWC", "CHW")),
     *_faults(
-        "swapped",
+        "wrong_format wrong_anchors",
         {
             "x and y swapped in the codes": lambda d: _setting(d, _swap(d)),
             "x and y swapped in decoded boxes": lambda d: _setting(e := decoded(d).set({"anchors": None}), _swap(e)),
@@ -214,7 +222,7 @@ FAULTS = [
         },
     ),
     *_faults(
-        "scales",
+        "wrong_decode",
         {
             "scales left out": lambda d: _rescaled(d, *((0.1, 0.2) if d.decode == "center_size" else (1 / 128,) * 2)),
             "scales doubled": lambda d: _rescaled(d, 2, 2),
@@ -224,7 +232,7 @@ FAULTS = [
         },
     ),
     *_faults(
-        "corners",
+        "wrong_format wrong_anchors wrong_decode",
         {
             "decoded corners read as centres": lambda d: _setting(decoded(d), {"decode.format": "cxcywh"}),
             "decoded centres read as corners": lambda d: _setting(decoded(d, "cxcywh"), {"decode.format": "xyxy"}),
@@ -235,20 +243,22 @@ FAULTS = [
             ),
         },
     ),
-    Fault("decoded corners decoded again", "decoded", lambda d: _decoded_again(d, "xyxy", "normalized")),
-    Fault("decoded pixel centres decoded again", "decoded", lambda d: _decoded_again(d, "cxcywh", "pixels")),
-    Fault("input size half as large again", "input size", _half_as_large_again),
+    Fault("decoded corners decoded again", "wrong_decode", lambda d: _decoded_again(d, "xyxy", "normalized")),
+    Fault("decoded pixel centres decoded again", "wrong_decode", lambda d: _decoded_again(d, "cxcywh", "pixels")),
+    Fault("input size half as large again", "wrong_input_size", _half_as_large_again),
     Fault(
-        "input's width and height exchanged", "input size", lambda d: _resized(d, lambda s: s.height, lambda s: s.width)
+        "input's width and height exchanged",
+        "wrong_input_size",
+        lambda d: _resized(d, lambda s: s.height, lambda s: s.width),
     ),
-    Fault("another family's anchors", "anchor", _foreign_anchors),
+    Fault("another family's anchors", "wrong_anchors", _foreign_anchors),
     Fault(
         "background taken for a class",
-        "background",
+        "wrong_scores",
         lambda d: _setting(d, d.config.scores.background and {"scores.background": None, "scores.class_offset": 0}),
     ),
     *_faults(
-        "exchanged",
+        "wrong_quantization",
         {
             "quantisations exchanged": lambda d: _exchanged(_integers(d), ("boxes", 0), ("scores", 0)),
             "scales exchanged, not zero points": lambda d: _exchanged(
@@ -259,48 +269,52 @@ FAULTS = [
             ),
         },
     ),
-    Fault("scores collapsed in uint8", "collapsed", lambda d: _collapsed(d, False), False),
-    Fault("scores collapsed, then dequantised", "collapsed", lambda d: _collapsed(d, True), False),
-    Fault("threshold above every score", "threshold", _above_every_score),
-    Fault("threshold given in percent", "threshold", lambda d: _setting(d, {"nms.score_threshold": 50})),
-    Fault("tensors under other names", "names", _renamed),
-    Fault("heads under other names", "names", lambda d: _renamed(heads(d, "CHW"))),
+    Fault("scores collapsed in uint8", "scores_collapsed", lambda d: _collapsed(d, False), False),
+    Fault("scores collapsed, then dequantised", "scores_collapsed", lambda d: _collapsed(d, True), False),
+    Fault("threshold above every score", _THRESHOLD, _above_every_score),
+    Fault("threshold given in percent", _THRESHOLD, lambda d: _setting(d, {"nms.score_threshold": 50})),
+    Fault("tensors under other names", "wrong_names", _renamed),
+    Fault("heads under other names", "wrong_names", lambda d: _renamed(heads(d, "CHW"))),
     Fault(
         "scores' scale left out",
-        "scale",
+        "wrong_quantization",
         lambda d: _setting(_integers(probabilities(d)), {"tensors.scores.quantization": None}),
     ),
-    Fault("boxes' scale left out", "scale", lambda d: _setting(_integers(d), {"tensors.boxes.quantization": None})),
-    Fault("sigmoid twice, and x and y swapped", "swapped", _both(_sigmoid_twice, _swap)),
-    Fault("input size, and x and y swapped", "swapped", _both(_half_as_large_again, _swap)),
+    Fault(
+        "boxes' scale left out",
+        "wrong_quantization",
+        lambda d: _setting(_integers(d), {"tensors.boxes.quantization": None}),
+    ),
+    Fault("sigmoid twice, and x and y swapped", "wrong_format", _both(_sigmoid_twice, _swap)),
+    Fault("input size, and x and y swapped", "wrong_format", _both(_half_as_large_again, _swap)),
     Fault(
         "other names, and CHW read as HWC",
-        "CHW",
+        "wrong_layout",
         _both(lambda d: _renamed(heads(d, "CHW")), lambda d: layouts(d, "HWC")),
     ),
     Fault(
         "wrong letterbox",
-        "letterbox",
+        "wrong_resize",
         lambda d: _setting(d, {"model.resize": "letterbox" if d.config.model.resize != "letterbox" else "stretch"}),
         referenced=True,
     ),
-    Fault("wrong anchor sizes", "anchor", _larger_anchors, referenced=True),
+    Fault("wrong anchor sizes", "wrong_anchors", _larger_anchors, referenced=True),
     Fault(
         "wrong class offset",
-        "class offset",
+        "wrong_scores",
         lambda d: _setting(d, {"scores.class_offset": d.config.scores.class_offset + 1}),
         referenced=True,
     ),
     Fault(
         "wrong NMS method",
-        "NMS",
+        "wrong_nms",
         lambda d: _setting(d, {"nms.method": "weighted" if d.config.nms.method == "regular" else "regular"}),
         referenced=True,
     ),
-    Fault("wrong IoU threshold", "threshold", lambda d: _setting(d, {"nms.iou_threshold": 0.85}), referenced=True),
+    Fault("wrong IoU threshold", _THRESHOLD, lambda d: _setting(d, {"nms.iou_threshold": 0.85}), referenced=True),
     Fault(
         "wrong score threshold",
-        "threshold",
+        _THRESHOLD,
         lambda d: _setting(d, {"nms.score_threshold": 0.1 if d.config.nms.score_threshold > 0.6 else 0.7}),
         referenced=True,
     ),

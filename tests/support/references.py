@@ -12,7 +12,7 @@ from detcli.frames.sampler import Sample
 from detcli.guess.facts import Facts
 from detcli.guess.init import guess
 from detcli.guess.known import presets as presets_by_name
-from detcli.guess.reference.trusted import Trusted
+from detcli.guess.reference.frames import ReferenceFrames
 from detcli.matching.pairs import iou
 
 from tests.support import CASES, case_expected, case_frames, synthetic
@@ -60,7 +60,7 @@ def write_reference(case, name, path, frames=None):
     return path
 
 
-class Trial:
+class RealCase:
     """A real case in a folder, to guess its config and to judge that by the framework's own results."""
 
     def __init__(self, case, folder):
@@ -77,7 +77,7 @@ class Trial:
         return build_config(self.draft.tree)
 
     def agreement(self, config):
-        return Trusted.of(self.samples, self.results, config.model.input_size).compare(config)
+        return ReferenceFrames.of(self.samples, self.results, config.model.input_size).compare(config)
 
     def best_overlaps(self, config):
         """Return, for each expected box that scores over 0.5, its best IoU with one of the config's, of any class."""
@@ -109,7 +109,7 @@ class Planted:
         self.draft = guess_config(facts | overrides, self.input, path, presets)
         return build_config(self.draft.tree)
 
-    agreement = Trial.agreement
+    agreement = RealCase.agreement
 
     def boxes_agreement(self, config):
         """Return the agreement once what tensors cannot show has been set right."""

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
 from itertools import product
 
 import msgspec
@@ -11,9 +10,10 @@ import numpy as np
 from detcli.config.values import Size
 from detcli.core.anchors.table import Level
 from detcli.core.arrays import Array
+from detcli.guess import penalties
 from detcli.guess.boxes.pyramid import Pyramid, whole_stride
+from detcli.guess.penalties import when
 from detcli.guess.tensors.rows import FrameRows
-from detcli.guess.tensors.views import yolo_grids
 
 _PER_CELL = (1, 2, 3, 4, 5, 6, 8, 9, 10, 12)
 _RARE = (5, 8, 10, 12)
@@ -22,13 +22,14 @@ _MOST_LEVELS = 8
 _BEAM = 30
 _KEPT = 8
 _FRAMES = 8
-_IRREGULAR = 4.0  # what an irregular level costs, in rows that are quite alike
+_FIRST_LEVEL = 0.4, 0.95  # its share of all the rows
+_NOISE = 0.02  # in the similarity of a level's rows
 
 Grid = tuple[int, int]
 Start = tuple[Grid, int, bool]  # a first level's grid, its anchors a cell, and whether its rows go by anchor
 
 
-class Likeness:
+class Similarity:
     """How alike rows are that lie a given number of rows apart, summed over any stretch. Without frames, all is 0."""
 
     def __init__(self, features: Array | None) -> None:
@@ -36,20 +37,20 @@ class Likeness:
         self._sums: dict[int, Array] = {}
 
     @staticmethod
-    def of(readouts: Sequence[FrameRows]) -> "Likeness":
+    def of(frames: Sequence[FrameRows]) -> "Similarity":
         columns = []
-        for readout in sorted(readouts, key=lambda readout: -readout.best.sum())[:_FRAMES]:
-            codes = readout.codes[:, :: readout.codes.shape[1] // 4][:, :4].T
+        for frame in sorted(frames, key=lambda frame: -frame.best.sum())[:_FRAMES]:
+            codes = frame.codes[:, :: frame.codes.shape[1] // 4][:, :4].T
             spread = codes.std(axis=1, keepdims=True) + 1e-9
             codes = ((codes - np.median(codes, axis=1, keepdims=True)) / spread).clip(-3, 3)
-            columns += [readout.best, np.sqrt(readout.best.clip(0)), np.log(readout.best.clip(1e-6)), *codes]
+            columns += [frame.best, np.sqrt(frame.best.clip(0)), np.log(frame.best.clip(1e-6)), *codes]
         features = np.stack(columns, axis=1)
         features -= features.mean(axis=0)
         features = (features / (features.std(axis=0) + 1e-12)).clip(-5, 5)
-        return Likeness(features / math.sqrt(len(columns)))
+        return Similarity(features / math.sqrt(len(columns)))
 
-    def backwards(self) -> "Likeness":
-        return Likeness(None if self.features is None else np.ascontiguousarray(self.features[::-1]))
+    def backwards(self) -> "Similarity":
+        return Similarity(None if self.features is None else np.ascontiguousarray(self.features[::-1]))
 
     def total(self, start: int, stop: int, lag: int) -> float:
         if self.features is None or stop - start <= lag:
@@ -61,7 +62,8 @@ class Likeness:
 
     def of_level(self, start: int, grid: Grid, step: int, rows: int) -> float:
         """Return how alike a level's rows are to those to the right and below, where a cell's rows are `step` apart."""
-        return self.total(start, start + rows, step) + self.total(start, start + rows, step * grid[0]) * (grid[0] > 1)
+        across = self.total(start, start + rows, step)
+        return across + self.total(start, start + rows, step * grid[0]) if grid[0] > 1 else across
 
     def periods(self, count: int) -> list[tuple[int, int]]:
         """Return the first level's likeliest (anchors a cell, grid width), from the first rows' autocorrelation."""
@@ -82,48 +84,51 @@ class Likeness:
 
 
 class _Path(msgspec.Struct, frozen=True):
-    merit: float
+    score: float
     rows: int
     grids: tuple[Grid, ...]
     per_cell: tuple[int, ...]
 
 
-def find_pyramids(counts: Sequence[int], size: Size | None, likeness: Likeness, by_anchor: bool) -> list[Pyramid]:
+def find_pyramids(counts: Sequence[int], size: Size | None, similarity: Similarity, by_anchor: bool) -> list[Pyramid]:
     """Return the likeliest pyramids for heads with these rows. `by_anchor`: rows may go by anchor, then cell."""
     by_anchor = by_anchor and len(counts) == 1
-    found = _search(counts, size, likeness, by_anchor)
+    found = _search(counts, size, similarity, by_anchor)
     # Where few objects leave the rows little to show, the most regular sums are as good a guess.
-    regular = _search(counts, size, Likeness(None), False) if likeness.features is not None else []
+    regular = _search(counts, size, Similarity(None), False) if similarity.features is not None else []
     akin = [pyramid for pyramid in regular if found and pyramid.levels[0] == found[0].levels[0]]
     return list(dict.fromkeys([*found[:1], *akin[:1], *regular[:1], *found[1:3], *regular[1:4], *found[3:]]))
 
 
-def _search(counts: Sequence[int], size: Size | None, likeness: Likeness, by_anchor: bool) -> list[Pyramid]:
+def _search(counts: Sequence[int], size: Size | None, similarity: Similarity, by_anchor: bool) -> list[Pyramid]:
     found = []
-    for backwards in (False, True)[: 1 + (len(counts) == 1)]:
-        alike, order = (likeness.backwards(), -1) if backwards else (likeness, 1)
+    for backwards in (False, True) if len(counts) == 1 else (False,):  # one table may have its coarsest level first
+        alike, order = (similarity.backwards(), -1) if backwards else (similarity, 1)
         starts = list(dict.fromkeys(_starts(counts, size, alike, by_anchor)))
         regular = () if size or backwards else _regular_starts(counts)
         for grid, step, major in dict.fromkeys([*_promising(starts, alike), *regular]):
-            odd = backwards + (size is None and grid[0] != grid[1])
+            odd = when(backwards, penalties.COARSEST_LEVEL_FIRST)
+            odd += when(size is None and grid[0] != grid[1], penalties.OBLONG_INPUT)
             for path in _paths(counts, grid, step, major, alike, uniform=major or backwards):
-                found.append((path.merit - 2 * _IRREGULAR * odd, path.grids[::order], path.per_cell[::order], major))
+                found.append(
+                    (path.score - penalties.IRREGULAR_GRID * odd, path.grids[::order], path.per_cell[::order], major)
+                )
     found.sort(key=lambda entry: -entry[0])
     best = (pyramid_of([Size(*grid) for grid in grids], each, size, major) for _, grids, each, major in found[:_KEPT])
     return list(dict.fromkeys(best))
 
 
-def _promising(starts: Sequence[Start], likeness: Likeness) -> list[Start]:
+def _promising(starts: Sequence[Start], similarity: Similarity) -> list[Start]:
     """Drop the first levels whose rows are far less alike than another's."""
     rates = []
     for grid, step, major in starts:
         rows = grid[0] * grid[1] * step
-        rates.append(likeness.of_level(0, grid, 1 if major else step, rows) / rows)
-    floor = max(rates, default=0) - abs(max(rates, default=0)) / 4 - 0.02
+        rates.append(similarity.of_level(0, grid, 1 if major else step, rows) / rows)
+    floor = max(rates, default=0) - abs(max(rates, default=0)) / 4 - _NOISE
     return [start for start, rate in zip(starts, rates, strict=True) if rate >= floor]
 
 
-def _starts(counts: Sequence[int], size: Size | None, likeness: Likeness, by_anchor: bool) -> Iterator[Start]:
+def _starts(counts: Sequence[int], size: Size | None, similarity: Similarity, by_anchor: bool) -> Iterator[Start]:
     orders = [(step, False) for step in _PER_CELL] + [(step, True) for step in (2, 3, 4) if by_anchor]
     if size:
         grids = [(cut(size.width / s), cut(size.height / s)) for s, cut in product(_STRIDES, (math.ceil, math.floor))]
@@ -131,12 +136,12 @@ def _starts(counts: Sequence[int], size: Size | None, likeness: Likeness, by_anc
     else:
         sides = range(4, math.isqrt(counts[0]) + 1)
         starts = [((side, side), *order) for side, order in product(sides, orders) if _is_usual(side)]
-        for (lag, width), (step, major) in product(likeness.periods(3), orders):
+        for (lag, width), (step, major) in product(similarity.periods(3), orders):
             if lag == (1 if major else step):
                 starts += [((width, height), step, major) for height in range(width // 3 + 1, 3 * width)]
     for grid, step, major in starts:
         rows = grid[0] * grid[1] * step
-        if rows == counts[0] or (len(counts) == 1 and 0.4 <= rows / counts[0] <= 0.95):
+        if rows == counts[0] or (len(counts) == 1 and _FIRST_LEVEL[0] <= rows / counts[0] <= _FIRST_LEVEL[1]):
             yield grid, step, major
 
 
@@ -145,8 +150,8 @@ def _regular_starts(counts: Sequence[int]) -> Iterator[Start]:
     total = sum(counts)
     for step, depth in product(_PER_CELL, [len(counts)] if len(counts) > 1 else range(2, 6)):
         cells, rest = divmod(total, step * (4**depth - 1) // 3)  # of the coarsest level
-        for width in range(2, 2 * math.isqrt(cells)) if not rest else ():
-            if cells % width == 0 and cells // width < 3 * width:
+        for width in range(2, 2 * math.isqrt(cells)):
+            if not rest and cells % width == 0 and cells // width < 3 * width:
                 yield (width << depth - 1, cells // width << depth - 1), step, False
 
 
@@ -156,21 +161,21 @@ def _is_usual(cells: int) -> bool:
 
 
 def _paths(
-    counts: Sequence[int], grid: Grid, step: int, major: bool, likeness: Likeness, uniform: bool
+    counts: Sequence[int], grid: Grid, step: int, major: bool, similarity: Similarity, uniform: bool
 ) -> Iterator[_Path]:
     """Yield the ways to go on from a first level that use up the rows exactly: a beam search over coarser levels."""
     total, first = sum(counts), grid[0] * grid[1] * step
-    usual = max(likeness.of_level(0, grid, 1 if major else step, first), 0) / first / 2  # for a row not yet judged
+    usual = max(similarity.of_level(0, grid, 1 if major else step, first), 0) / first / 2  # for a row not yet judged
 
     def extended(path: _Path, grid: Grid, count: int, irregularity: float) -> _Path:
         rows = grid[0] * grid[1] * count
         # One large object makes all the rows of a tiny grid alike, in whatever order they are.
         trust = min(grid[0] * grid[1] / 50, 1)
-        gain = trust * likeness.of_level(path.rows, grid, 1 if major else count, rows) + (1 - trust) * usual * rows
-        gain -= _IRREGULAR * irregularity
-        return _Path(path.merit + gain, path.rows + rows, (*path.grids, grid), (*path.per_cell, count))
+        gain = trust * similarity.of_level(path.rows, grid, 1 if major else count, rows) + (1 - trust) * usual * rows
+        gain -= penalties.IRREGULAR_GRID * irregularity
+        return _Path(path.score + gain, path.rows + rows, (*path.grids, grid), (*path.per_cell, count))
 
-    paths = [extended(_Path(0, 0, (), ()), grid, step, 0.7 * (step in _RARE))]
+    paths = [extended(_Path(0, 0, (), ()), grid, step, when(step in _RARE, penalties.RARE_ANCHORS))]
     for depth in range(1, _MOST_LEVELS + 1):
         yield from (path for path in paths if path.rows == total)
         following = []
@@ -182,14 +187,16 @@ def _paths(
                     most = min(3 * count, 12) * (cells / 2 + 12)  # that the levels after this one could hold
                     fits = cells * count == counts[depth] if len(counts) > 1 else 0 <= left <= most
                     if fits and last / 4 <= count <= 4 * last:
-                        following.append(extended(path, coarser, count, odd + _change(last, count) + 0.1))
-        following.sort(key=lambda path: (path.rows < total, -path.merit - usual * (total - path.rows)))
+                        following.append(extended(path, coarser, count, odd + _change(last, count) + penalties.LEVEL))
+        following.sort(key=lambda path: (path.rows < total, -path.score - usual * (total - path.rows)))
         paths = following[:_BEAM]
 
 
 def _change(before: int, after: int) -> float:
     """Return the irregularity of a change in the anchors a cell."""
-    return 0 if before == after else 0.5 + abs(math.log2(after / before)) / 2 + 0.7 * (after in _RARE)
+    if before == after:
+        return 0
+    return penalties.OTHER_ANCHORS * (1 + abs(math.log2(after / before))) + when(after in _RARE, penalties.RARE_ANCHORS)
 
 
 def _coarser(grid: Grid) -> Iterator[tuple[Grid, float]]:
@@ -198,13 +205,7 @@ def _coarser(grid: Grid) -> Iterator[tuple[Grid, float]]:
     if grid != (1, 1):
         yield up, 0
     if down != up and min(down):
-        yield down, 0.5 if grid == (3, 3) else 1.5
-
-
-@lru_cache(maxsize=64)
-def regular_pyramids(rows: int) -> list[Pyramid]:
-    """Return the pyramids of this many rows on YOLO's usual strides, for inputs whose sides are multiples of 32."""
-    return [pyramid_of(grids, [per_cell] * len(grids), size) for size, grids, per_cell in yolo_grids(rows)]
+        yield down, penalties.THREE_CELLS_TO_ONE if grid == (3, 3) else penalties.ROUNDED_DOWN
 
 
 def pyramid_of(grids: Sequence[Size], per_cell: Sequence[int], size: Size | None, major: bool = False) -> Pyramid:

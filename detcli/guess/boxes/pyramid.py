@@ -8,6 +8,7 @@ import numpy as np
 from detcli.config.values import Size
 from detcli.core.anchors.table import Level
 from detcli.core.arrays import Array, Indices
+from detcli.guess import thresholds
 
 
 class Places(msgspec.Struct, frozen=True, eq=False):
@@ -32,7 +33,7 @@ class Pyramid(msgspec.Struct, frozen=True):
     anchor_major: bool = False
 
     def __str__(self) -> str:
-        return " + ".join(f"{level.grid}{f'x{level.per_cell}' * (level.per_cell > 1)}" for level in self.levels)
+        return " + ".join(f"{at.grid}x{at.per_cell}" if at.per_cell > 1 else str(at.grid) for at in self.levels)
 
     @property
     def per_cell(self) -> list[int]:
@@ -59,7 +60,7 @@ class Pyramid(msgspec.Struct, frozen=True):
     def is_even(self) -> bool:
         """Whether the finest level's cells are about square, as they are if the input's size is right."""
         across, down, _ = min(self.even_steps)
-        return 0.85 < across / down < 1.18
+        return thresholds.SQUARE_CELLS[0] < across / down < thresholds.SQUARE_CELLS[1]
 
     def by_level(self, values: Array) -> list[Array]:
         """Split an array that has an entry for each shape."""

@@ -5,13 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from detcli.api import Pipeline
-from detcli.config.changes import changes
-from detcli.config.flow import as_options
 from detcli.config.loading import override
 from detcli.core.arrays import Array
 from detcli.errors import DetcliError
-from detcli.guess.checks.checks import check_codes, check_scores, check_threshold
-from detcli.guess.findings import Finding
+from detcli.guess.checks.codes import check_codes
+from detcli.guess.checks.findings import Finding, errors
+from detcli.guess.checks.scores import check_scores, check_threshold
 from detcli.guess.tensors.rows import SampledRows
 
 _QUICK_VALUES = 4096
@@ -26,7 +25,9 @@ def quick_warning(pipeline: Pipeline, frames: Sequence[Sequence[Array]]) -> str 
         return None
     if not fault:
         return None
-    from detcli.guess.doctor.wording import name_fault
+    from detcli.config.changes import changes
+    from detcli.config.flow import as_options
+    from detcli.guess.checks.fixes import name_fault
 
     try:
         mended = override(pipeline.config, fault.fix)
@@ -49,4 +50,4 @@ def _first_error(pipeline: Pipeline, arrays: Sequence[Array]) -> Finding | None:
             *check_codes(config, pipeline.coder, rows),
             *check_threshold(config, rows),
         ]
-    return next((finding for finding in found if finding.severity == "error"), None)
+    return next(iter(errors(found)), None)

@@ -17,8 +17,9 @@ from detcli.core.tensors.heads import read
 from detcli.core.tensors.picking import pick_names
 from detcli.errors import DetcliError
 from detcli.frames.sampler import Sample, Sampler
-from detcli.guess import thresholds
+from detcli.guess import penalties, thresholds
 from detcli.guess.facts import Facts
+from detcli.guess.penalties import when
 from detcli.guess.tensors.arrays import headerless_names, shaped
 from detcli.guess.tensors.columns import are_probabilities, span
 from detcli.guess.tensors.reading import Reading
@@ -44,36 +45,45 @@ def fit_to_dump(draft: Draft, frames: Input, overrides: Mapping[str, object] | N
         return
     arrays = _take_anchors(draft, arrays)
     config, anchors = build_config(draft.tree), anchors_of(draft)
-    readings = _fitting(config, anchors, draft, arrays, headerless_names(sampler))
-    if not readings and config.masks and "mask_coefficients" in config.tensors.fields:
-        fields = [Skip(config.masks.count) if each == "mask_coefficients" else each for each in config.tensors.fields]
-        boxes_only = replace(config, masks=None, tensors=replace(config.tensors, prototypes=(), fields=tuple(fields)))
-        if readings := _fitting(boxes_only, anchors, draft, arrays, headerless_names(sampler)):
-            draft.override({"tensors.prototypes": None, "masks": None, "tensors.fields": plain(tuple(fields))})
+    headerless = headerless_names(sampler)
+    readings = _fitting(config, anchors, draft, arrays, headerless)
+    if not readings and (boxes_only := _without_masks(config)):
+        readings = _fitting(boxes_only, anchors, draft, arrays, headerless)
+        if readings:
+            fields = plain(boxes_only.tensors.fields)
+            draft.override({"tensors.prototypes": None, "masks": None, "tensors.fields": fields})
             draft.warn("no_role", "the dump has no prototypes, so the config gives boxes without masks.")
     if not readings:
-        raise _misfit(config, anchors, draft, arrays).within(sampler.sources[0].place)
+        raise _shape_error(config, anchors, draft, arrays).within(sampler.sources[0].place)
     best = readings[0]
     _set_tensors(draft, config, best.config.tensors)
-    draft.unknown.pop("tensors", None)
-    if best.doubts and headerless_names(sampler):
-        draft.mark(
-            "tensors", "the files have no header, so their shapes and types come from their sizes.", "guessed_shape"
-        )
-    elif any(abs(other.penalty - best.penalty) < 1e-6 and _names(other) != _names(best) for other in readings[1:]):
-        draft.mark(
-            "tensors",
-            "other arrays of the dump fit these roles as well; their order in the dump decided.",
-            "close_rival",
-        )
-    used = pick_names(best.config.tensors.all(), best.samples[0].tensors, best.config.tensors.ignore)
-    if others := [name for name in arrays if name not in {*used, *config.tensors.ignore}]:
-        reason = f"the config has no role for {', '.join(others)}, so the results leave that out."
-        draft.assume("tensors.ignore", [*best.config.tensors.ignore, *others], reason, "no_role")
+    _mark_tensors(draft, readings, list(arrays), bool(headerless))
     draft.override(overrides or {})
     if not config.tensors.fused:
         draft.settle_columns(best.columns)
     _check_values(draft, best)
+
+
+def _without_masks(config: Config) -> Config | None:
+    if not (config.masks and "mask_coefficients" in config.tensors.fields):
+        return None
+    fields = tuple(Skip(config.masks.count) if each == "mask_coefficients" else each for each in config.tensors.fields)
+    return replace(config, masks=None, tensors=replace(config.tensors, prototypes=(), fields=fields))
+
+
+def _mark_tensors(draft: Draft, readings: Sequence[Reading], names: Sequence[str], is_headerless: bool) -> None:
+    best, tensors = readings[0], readings[0].config.tensors
+    draft.unknown.pop("tensors", None)
+    if best.doubts and is_headerless:
+        reason = "the files have no header, so their shapes and types come from their sizes."
+        draft.mark("tensors", reason, "guessed_shape")
+    elif any(abs(other.penalty - best.penalty) < 1e-6 and _names(other) != _names(best) for other in readings[1:]):
+        reason = "other arrays of the dump fit these roles as well; their order in the dump decided."
+        draft.mark("tensors", reason, "close_rival")
+    used = {*pick_names(tensors.all(), best.samples[0].tensors, tensors.ignore), *tensors.ignore}
+    if others := [name for name in names if name not in used]:
+        reason = f"the config has no role for {', '.join(others)}, so the results leave that out."
+        draft.assume("tensors.ignore", [*tensors.ignore, *others], reason, "no_role", names=others)
 
 
 def _names(reading: Reading) -> list[str | None]:
@@ -81,18 +91,21 @@ def _names(reading: Reading) -> list[str | None]:
 
 
 def _fitting(
-    config: Config, anchors: Anchors | None, draft: Draft, arrays: Mapping[str, Array], bare: set[str]
+    config: Config, anchors: Anchors | None, draft: Draft, arrays: Mapping[str, Array], headerless: set[str]
 ) -> list[Reading]:
-    """Return the ways in which the config reads the arrays, or the first of their stack, the likeliest first."""
+    """Return the config's readings of the arrays, or of the first of their stack, the likeliest first."""
     found, facts = [], replace(Facts.stored_as(config), size=config.model.input_size)
-    for stacked, order in ((False, 0.0), (True, 1e-4))[: 1 + (not bare)]:
+    for stacked in (False,) if headerless else (False, True):
         frame = {name: array[0] if stacked and array.ndim > 1 else array for name, array in arrays.items()}
-        for each in islice(shaped([Sample("", frame)], bare, facts, len(anchors or ()) or None), None if bare else 1):
+        for each in islice(
+            shaped([Sample("", frame)], headerless, facts, len(anchors or ()) or None), None if headerless else 1
+        ):
             readings = list(reassigned(config, each, assume_scales=False))
             readings = list(_by_anchors(readings, anchors)) if config.decode.per_class else readings
             if not each.reshaped or all(head.shape for head in config.tensors.all()):
                 readings = [*_as_stated(config, anchors, each.samples), *readings]
-            found += [reading.but(reading.config, order) for reading in readings if _fits(reading, anchors, draft)]
+            penalty = when(stacked, penalties.STACK)
+            found += [reading.but(reading.config, penalty) for reading in readings if _fits(reading, anchors, draft)]
     return sorted(found, key=lambda reading: reading.penalty)
 
 
@@ -107,7 +120,7 @@ def _as_stated(config: Config, anchors: Anchors | None, samples: Sequence[Sample
     """Yield the config as it is, if it fits. It may have forms that no search would try."""
     try:
         config = replace(config, tensors=_named(config.tensors, samples[0].tensors))
-        yield replace(Reading.of(config, anchors, samples), penalty=-0.1)
+        yield replace(Reading.of(config, anchors, samples), penalty=penalties.AS_STATED)
     except (DetcliError, ValueError):
         return
 
@@ -127,13 +140,10 @@ def _fits(reading: Reading, anchors: Anchors | None, draft: Draft) -> bool:
         return False
     if anchors is None:
         return reading.columns <= 3 * reading.rows or not reading.config.tensors.fused
-    one_table = len(reading.levels) == 1 and not reading.grids
-    same_levels = [level.count for level in anchors.levels] == [level.count for level in reading.levels]
-    same_grids = reading.grids in ([], [level.grid for level in anchors.levels])
-    return len(anchors) == reading.rows and (one_table or not anchors.levels or (same_levels and same_grids))
+    return reading.fits(anchors)
 
 
-def _misfit(config: Config, anchors: Anchors | None, draft: Draft, arrays: Mapping[str, Array]) -> DetcliError:
+def _shape_error(config: Config, anchors: Anchors | None, draft: Draft, arrays: Mapping[str, Array]) -> DetcliError:
     listing = ", ".join(f'"{name}" {list(array.shape)}' for name, array in islice(arrays.items(), 12))
     roles = " and ".join(dict.fromkeys(role for role, _ in config.tensors.by_role()))
     rows = "" if anchors is None else f" for {len(anchors)} anchors"
@@ -150,7 +160,9 @@ def _rename_outputs(draft: Draft, arrays: Mapping[str, Array]) -> None:
     names: dict[str, str] = {}
     for by_name, output in product((True, False), draft.outputs):
         shape = squeezed_shape(tuple(size or 0 for size in output.shape[1:]))
-        for name in free if output.name not in names else ():
+        if output.name in names:
+            continue
+        for name in free:
             found = arrays[name].shape
             if spells(name, output.name) if by_name else shape in (squeezed_shape(found), squeezed_shape(found[1:])):
                 names[output.name] = name

@@ -81,9 +81,9 @@ def _frames(draft: Draft | None, overrides: Mapping[str, object]) -> Input:
 def _guess(base: Draft | None, overrides: Mapping[str, object], reference: str | None) -> Draft:
     """Work out what the start leaves open: from the dump and the reference, or else from a model's shapes alone."""
     from detcli.guess.facts import Facts
+    from detcli.guess.init.from_reference import fit_draft
     from detcli.guess.init.guess import guess_config
     from detcli.guess.known import presets
-    from detcli.guess.reference.drafts import fit_draft
 
     frames = _frames(base, overrides)
     if reference and not frames.path:

@@ -1,6 +1,6 @@
-"""The recipe and the resize mode under which the traced rows give the reference's boxes."""
+"""The coding and the resize mode under which the traced rows give the reference's boxes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import get_args
 
 import msgspec
@@ -11,63 +11,70 @@ from detcli.config.schema import Config, Model, Resize, Rounding
 from detcli.config.values import Size
 from detcli.core.arrays import Array
 from detcli.core.decode.codes import Coder
-from detcli.guess.boxes.families import Coders, Recipe, with_rounded_anchors
+from detcli.guess.boxes.agreement import unit_of
+from detcli.guess.boxes.coding import BoxCoding, Coders, with_rounded_anchors
 from detcli.guess.boxes.pyramid import Pyramid
 from detcli.guess.boxes.sizes import estimate_sizes, tidy_estimates
-from detcli.guess.reference.regress import Known, Solved, solve_anchors, solve_factors
+from detcli.guess.reference.regress import KnownBoxes, SolvedAnchors, solve_anchors, solve_factors
 from detcli.guess.reference.targets import EXACT, Targets, boxes_of
-from detcli.guess.reference.trusted import Sources
-from detcli.guess.search.agreement import unit_of
+from detcli.guess.reference.tracing import TracedRows
 from detcli.guess.tensors.rows import FrameRows, TopRows
 
+# By how many times a later fit's error must be less than the best so far. The more freedom, the more it needs.
+_MARGIN, _FOR_A_DETAIL, _FOR_SCALES, _FOR_ROUNDED_ANCHORS, _FOR_OWN_SIZES = 1.15, 1.3, 1.5, 2, 3
+_GOOD = 0.03  # an error, as a share of a box's side, that a published coding reaches on an inexact reference
+_EXACT = 1.2 * EXACT
+# Solved sizes move by at most this share, and the error grows by at most this
+_ROUNDING, _COST_OF_ROUNDING = 0.05, 1.25
 
-class Trial(msgspec.Struct, frozen=True, eq=False):
-    recipe: Recipe
+
+class BoxFit(msgspec.Struct, frozen=True, eq=False):
+    coding: BoxCoding
     model: Model
     error: float  # of a side, as a share of the box
     boxes: Array
     coder: Coder
-    solved: Solved | None = None
+    solved: SolvedAnchors | None = None
 
 
 class BoxSolver:
-    """Trials are made from the simplest up, and a later one leads only if it fits clearly better."""
+    """Fits are made from the simplest up, and a later one leads only if it fits clearly better."""
 
     def __init__(
-        self, config: Config, sources: Sources, readouts: Sequence[FrameRows], image_sizes: Sequence[Size | None]
+        self, config: Config, traced: TracedRows, frames: Sequence[FrameRows], image_sizes: Sequence[Size | None]
     ) -> None:
         self.config = config
-        self.model, self.sources, self.readouts, self.image_sizes = config.model, sources, readouts, image_sizes
-        self.rows, self.width = readouts[0].codes.shape
+        self.model, self.traced, self.frames, self.image_sizes = config.model, traced, frames, image_sizes
+        self.rows, self.width = frames[0].codes.shape
         self.coders = Coders()
-        self.best: Trial | None = None
+        self.best: BoxFit | None = None
         self._targets: dict[Model, Targets] = {}
 
-    def solve(self, recipes: Sequence[Recipe], pyramids: Sequence[Pyramid]) -> Trial | None:
-        for recipe in recipes:
-            self._try(recipe, self._models(recipe.input_size), 1.15)
+    def solve(self, codings: Sequence[BoxCoding], pyramids: Sequence[Pyramid]) -> BoxFit | None:
+        for coding in codings:
+            self._try(coding, self._models(coding.input_size), _MARGIN)
             if self._exact:
                 return self.best
         self._refine()
-        named = self.best
+        published = self.best
         if self.width == 4 and not self.config.tensors.has("sizes"):
-            for recipe in dict.fromkeys([recipes[0], self.best.recipe if self.best else recipes[0]]):
-                self._solve_factors(recipe)
+            for coding in dict.fromkeys([codings[0], self.best.coding if self.best else codings[0]]):
+                self._solve_factors(coding)
             for order, pyramid in enumerate(pyramids):
-                if order >= 3 and self.best and self.best.error < 0.03:
+                if order >= 3 and self.best and self.best.error < _GOOD:
                     break
                 for model in self._models(pyramid.input_size):
                     self._solve_anchors(pyramid, model, None)
             self._refine()
-        return self._completed(named)
+        return self._completed(published)
 
     @property
     def _exact(self) -> bool:
-        return self.best is not None and self.best.error < 1.2 * EXACT
+        return self.best is not None and self.best.error < _EXACT
 
     def targets(self, model: Model) -> Targets:
         if model not in self._targets:
-            self._targets[model] = Targets.of(self.sources, model, self.image_sizes)
+            self._targets[model] = Targets.of(self.traced, model, self.image_sizes)
         return self._targets[model]
 
     def _models(self, size: Size) -> Iterator[Model]:
@@ -75,81 +82,84 @@ class BoxSolver:
             rounding = self.model.rounding if resize == self.model.resize else "none"
             yield replace(self.model, input_size=size, resize=resize, rounding=rounding)
 
-    def _try(self, recipe: Recipe, models: Iterator[Model], margin: float, solved: Solved | None = None) -> float:
-        """Return the recipe's least error under any of the models."""
-        coder, least = self.coders(recipe, self.config, self.rows), np.inf
+    def _try(
+        self, coding: BoxCoding, models: Iterable[Model], margin: float, solved: SolvedAnchors | None = None
+    ) -> float:
+        """Return the coding's least error under any of the models."""
+        coder, least = self.coders.coder(coding, self.config, self.rows), np.inf
         if coder is None:
             return least
-        boxes = boxes_of(self.sources, coder, recipe.input_size)
+        boxes = boxes_of(self.traced, coder, coding.input_size)
         for model in models:
             error = self.targets(model).error(boxes)
             least = min(least, error)
-            exact = error < 1.2 * EXACT and not self._exact and margin < np.inf
+            exact = error < _EXACT and not self._exact and margin < np.inf
             if self.best is None or exact or error * margin < self.best.error:
-                self.best = Trial(recipe, model, error, boxes, coder, solved)
+                self.best = BoxFit(coding, model, error, boxes, coder, solved)
         return least
 
     def _refine(self) -> None:
         """Try the small things: how a letterbox is rounded, and whether the anchors are."""
         if self.best is None or self._exact:
             return
-        leader = self.best
-        for rounding in get_args(Rounding) if leader.model.resize != "stretch" else ():
-            model = replace(leader.model, rounding=rounding)
-            self._try(leader.recipe, iter([model]), 1.3, leader.solved)
-            if leader.solved:
-                self._solve_anchors(leader.solved.pyramid, model, leader.boxes)
-        if leader.solved:
-            self._solve_anchors(leader.solved.pyramid, self.best.model, self.best.boxes)
-        for recipe in with_rounded_anchors(leader.recipe):
-            self._try(recipe, iter([self.best.model]), 2)
+        best = self.best  # as it is before these
+        roundings = () if best.model.resize == "stretch" else get_args(Rounding)
+        for rounding in roundings:
+            model = replace(best.model, rounding=rounding)
+            self._try(best.coding, [model], _FOR_A_DETAIL, best.solved)
+            if best.solved:
+                self._solve_anchors(best.solved.pyramid, model, best.boxes)
+        if best.solved:
+            self._solve_anchors(best.solved.pyramid, self.best.model, self.best.boxes)
+        if rounded := with_rounded_anchors(best.coding):
+            self._try(rounded, [self.best.model], _FOR_ROUNDED_ANCHORS)
 
-    def _solve_factors(self, recipe: Recipe) -> None:
-        coder = self.coders(recipe, self.config, self.rows)
+    def _solve_factors(self, coding: BoxCoding) -> None:
+        coder = self.coders.coder(coding, self.config, self.rows)
         if self._exact or coder is None or not len(coder.centres):
             return
-        for model in self._models(recipe.input_size):
-            known = Known(*self.targets(model).pairs(None))
-            for other in solve_factors(known, recipe, coder) if len(known.rows) else ():
-                self._try(other, iter([model]), 1.5)
+        for model in self._models(coding.input_size):
+            pairs = KnownBoxes(*self.targets(model).pairs(None))
+            for other in solve_factors(pairs, coding, coder):
+                self._try(other, [model], _FOR_SCALES)
 
     def _solve_anchors(self, pyramid: Pyramid, model: Model, boxes: Array | None) -> None:
-        known = Known(*self.targets(model).pairs(boxes))
-        if self._exact or not len(known.rows):
+        pairs = KnownBoxes(*self.targets(model).pairs(boxes))
+        if self._exact or not len(pairs.rows):
             return
-        for solved in solve_anchors(known, pyramid):
-            # Sizes of its own let a solution fit noise, so it must do much better than a recipe that fits well.
-            named = self.best is not None and self.best.solved is None and self.best.error < 0.03
-            self._try(solved.recipe(), iter([model]), 3 if named else 1.15, solved)
+        for solved in solve_anchors(pairs, pyramid):
+            # Sizes of its own let a solution fit noise, so it must do much better than a coding that fits well.
+            published = self.best is not None and self.best.solved is None and self.best.error < _GOOD
+            self._try(solved.coding(), [model], _FOR_OWN_SIZES if published else _MARGIN, solved)
         if self.best and self.best.solved and not self._exact:
             clipped = replace(self.best.solved, clip=True)
-            self._try(clipped.recipe(), iter([self.best.model]), 1.3, clipped)
+            self._try(clipped.coding(), [self.best.model], _FOR_A_DETAIL, clipped)
 
-    def _completed(self, named: Trial | None) -> Trial | None:
+    def _completed(self, published: BoxFit | None) -> BoxFit | None:
         """Round solved sizes as far as the fit allows, and estimate those that no box used."""
         if self.best is None or self.best.solved is None:
             return self.best
         best, solved = self.best, self.best.solved
         for tolerance in (6 * best.error, 2 * best.error, best.error / 2, 1e-6):
-            rounded = solved.rounded(min(tolerance, 0.05))
-            if self._try(rounded.recipe(), iter([best.model]), np.inf) < 1.25 * best.error:
+            rounded = solved.rounded(min(tolerance, _ROUNDING))
+            if self._try(rounded.coding(), [best.model], np.inf) < _COST_OF_ROUNDING * best.error:
                 break
-        unseen, theirs = np.isnan(rounded.sizes[:, 0]), self._sizes_of(named, solved.pyramid)
-        if theirs is not None and (abs(theirs / rounded.sizes - 1) < 0.01).all(axis=1).sum() > (~unseen).sum() / 2:
+        unseen, theirs = np.isnan(rounded.sizes[:, 0]), self._sizes_of(published, solved.pyramid)
+        if theirs is not None and (abs(theirs / rounded.sizes - 1) < 1e-2).all(axis=1).sum() > (~unseen).sum() / 2:
             sizes = np.where(unseen[:, None], theirs.round(2), rounded.sizes)
         else:
-            sizes = estimate_sizes(TopRows.of(self.readouts, 150), solved.pyramid, solved.decode, rounded.sizes)
+            sizes = estimate_sizes(TopRows.of(self.frames, 150), solved.pyramid, solved.decode, rounded.sizes)
             sizes = tidy_estimates(sizes, unseen)
-        recipe = rounded.recipe(sizes)
-        return replace(best, recipe=recipe, coder=self.coders(recipe, self.config, self.rows) or best.coder)
+        coding = rounded.coding(sizes)
+        return replace(best, coding=coding, coder=self.coders.coder(coding, self.config, self.rows) or best.coder)
 
-    def _sizes_of(self, trial: Trial | None, pyramid: Pyramid) -> Array | None:
-        """Return the size that a recipe gives each of a pyramid's shapes, in input pixels."""
-        coder = self.coders(trial.recipe, self.config, self.rows) if trial else None
-        if trial is None or coder is None or not len(coder.centres):
+    def _sizes_of(self, box_fit: BoxFit | None, pyramid: Pyramid) -> Array | None:
+        """Return the size that a coding gives each of a pyramid's shapes, in input pixels."""
+        coder = self.coders.coder(box_fit.coding, self.config, self.rows) if box_fit else None
+        if box_fit is None or coder is None or not len(coder.centres):
             return None
         sizes = np.zeros((sum(pyramid.per_cell), 2))
         np.maximum.at(sizes, pyramid.places(np.arange(self.rows)).shapes, coder.centres[:, 2:])
         size = pyramid.input_size
-        scaled: Array = sizes / unit_of(coder, trial.recipe.input_size) * (size.width, size.height)
+        scaled: Array = sizes / unit_of(coder, box_fit.coding.input_size) * (size.width, size.height)
         return scaled

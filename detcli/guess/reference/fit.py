@@ -1,140 +1,152 @@
 """The settings under which a dump gives a reference's detections. Scores, boxes and NMS are solved in turn."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import product
+from typing import get_args
 
 import msgspec
 from msgspec.structs import replace
 
 from detcli.api import Pipeline
+from detcli.config import decode as decoders
 from detcli.config.changes import changes
 from detcli.config.schema import Config, Nms
+from detcli.config.values import BoxFormat, Unit
 from detcli.errors import DetcliError
 from detcli.frames.results import FrameResult
 from detcli.frames.sampler import Sample
-from detcli.guess.boxes.families import Recipe, decoded_recipes, other_decodes, swapped, usual_recipes
+from detcli.guess import thresholds
+from detcli.guess.boxes.coding import BoxCoding, swapped
+from detcli.guess.boxes.families import family_codings, other_decodes
 from detcli.guess.boxes.pyramid import Pyramid
-from detcli.guess.reference.boxes import BoxSolver, Trial
-from detcli.guess.reference.notes import Notes, describe_fit
-from detcli.guess.reference.suppression import NmsSolver, Proposal, decays, for_rotated, relatives
+from detcli.guess.reference.boxes import BoxFit, BoxSolver
+from detcli.guess.reference.frames import ReferenceFrames, mismatch
+from detcli.guess.reference.nms_methods import decaying_methods, for_rotated, same_keeping_methods
+from detcli.guess.reference.notes import describe_fit
+from detcli.guess.reference.suppression import NmsFit, NmsSolver
 from detcli.guess.reference.targets import is_clipped
-from detcli.guess.reference.trusted import Sources, Trusted, choose_scores, find_sources, shortfall
+from detcli.guess.reference.tracing import TracedRows, choose_scores, trace_rows
 from detcli.guess.tensors.rows import FrameRows
-from detcli.guess.thresholds import FEW_ROWS
+from detcli.importers.notes import Note
 from detcli.matching.pairs import Agreement
 
-_TRIAL_DETECTIONS = 3000  # of a larger reference, only this many of the best judge a trial
+_JUDGES = 3000  # of a larger reference, only this many of the best judge a setting
+_MARGIN, _NMS_MARGIN = 1.2, 0.8  # the config stays within this many times the best mismatch; a later NMS needs this
 _BY_CLASS = ("groups", "classes", "class_thresholds")
-SAME = 2e-4  # a shortfall that rounding can cause
 
 
 class Fit(msgspec.Struct, frozen=True, kw_only=True, eq=False):
-    """`notes` has the evidence for a setting, and `unknown` why the reference leaves one open; both go by key."""
+    """`comments` has the evidence for a setting, and `doubts` why the reference leaves one open; both go by key."""
 
     config: Config
     overrides: dict[str, object]  # that make it from the given config; none if that agrees already
     before: Agreement
     agreement: Agreement
-    notes: dict[str, str]
-    unknown: dict[str, str]
-    recipe: Recipe
+    comments: dict[str, str]
+    doubts: dict[str, Note]
+    coding: BoxCoding
 
 
 def fit_to_reference(
     config: Config,
     samples: Sequence[Sample],
     reference: Iterable[FrameResult],
-    recipes: Sequence[Recipe] = (),
+    codings: Sequence[BoxCoding] = (),
     pyramids: Sequence[Pyramid] = (),
 ) -> Fit:
-    """Change as little of a config as the reference asks for; its `tensors` stay. `recipes` and `pyramids` are tried
+    """Change as little of a config as the reference asks for; its `tensors` stay. `codings` and `pyramids` are tried
     besides those that the config suggests. Raises DetcliError if the reference's scores are not in the tensors."""
-    trusted = Trusted.of(samples, reference, config.model.input_size)
+    trusted = ReferenceFrames.of(samples, reference, config.model.input_size)
     pipeline = Pipeline(config, "numpy")
-    frames = [sample.arrays(config) for sample in trusted.samples]
-    heads = pipeline.plan(frames[0]).heads
+    picked = [sample.arrays(config) for sample in trusted.samples]
+    heads = pipeline.plan(picked[0]).heads
     if config.decode.per_class:
         raise DetcliError("a reference cannot settle a config with decode.per_class.", "use `detcli compare`.")
     scores = choose_scores(heads, config, trusted)
-    readouts = [FrameRows.of(pipeline.plan(arrays).heads, scores, arrays) for arrays in frames]
-    sources = find_sources(readouts, trusted, scores.class_offset)
-    scores = replace(scores, class_offset=sources.class_offset)
-    if sources.class_offset == -1 and not scores.background and heads.score_columns > 1:
+    frames = [FrameRows.of(pipeline.plan(arrays).heads, scores, arrays) for arrays in picked]
+    traced = trace_rows(frames, trusted, scores.class_offset)
+    scores = replace(scores, class_offset=traced.class_offset)
+    if traced.class_offset == -1 and not scores.background and heads.score_columns > 1:
         scores = replace(scores, background=(0,))
 
     if pipeline.anchors and pipeline.anchors.levels and not pyramids:
         pyramids = [Pyramid(config.model.input_size, pipeline.anchors.levels, pipeline.anchors.anchor_major)]
-    solver = BoxSolver(config, sources, readouts, [sample.image_size for sample in trusted.samples])
-    trial = solver.solve([*_recipes(config, recipes, pyramids)], pyramids)
-    assert trial is not None  # the config's own recipe fits its tensors
-    solved = replace(trial.recipe.applied_to(config), model=trial.model, scores=scores)
-    if trial.recipe.preset is None and not hasattr(trial.recipe.anchors, "layers"):
+    solver = BoxSolver(config, traced, frames, [sample.image_size for sample in trusted.samples])
+    box_fit = solver.solve([*_codings(config, codings, pyramids)], pyramids)
+    assert box_fit is not None  # the config's own coding fits its tensors
+    solved = replace(box_fit.coding.applied_to(config), model=box_fit.model, scores=scores)
+    if box_fit.coding.preset is None and not hasattr(box_fit.coding.anchors, "layers"):
         solved = replace(solved, compat=config.compat)
-    solved = _with_clipping(replace(solved, nms=pipeline.config.nms), sources)
+    solved = _with_clipping(replace(solved, nms=pipeline.config.nms), traced)
     before = trusted.compare(config)
-    solved, agreement, proposal = _with_nms(solved, trial, readouts, trusted, sources.tolerance)
+    solved, agreement, nms_fit = _with_nms(solved, box_fit, frames, trusted, traced.tolerance)
     if all(getattr(solved.nms, key) == getattr(pipeline.config.nms, key) for key in _BY_CLASS):  # keep their labels
         solved = replace(solved, nms=replace(solved.nms, **{key: getattr(config.nms, key) for key in _BY_CLASS}))
-    if shortfall(before) <= shortfall(agreement) * 1.2 + SAME and not recipes:
+    if mismatch(before) <= mismatch(agreement) * _MARGIN + thresholds.ROUNDING and not codings:
         solved, agreement = config, before
-    notes: Notes = describe_fit(solved, trusted, sources, trial, proposal)
+    comments, doubts = describe_fit(solved, trusted, traced, box_fit, nms_fit)
     return Fit(
         config=solved,
         overrides=changes(config, solved),
         before=before,
         agreement=agreement,
-        notes=notes.evidence,
-        unknown=notes.unknown,
-        recipe=trial.recipe,
+        comments=comments,
+        doubts=doubts,
+        coding=box_fit.coding,
     )
 
 
-def _recipes(config: Config, given: Sequence[Recipe], pyramids: Sequence[Pyramid]) -> Iterator[Recipe]:
-    own = Recipe.of(config)
+def _codings(config: Config, given: Sequence[BoxCoding], pyramids: Sequence[Pyramid]) -> Iterator[BoxCoding]:
+    own = BoxCoding.of(config)
     if given:
         yield from given
         return
     yield own
     yield replace(own, decode=swapped(own.decode))
-    yield from other_decodes(own) if own.anchors else ()
-    yield from decoded_recipes(own.input_size)
+    if own.anchors:
+        yield from other_decodes(own)
+    for box_format, unit in product(get_args(BoxFormat), get_args(Unit)):
+        yield BoxCoding(input_size=own.input_size, anchors=None, decode=decoders.Decoded(format=box_format, unit=unit))
     for pyramid in pyramids:
-        yield from usual_recipes(pyramid, config)
+        yield from family_codings(pyramid, config)
 
 
-def _with_clipping(config: Config, sources: Sources) -> Config:
-    outside = sources.boxes.min() < -1e-3 or sources.boxes.max() > 1 + 1e-3
-    clip = is_clipped(sources.boxes) or (config.output.clip and not outside)
+def _with_clipping(config: Config, traced: TracedRows) -> Config:
+    outside = traced.boxes.min() < -1e-3 or traced.boxes.max() > 1 + 1e-3
+    clip = is_clipped(traced.boxes) or (config.output.clip and not outside)
     return replace(config, output=replace(config.output, clip=bool(clip)))
 
 
 def _with_nms(
-    config: Config, trial: Trial, readouts: Sequence[FrameRows], trusted: Trusted, tolerance: float
-) -> tuple[Config, Agreement, Proposal]:
-    """Run the proposals, and keep the first that none after it clearly beats."""
-    trials = [*_nms_trials(config, trial, readouts, trusted, tolerance), (config.nms, Proposal(config.nms, {}))]
-    best: tuple[Config, Agreement, Proposal] | None = None
-    for at, (nms, proposal) in enumerate(trials):
-        if any(nms == earlier for earlier, _ in trials[:at]):
+    config: Config, box_fit: BoxFit, frames: Sequence[FrameRows], trusted: ReferenceFrames, tolerance: float
+) -> tuple[Config, Agreement, NmsFit]:
+    """Run the fits, and keep the first that none after it clearly beats."""
+    settings = [*_nms_settings(config, box_fit, frames, trusted, tolerance), (config.nms, NmsFit(config.nms, {}))]
+    best: tuple[Config, Agreement, NmsFit] | None = None
+    for at, (nms, nms_fit) in enumerate(settings):
+        if any(nms == earlier for earlier, _ in settings[:at]):
             continue
-        agreement = trusted.compare(replace(config, nms=nms), _TRIAL_DETECTIONS)
-        if best is None or shortfall(agreement) < 0.8 * shortfall(best[1]):
-            best = replace(config, nms=nms), agreement, proposal
-        if shortfall(best[1]) < SAME:
+        agreement = trusted.compare(replace(config, nms=nms), _JUDGES)
+        if best is None or mismatch(agreement) < _NMS_MARGIN * mismatch(best[1]):
+            best = replace(config, nms=nms), agreement, nms_fit
+        if mismatch(best[1]) < thresholds.ROUNDING:
             break
     assert best is not None
-    config, agreement, proposal = best
-    judged_in_part = sum(map(len, trusted.detections)) > _TRIAL_DETECTIONS
-    return config, trusted.compare(config) if judged_in_part else agreement, proposal
+    config, agreement, nms_fit = best
+    judged_in_part = sum(map(len, trusted.detections)) > _JUDGES
+    return config, trusted.compare(config) if judged_in_part else agreement, nms_fit
 
 
-def _nms_trials(
-    config: Config, trial: Trial, readouts: Sequence[FrameRows], trusted: Trusted, tolerance: float
-) -> Iterator[tuple[Nms, Proposal]]:
+def _nms_settings(
+    config: Config, box_fit: BoxFit, frames: Sequence[FrameRows], trusted: ReferenceFrames, tolerance: float
+) -> Iterator[tuple[Nms, NmsFit]]:
     if config.tensors.has("angle"):
-        yield from ((nms, Proposal(nms, {})) for nms in for_rotated(config.nms, trusted.lowest))
+        yield from ((nms, NmsFit(nms, {})) for nms in for_rotated(config.nms, trusted.lowest))
         return
-    proposals = NmsSolver(config, trial.coder, readouts, trusted, tolerance).proposals()
-    for proposal in proposals[:1] + [other for other in proposals if other.nms.by_box and other.faults < 1][:1]:
-        yield from ((nms, proposal) for nms in relatives(proposal, sparse=len(readouts[0].best) <= FEW_ROWS))
-    if proposals[0].decayed:
-        yield from ((nms, Proposal(nms, {})) for nms in decays(proposals[0].nms, trusted.lowest))
+    fits = NmsSolver(config, box_fit.coder, frames, trusted, tolerance).fits()
+    for nms_fit in fits[:1] + [other for other in fits if other.nms.by_box and other.faults < 1][:1]:
+        yield from (
+            (nms, nms_fit) for nms in same_keeping_methods(nms_fit, sparse=len(frames[0].best) <= thresholds.FEW_ROWS)
+        )
+    if fits[0].decayed:
+        yield from ((nms, NmsFit(nms, {})) for nms in decaying_methods(fits[0].nms, trusted.lowest))

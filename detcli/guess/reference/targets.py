@@ -1,4 +1,4 @@
-"""The reference's boxes as fractions of the network's input, and how near a recipe comes to them."""
+"""The reference's boxes as fractions of the network's input, and how near a coding comes to them."""
 
 from collections.abc import Sequence
 
@@ -9,9 +9,8 @@ from detcli.config.schema import Model
 from detcli.config.values import Size
 from detcli.core.arrays import Array, Floats, Indices
 from detcli.core.decode.codes import Coder
-from detcli.core.geometry.resize import transform
-from detcli.guess.reference.trusted import Sources
-from detcli.guess.search.agreement import decode_normalized
+from detcli.guess.boxes.agreement import decode_normalized, photo_places
+from detcli.guess.reference.tracing import TracedRows
 
 EXACT = 2e-5  # an error that float32 can make
 
@@ -19,20 +18,15 @@ EXACT = 2e-5  # an error that float32 can make
 class Targets(msgspec.Struct, frozen=True, eq=False):
     """`free` marks the coordinates that clipping has not moved."""
 
-    sources: Sources
+    traced: TracedRows
     xyxy: Array
     free: Array
 
     @staticmethod
-    def of(sources: Sources, model: Model, image_sizes: Sequence[Size | None]) -> "Targets":
-        ways = [
-            transform("input_normalized", "image_normalized", model, size or model.input_size) for size in image_sizes
-        ]
-        offset, divisor = (
-            np.tile([getattr(way, name) for way in ways], 2)[sources.frames] for name in ("offset", "divisor")
-        )
-        free = ~on_edge(sources.boxes) if is_clipped(sources.boxes) else np.ones(sources.boxes.shape, bool)
-        return Targets(sources, sources.boxes * divisor + offset, free)
+    def of(traced: TracedRows, model: Model, image_sizes: Sequence[Size | None]) -> "Targets":
+        offset, divisor = (np.tile(each, 2)[traced.frames] for each in photo_places(model, image_sizes))
+        free = ~on_edge(traced.boxes) if is_clipped(traced.boxes) else np.ones(traced.boxes.shape, bool)
+        return Targets(traced, traced.boxes * divisor + offset, free)
 
     def errors(self, boxes: Array) -> Array:
         """Return, for [K, choices, 4] boxes, the mean error of a side as a share of the reference box's size."""
@@ -48,18 +42,18 @@ class Targets(msgspec.Struct, frozen=True, eq=False):
 
     def pairs(self, boxes: Array | None) -> tuple[Indices, Floats, Array]:
         """Return rows, their codes and their whole boxes. `boxes`, if given, tell apart rows with equal scores."""
-        sources, usable = self.sources, self.free.all(axis=1) & (self.xyxy[:, 2:] > self.xyxy[:, :2]).all(axis=1)
+        traced, usable = self.traced, self.free.all(axis=1) & (self.xyxy[:, 2:] > self.xyxy[:, :2]).all(axis=1)
         if boxes is None:
             choice = np.zeros(len(self.xyxy), np.int64)
-            usable = usable & sources.certain if (usable & sources.certain).sum() >= 4 else usable
+            usable = usable & traced.certain if (usable & traced.certain).sum() >= 4 else usable
         else:
             choice = self.errors(boxes).argmin(axis=1)
         at = np.flatnonzero(usable)
-        return sources.rows[at, choice[at]], sources.codes[at, choice[at]], self.xyxy[at]
+        return traced.rows[at, choice[at]], traced.codes[at, choice[at]], self.xyxy[at]
 
 
-def boxes_of(sources: Sources, coder: Coder, input_size: Size) -> Array:
-    return decode_normalized(coder, sources.codes, sources.rows, input_size)
+def boxes_of(traced: TracedRows, coder: Coder, input_size: Size) -> Array:
+    return decode_normalized(coder, traced.codes, traced.rows, input_size)
 
 
 def on_edge(boxes: Array) -> Array:

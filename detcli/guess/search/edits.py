@@ -1,4 +1,4 @@
-"""A recipe's neighbours: the same with one setting changed."""
+"""A coding's neighbours: the same with one setting changed."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -8,57 +8,43 @@ import numpy as np
 from msgspec.structs import replace
 
 from detcli.config import anchors as generators
-from detcli.config import decode as decoders
 from detcli.config.anchors import AnchorSpec
 from detcli.config.values import BoxFormat, Quantization, Size, Step, Unit
-from detcli.core.geometry.boxes import is_centred, is_y_first
+from detcli.core.geometry.boxes import is_centred
 from detcli.errors import DetcliError
-from detcli.guess.boxes.calibrate import measured_divisors, with_divisors
-from detcli.guess.boxes.families import Recipe, other_decodes, swapped, with_rounded_anchors
+from detcli.guess import penalties
+from detcli.guess.boxes.agreement import Evidence
+from detcli.guess.boxes.coding import BoxCoding, swapped, with_rounded_anchors
+from detcli.guess.boxes.families import family_of, other_decodes
 from detcli.guess.boxes.pyramid import Pyramid
-from detcli.guess.search.agreement import Evidence
+from detcli.guess.boxes.scales import with_measured_scales
+from detcli.guess.penalties import when
 from detcli.readers.tensors.formats import read_array
 
 _SIDES = np.array([300, *range(32, 2049, 16)])  # of the inputs that are tried
+_MOST_OBLONG = 1.2  # the logarithm of their aspect ratio
 
 
-def edited_decodes(recipe: Recipe, evidence: Evidence | None, quantized: bool = False) -> Iterator[Recipe]:
-    """Where the codes are `quantized`, a slip in their scale is likelier than the scales that `evidence` measures."""
-    own = recipe.decode
-    if recipe.anchors is None:
+def edited_decodes(coding: BoxCoding, evidence: Evidence | None, is_quantized: bool = False) -> Iterator[BoxCoding]:
+    own, family = coding.decode, family_of(coding.decode)
+    if coding.anchors is None:
         return
-    edits: list[Any] = [swapped(own)]
-    if isinstance(own, decoders.Distance):
-        edits.append(replace(own, unit="pixels" if own.unit == "strides" else "strides"))
-    if isinstance(own, decoders.Yolo):
-        edits.append(replace(own, size="exp" if own.size == "square" else "square"))
-        edits += [replace(own, scale_x_y=(spread,)) for spread in (1.0, 2.0)]
-    if isinstance(own, decoders.Offsets):
-        centred, corners = ("cycxhw", "yxyx") if is_y_first(own.format) else ("cxcywh", "xyxy")
-        kept: dict[str, Any] = {"scales": own.scales, "variances": own.variances, "per_class": own.per_class}
-        kinds: list[Any] = [decoders.CenterSize, decoders.Linear, decoders.CornerSize]
-        edits += [
-            kind(format=corners if kind is decoders.CornerSize else centred, **kept)
-            for kind in kinds
-            if not isinstance(own, kind)
-        ]
-        edits += [swapped(each) for each in edits[1:] if isinstance(each, decoders.CenterSize)]
-        edits.append(replace(own, scales=None, variances=None))
-        # On guessed anchors, other scales would only make up for wrong sizes.
-        if evidence and not recipe.source and (measured := measured_divisors(evidence)) is not None:
-            decode = with_divisors(own, measured, evidence.coder)
-            yield replace(recipe, decode=decode, penalty=recipe.penalty + 0.012 + 0.1 * quantized, preset=None)
-    for decode in edits:
-        yield replace(recipe, decode=decode, penalty=recipe.penalty + 0.012, preset=None)
-    yield from other_decodes(recipe)
+    # On guessed anchors, other scales would only make up for wrong sizes.
+    if evidence and family.has_scales and not coding.source and (measured := with_measured_scales(own, evidence)):
+        edited = coding.but(penalties.EDITED_DECODE, decode=measured, preset=None)
+        yield edited.but(when(is_quantized, penalties.SCALES_OF_QUANTIZED_CODES))
+    for decode in (swapped(own), *family.edits(own)):
+        yield coding.but(penalties.EDITED_DECODE, decode=decode, preset=None)
+    yield from other_decodes(coding)
 
 
-def edited_anchors(recipe: Recipe) -> Iterator[Recipe]:
-    for anchors in _other_anchors(recipe.anchors):
-        yield replace(recipe, anchors=anchors)
-    if recipe.anchors and recipe.anchors.quantization and not isinstance(recipe.anchors, generators.FileAnchors):
+def edited_anchors(coding: BoxCoding) -> Iterator[BoxCoding]:
+    own = coding.anchors
+    yield from (coding.but(anchors=anchors) for anchors in _other_anchors(own))
+    if own and own.quantization and not isinstance(own, generators.FileAnchors):
         with suppress(DetcliError):
-            yield from with_rounded_anchors(replace(recipe, anchors=replace(recipe.anchors, quantization=None)))
+            if rounded := with_rounded_anchors(coding.but(anchors=replace(own, quantization=None))):
+                yield rounded
 
 
 def _other_anchors(own: AnchorSpec | None) -> Iterator[AnchorSpec]:
@@ -104,9 +90,9 @@ def _with_a_scale(own: generators.FileAnchors) -> Iterator[AnchorSpec]:
         yield replace(own, quantization=Quantization(scale=scale, zero_point=zero))
 
 
-def on_pyramid(recipe: Recipe, pyramid: Pyramid) -> Iterator[Recipe]:
-    """Yield the recipe's own kind of anchors at a pyramid's input size, and on its grids."""
-    own, resized = recipe.anchors, replace(recipe, input_size=pyramid.input_size)
+def on_pyramid(coding: BoxCoding, pyramid: Pyramid) -> Iterator[BoxCoding]:
+    """Yield the coding's own kind of anchors at a pyramid's input size, and on its grids."""
+    own, resized = coding.anchors, replace(coding, input_size=pyramid.input_size)
     yield resized
     if isinstance(own, generators.Levels):
         placed = replace(own, **{"strides": (), "grids": ()} | pyramid.placement)
@@ -121,19 +107,16 @@ def on_pyramid(recipe: Recipe, pyramid: Pyramid) -> Iterator[Recipe]:
 
 def fitting_sizes(pyramid: Pyramid, rows: int) -> list[Size]:
     """Return the inputs at which a pyramid's strides give this many rows, those nearest to its shape first."""
-    strides = pyramid.strides
+    strides = list(pyramid.strides)
     if not strides:
         return []
-    # A level of one cell shows only a least stride.
-    strides = tuple(
-        2 * max(strides[:at])
-        if at and stride <= max(strides[:at]) and pyramid.levels[at].count == pyramid.per_cell[at]
-        else stride
-        for at, stride in enumerate(strides)
-    )
+    for at, level in enumerate(pyramid.levels[1:], 1):
+        coarsest = max(pyramid.strides[:at])
+        if level.count == level.per_cell and strides[at] <= coarsest:  # a level of one cell shows only a least stride
+            strides[at] = 2 * coarsest
     cells = -(-_SIDES[:, None] // np.array(strides))
     sides = _SIDES[np.argwhere((cells * pyramid.per_cell) @ cells.T == rows)]
     shapes = np.log(sides[:, 0] / sides[:, 1])
     own = abs(np.log(pyramid.input_size.width / pyramid.input_size.height))
     order = np.argsort(np.minimum(abs(shapes), abs(abs(shapes) - own)), kind="stable")
-    return [Size(*pair) for pair in sides[order[abs(shapes[order]) < 1.2][:5]].tolist()]
+    return [Size(*pair) for pair in sides[order[abs(shapes[order]) < _MOST_OBLONG][:5]].tolist()]

@@ -1,61 +1,54 @@
 """One config on the frames: its evidence, its faults, and how convincing it is."""
 
-from collections.abc import Iterable
 from functools import cached_property
 
 import msgspec
 
-from detcli.config import decode as decoders
 from detcli.config.schema import Config
 from detcli.errors import DetcliError
-from detcli.guess import thresholds
-from detcli.guess.boxes import extras
+from detcli.guess import penalties, thresholds
+from detcli.guess.boxes.agreement import Evidence
+from detcli.guess.boxes.coding import BoxCoding, is_decoded
 from detcli.guess.boxes.decoded import DecodedBoxes
-from detcli.guess.boxes.families import Recipe
-from detcli.guess.checks import checks, faults
-from detcli.guess.findings import Finding
-from detcli.guess.search.agreement import Evidence
+from detcli.guess.boxes.families import family_of
+from detcli.guess.checks.boxes import check_bins, check_boxes, check_decoded, check_offset
+from detcli.guess.checks.codes import check_codes
+from detcli.guess.checks.extras import check_angle, check_keypoints, check_masks
+from detcli.guess.checks.findings import Finding, errors
+from detcli.guess.penalties import when
 from detcli.guess.tensors.reading import Reading
-
-_UNWITNESSED = 0.5  # stands in for the agreement where rows do not repeat each other
 
 
 class Trial(msgspec.Struct, frozen=True, eq=False, dict=True):
-    """A whole config, and what the frames say of it. `usual`: a preset or a family has its recipe."""
+    """A reading with a box coding, which make a whole config."""
 
     config: Config
     reading: Reading
-    recipe: Recipe
+    coding: BoxCoding
     evidence: Evidence
-    decoded: DecodedBoxes | None
-    penalty: float
-    usual: bool
+    decoded: DecodedBoxes | None  # what the reading's codes are, if they look like boxes
+    penalty: float  # of the coding; the reading has its own
+    usual: bool  # a preset or a family has this coding
 
     @property
     def is_decoded(self) -> bool:
-        return isinstance(self.config.decode, decoders.Decoded)
+        return is_decoded(self.config.decode)
 
     @property
-    def selected(self) -> bool:
-        """Whether the rows are a model's own choice, with one for each object."""
-        return bool(self.is_decoded and self.decoded and self.decoded.selected)
+    def is_final(self) -> bool:
+        """Whether the rows are the model's final detections, with one for each object."""
+        return bool(self.is_decoded and self.decoded and self.decoded.is_final)
 
     @property
-    def in_order(self) -> bool:
-        return bool(self.is_decoded and self.decoded and self.decoded.in_order)
+    def in_grid_order(self) -> bool:
+        return bool(self.is_decoded and self.decoded and self.decoded.in_grid_order)
 
     @property
-    def witnessed(self) -> bool:
+    def has_support(self) -> bool:
         """Whether enough objects are seen by several rows to judge the boxes by."""
         # An end-to-end head gives an object only one row. That its boxes lie on their cells is evidence enough.
-        one_to_one = self.in_order and self.evidence.agreement < thresholds.CONVINCING
-        return not (self.selected or one_to_one) and self.evidence.support >= thresholds.SUPPORT
-
-    @property
-    def between(self) -> float:
-        """Few pairs join two levels, but only they show a wrong offset, so they count once more by themselves."""
-        found = self.evidence.between_shapes
-        return 0.9 * self.evidence.agreement if found is None else found
+        one_to_one = self.in_grid_order and self.evidence.agreement < thresholds.CONVINCING
+        return not (self.is_final or one_to_one) and self.evidence.support >= thresholds.SUPPORT
 
     @property
     def levels_differ(self) -> bool:
@@ -64,52 +57,50 @@ class Trial(msgspec.Struct, frozen=True, eq=False, dict=True):
 
     @cached_property
     def code_faults(self) -> list[Finding]:
-        found = checks.check_codes(self.config, self.evidence.coder, self.reading.sampled_under(self.config))
-        return list(found) or list(faults.check_decoded(self.config, self.decoded))
+        """Those that the codes show by themselves."""
+        found = check_codes(self.config, self.evidence.coder, self.reading.sampled_under(self.config))
+        return list(found) or list(check_decoded(self.config, self.decoded))
 
     @cached_property
     def box_faults(self) -> list[Finding]:
-        found = self.code_faults or list(faults.check_boxes(self.config, self.evidence, self.witnessed))
-        if found:
+        """Those, or else the faults of the boxes."""
+        if found := self.code_faults or list(check_boxes(self.config, self.evidence, self.has_support)):
             return found
         rows = self.reading.sampled_under(self.config)
-        offset = faults.check_offset(self.config, self.evidence, rows) if len(self.evidence.levels) == 1 else ()
-        return [*faults.check_bins(rows), *offset]
+        offset = check_offset(self.config, self.evidence, rows) if len(self.evidence.levels) == 1 else ()
+        return [*check_bins(rows), *offset]
 
     @cached_property
     def faults(self) -> list[Finding]:
+        """Those, and the faults of the angles, the keypoints and the masks."""
         config, reading, evidence, found = self.config, self.reading, self.evidence, list(self.box_faults)
         if errors(found):
             return found
         try:
             reading.locate(config)
         except DetcliError as error:  # not every decode lets columns follow the codes
-            return [Finding("error", error.message.removesuffix("."))]
-        if not found and isinstance(config.decode, decoders.Grid):  # with several levels, this is only a hint
-            found += faults.check_offset(config, evidence, reading.sampled_under(config))
-        found += extras.check_angle(config, reading)
-        found += extras.check_keypoints(config, reading, evidence)
-        return [*found, *extras.check_masks(config, reading, evidence)]
+            return [Finding.cannot_read(error)]
+        if not found and family_of(config.decode).from_cell_corner:  # with several levels, this is only a hint
+            found += check_offset(config, evidence, reading.sampled_under(config))
+        found += check_angle(config, reading)
+        found += check_keypoints(config, reading, evidence)
+        return [*found, *check_masks(config, reading, evidence)]
 
     @property
     def is_convincing(self) -> bool:
         """Whether the rows agree on their boxes, or need not, and nothing about the boxes is implausible."""
-        alone = (self.selected or self.in_order) and self.evidence.top.scores.max() > thresholds.CONFIDENT
-        return bool(self.witnessed or alone) and not self.box_faults
+        alone = (self.is_final or self.in_grid_order) and self.evidence.top.best_score > thresholds.CONFIDENT
+        return (self.has_support or alone) and not self.box_faults
 
     @property
     def score(self) -> float:
-        """How convincing the boxes are, from 0 to 1. Unlike `Evidence.quality`, it compares between readings."""
-        by_design = self.selected or self.in_order
-        agreement = self.evidence.agreement if self.witnessed else _UNWITNESSED + 0.15 * by_design
-        return agreement * min(self.evidence.inside / 0.9, 1) - 0.5 * bool(errors(self.box_faults))
+        """How convincing the boxes are, up to 1. Unlike `Evidence.log_overlap`, it compares between readings."""
+        if self.has_support:
+            agreement = self.evidence.agreement
+        else:
+            agreement = thresholds.SINGLE_BY_DESIGN if self.is_final or self.in_grid_order else thresholds.UNSUPPORTED
+        return agreement * self.evidence.inside_factor - when(errors(self.box_faults), penalties.BOX_ERROR)
 
-    @property
-    def merit(self) -> float:
-        """Readings differ in their best rows, so among those that convince, a better score counts for little."""
-        score = self.score - 0.9 * max(self.score - thresholds.USUAL, 0)
-        return score - self.penalty - self.reading.penalty - 0.03 * len(self.box_faults)
-
-
-def errors(findings: Iterable[Finding]) -> list[Finding]:
-    return [finding for finding in findings if finding.severity == "error"]
+    def has_boxes_of(self, other: "Trial") -> bool:
+        """Whether another trial of the same rows gives them the same boxes."""
+        return self.evidence.iou_with(other.evidence) > thresholds.SAME_BOXES

@@ -202,3 +202,16 @@ def slow_axis(centres: Array) -> int | None:
     means = centres[: len(centres) // block * block].reshape(-1, block, 2).mean(axis=1)
     kept = means.var(axis=0) / (centres.var(axis=0) + 1e-12)  # of each axis's variance, by averaging over a block
     return int(kept.argmax()) if kept.max() > thresholds.MOST and kept.min() < thresholds.MOST / 2 else None
+
+
+def lattice_step(values: Array) -> float:
+    """Return the step between values that were dequantized from 8 bits, or 0. A few may lie on steps by chance."""
+    if len(np.unique(values[:: len(values) // 200 | 1])) > 256:
+        return 0.0
+    levels, counts = np.unique(values, return_counts=True)
+    if not 2 <= len(levels) <= 256 or counts.sum() - counts.max() < (30 if len(levels) > 2 else 100):
+        return 0.0
+    step, (share, slack) = float(np.diff(levels).min()), thresholds.LATTICE
+    multiples = levels / step
+    filled = len(levels) > 16 or len(levels) > share * (np.ptp(multiples) + 1)
+    return step if filled and np.abs(multiples - multiples.round()).max() < slack else 0.0

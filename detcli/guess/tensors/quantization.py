@@ -18,6 +18,7 @@ from detcli.importers.notes import Note
 Quantizations = dict[int, Quantization]  # by a tensor's place in `config.tensors.all()`
 Correction = tuple[Quantizations, float]  # with its penalty
 
+QUANTIZED_TYPES = ("int8", "uint8", "int16", "uint16")
 _SPREAD_OF_OFFSETS = 1.3  # that 70% of the centres' codes stay within, under the usual variances
 _FAR_FROM_ZERO_POINT = 20  # steps; offsets from anchors gather at 0
 

@@ -123,7 +123,9 @@ def model_classes(plan: Plan) -> list[int]:
     return classes
 
 
-def label_warnings(labels: Labels, classes: Sequence[int], counts: Mapping[int, int]) -> list[str]:
+def label_warnings(
+    labels: Labels, classes: Sequence[int], counts: Mapping[int, int], with_advice: bool = True
+) -> list[str]:
     """Return what suggests that the names are shifted. `classes` is `model_classes`, and may be empty if not known;
     `counts` is the number of detections of each class id."""
     if not labels.names:
@@ -132,12 +134,12 @@ def label_warnings(labels: Labels, classes: Sequence[int], counts: Mapping[int, 
     counts = {class_id: count for class_id, count in counts.items() if count}
     offset = likely_offset(labels, classes, counts)
     fits = bool(classes) and _fits(labels, classes, labels.offset)
-    advice = _advice(labels, classes, offset, fits)
+    advice = f" {_advice(labels, classes, offset, fits)}" if with_advice else ""
     if classes and not fits:
         span = f"{len(classes)} classes ({classes[0]} to {classes[-1]})" if classes[1:] else f"one class ({classes[0]})"
         warnings.append(
             f"there are {len(labels.names)} labels, which at label_offset {labels.offset} do not fit the model's "
-            f"{span}. {advice}"
+            f"{span}.{advice}"
         )
     if labels.blank_lines and not fits:
         warnings.append(
@@ -148,7 +150,7 @@ def label_warnings(labels: Labels, classes: Sequence[int], counts: Mapping[int, 
         listed = ", ".join(map(str, unnamed[:5])) + ", ..." * (len(unnamed) > 5)
         warnings.append(
             f"{sum(counts[class_id] for class_id in unnamed):,} of {sum(counts.values()):,} detections have an "
-            f"unused label or none (class {listed}). {advice}"
+            f"unused label or none (class {listed}).{advice}"
         )
     return warnings
 

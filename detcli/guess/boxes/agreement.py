@@ -1,10 +1,13 @@
 """Evidence without a reference: the rows that see one object must give it one box."""
 
+from collections.abc import Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
+from detcli.config.schema import Model
 from detcli.config.values import Size
 from detcli.core.anchors.table import Level
 from detcli.core.arrays import Array, Floats, Indices
@@ -12,11 +15,13 @@ from detcli.core.decode.codes import Coder, decode, decode_rotated
 from detcli.core.geometry import rotated
 from detcli.core.geometry.boxes import to_cxcywh, to_xyxy
 from detcli.core.geometry.overlap import plain_iou
+from detcli.core.geometry.resize import transform
 from detcli.guess import thresholds
 from detcli.guess.numbers import weighted_median
 from detcli.guess.tensors.rows import RowPairs, TopRows
 
 _POWER = 3  # of a pair's IoU, so that two objects that touch count for little
+_SMALLEST_SIDE = 1.5  # in pixels
 
 
 def unit_of(coder: Coder, input_size: Size) -> Array:
@@ -35,6 +40,12 @@ def decode_normalized(coder: Coder, codes: Floats, rows: Indices, input_size: Si
     return np.asarray(rotated.hull(boxes) / pixels).reshape(*rows.shape, 4)
 
 
+def photo_places(model: Model, sizes: Sequence[Size | None]) -> tuple[Array, Array]:
+    """Return where each photo starts in the input, and its sides there, as [photos, 2] fractions of the input."""
+    found = [transform("input_normalized", "image_normalized", model, size or model.input_size) for size in sizes]
+    return np.array([each.offset for each in found]), np.array([each.divisor for each in found])
+
+
 class Slope(msgspec.Struct, frozen=True):
     """The share of the gap between two anchors that their codes make up. It is 1 under the right scale, or for a
     trained model a little less. `scatter` is the pairs' quartile range, as a share of it."""
@@ -46,9 +57,15 @@ class Slope(msgspec.Struct, frozen=True):
 
     @property
     def is_off(self) -> bool:
-        """One frame of a real model can fall far short; several do not."""
-        low, high = (0.75, 1.12) if self.frames >= 6 else (0.66, 1.15) if self.frames >= 3 else (0.56, 1.3)
+        low, high = next(bounds for frames, bounds in thresholds.SLOPES.items() if self.frames >= frames)
         return not low <= self.value <= high
+
+
+class Gain(NamedTuple):
+    """How much better one coding's boxes agree than another's, in IoU; and its standard error over the frames."""
+
+    value: float
+    error: float
 
 
 class Evidence(msgspec.Struct, frozen=True, eq=False, dict=True):
@@ -58,17 +75,23 @@ class Evidence(msgspec.Struct, frozen=True, eq=False, dict=True):
     coder: Coder
     input_size: Size
     levels: tuple[Level, ...] = ()  # of the anchors, where the decode uses them
-    _qualities: dict[float | None, float] = {}
+    _log_overlaps: dict[float | None, float] = {}
 
     @cached_property
     def boxes(self) -> Array:
         size = self.input_size
         boxes = decode_normalized(self.coder, self.top.codes, self.top.rows, size)
         sides = (boxes[:, 2:] - boxes[:, :2]) * (size.width, size.height)
-        return np.where(((sides > 1.5) & (sides < 1e6)).all(axis=1, keepdims=True), boxes, np.float32(0))
+        return np.where(((sides > _SMALLEST_SIDE) & (sides < 1e6)).all(axis=1, keepdims=True), boxes, np.float32(0))
 
     @cached_property
-    def overlaps(self) -> Array:
+    def anchors(self) -> Array:
+        """The top rows' anchors, as centre and size in fractions of the input."""
+        return np.asarray(self.coder.centres[self.top.rows] / np.tile(unit_of(self.coder, self.input_size), 2))
+
+    @cached_property
+    def ious(self) -> Array:
+        """Of each of the top rows' pairs."""
         return self.top.pairs.ious(self.boxes)
 
     @cached_property
@@ -77,21 +100,31 @@ class Evidence(msgspec.Struct, frozen=True, eq=False, dict=True):
         within, areas = (np.prod(each[:, 2:] - each[:, :2], axis=1) for each in (self.boxes.clip(0, 1), self.boxes))
         return float(np.average(within / (areas + 1e-30), weights=self.top.weights))
 
+    @property
+    def inside_factor(self) -> float:
+        """What boxes that lie outside the input leave of a score. Right ones may overhang a little."""
+        return min(self.inside / thresholds.NEARLY_ALL, 1)
+
     @cached_property
     def side(self) -> float:
         """The side of a typical box."""
         areas = np.prod(self.boxes[:, 2:] - self.boxes[:, :2], axis=1)
         return float(np.exp(np.average(np.log(areas + 1e-6), weights=self.top.weights) / 2))
 
+    @property
+    def may_be_crowd(self) -> bool:
+        """Whether the boxes are so small that adjacent cells may see different objects."""
+        return self.side < thresholds.SMALL
+
     @cached_property
     def _nearest(self) -> tuple[Array, Array]:
-        """Each row's IoU with its closest rival, and whether it can be expected to have one."""
-        nearest = self.top.pairs.most(self.overlaps, len(self.boxes))
-        return nearest, self.top.has_neighbour | (nearest > 0.5)
+        """Each row's IoU with its closest partner, and whether it can be expected to have one."""
+        nearest = self.top.pairs.most(self.ious, len(self.boxes))
+        return nearest, self.top.has_neighbour | (nearest > thresholds.SAME_OBJECT)
 
-    @property
+    @cached_property
     def agreement(self) -> float:
-        """The mean IoU of a row's box with its closest rival's. This is the number that verdicts rest on."""
+        """The mean IoU of a row's box with its closest partner's. This is the number that verdicts rest on."""
         nearest, expected = self._nearest
         return float(np.average(nearest, weights=self.top.weights * expected + 1e-30))
 
@@ -100,38 +133,32 @@ class Evidence(msgspec.Struct, frozen=True, eq=False, dict=True):
         """The confident rows on which `agreement` rests."""
         return int((self._nearest[1] & (self.top.scores >= thresholds.CONFIDENT)).sum())
 
-    def cohesion(self, side: float | None = None) -> Array:
-        """Return, for each frame, how well all its pairs overlap. It is low in a crowd, so it serves only to compare
-        decodes of the same rows. Larger boxes overlap more, right or wrong, so they can be brought to one `side`."""
-        pairs, found = self.top.pairs, self.overlaps
+    def _overlaps(self, side: float | None) -> Array:
+        """Return, for each frame, the weighted sum of all its pairs' overlaps."""
+        pairs, ious = self.top.pairs, self.ious
         if side:
-            boxes = to_xyxy(to_cxcywh(self.boxes) * np.repeat([1, side / self.side], 2).astype(np.float32), "cxcywh")
-            found = pairs.ious(boxes)
-        return np.bincount(self.top.frames[pairs.first], pairs.weights * found**_POWER, self.top.frames[-1] + 1)
+            factors = np.repeat([1, side / self.side], 2).astype(np.float32)
+            ious = pairs.ious(to_xyxy(to_cxcywh(self.boxes) * factors, "cxcywh"))
+        return np.bincount(self.top.frames[pairs.first], pairs.weights * ious**_POWER, self.top.frames[-1] + 1)
 
-    def quality(self, side: float | None = None) -> float:
-        """Return a number for ranking, in which 0.01 is 1% of IoU. It means nothing by itself."""
-        if side not in self._qualities:
-            total = self.cohesion(side).sum() + 1e-3 * self.top.weights.sum()
-            self._qualities[side] = float(np.log(total) / _POWER + np.log(min(self.inside / 0.9, 1) + 1e-3))
-        return self._qualities[side]
+    def log_overlap(self, side: float | None = None) -> float:
+        """Return how well all pairs overlap, on the scale of the penalties. It is low in a crowd, so it compares only
+        codings of the same rows. Larger boxes overlap more, right or wrong, so they can be brought to one `side`."""
+        if side not in self._log_overlaps:
+            total = self._overlaps(side).sum() + 1e-3 * self.top.weights.sum()
+            self._log_overlaps[side] = float(np.log(total) / _POWER + np.log(self.inside_factor + 1e-3))
+        return self._log_overlaps[side]
 
-    def gain(self, other: "Evidence") -> tuple[float, float]:
-        """Return how much better these boxes agree than the other's, and the standard error of that over frames."""
+    def gain(self, other: "Evidence") -> Gain:
         side = max(self.side, other.side) if other.inside > thresholds.INSIDE else self.side
-        ours, theirs = self.cohesion(side) + 1e-9, other.cohesion(side) + 1e-9
+        ours, theirs = self._overlaps(side) + 1e-9, other._overlaps(side) + 1e-9
         gains, shares = np.log(ours / theirs) / _POWER, (ours + theirs) / (ours + theirs).sum()
-        spread = np.sqrt((shares**2 * (gains - gains @ shares) ** 2).sum() / max(1 - shares @ shares, 0.2))
-        return self.quality(side) - other.quality(side), float(spread)
+        error = np.sqrt((shares**2 * (gains - gains @ shares) ** 2).sum() / max(1 - shares @ shares, 1 / 5))
+        return Gain(self.log_overlap(side) - other.log_overlap(side), float(error))
 
-    def likeness(self, other: "Evidence") -> float:
+    def iou_with(self, other: "Evidence") -> float:
         """Return the mean IoU of the same rows' boxes."""
         return float(np.average(plain_iou(self.boxes, other.boxes), weights=self.top.weights))
-
-    @cached_property
-    def anchors(self) -> Array:
-        """The top rows' anchors, as centre and size in fractions of the input."""
-        return np.asarray(self.coder.centres[self.top.rows] / np.tile(unit_of(self.coder, self.input_size), 2))
 
     @cached_property
     def neighbours(self) -> tuple[RowPairs, RowPairs]:
@@ -141,39 +168,39 @@ class Evidence(msgspec.Struct, frozen=True, eq=False, dict=True):
             return pairs[:0], pairs[:0]
         apart, sides = pairs.apart(self.anchors), self.anchors[:, 2:].max(axis=1)
         distance, alike = np.hypot(apart[:, 0], apart[:, 1]), abs(apart[:, 2:]).sum(axis=1) < 1e-4
-        reach = np.maximum(sides[pairs.first], sides[pairs.second])
-        closeness = alike * (distance > 1e-5) / (distance + 1e-9)
+        reach, (nearness, farthest) = np.maximum(sides[pairs.first], sides[pairs.second]), thresholds.ADJACENT
+        closeness = np.where(alike & (distance > 1e-5), 1 / (distance + 1e-9), 0)
         closest = pairs.most(closeness, len(sides))
-        adjacent = closeness > 0.6 * np.maximum(closest[pairs.first], closest[pairs.second])
-        return pairs[adjacent & (distance < 2.5 * reach)], pairs[~alike & (distance < reach)]
+        adjacent = closeness > nearness * np.maximum(closest[pairs.first], closest[pairs.second])
+        return pairs[adjacent & (distance < farthest * reach)], pairs[~alike & (distance < reach)]
 
     @cached_property
     def across_cells(self) -> float | None:
-        return self._among(self.neighbours[0])
+        return self._agreement_of(self.neighbours[0])
 
     @cached_property
     def between_shapes(self) -> float | None:
-        return self._among(self.neighbours[1])
+        return self._agreement_of(self.neighbours[1])
 
     def _closest(self, pairs: RowPairs) -> Array:
         return pairs.most(pairs.ious(self.boxes), len(self.boxes))
 
-    def _among(self, pairs: RowPairs) -> float | None:
+    def _agreement_of(self, pairs: RowPairs) -> float | None:
         """Like `agreement`, for one kind of neighbours. None where there are too few."""
         paired = pairs.most(np.ones(len(pairs.first)), len(self.boxes))
-        enough = paired.sum() >= 3 * thresholds.SUPPORT
+        enough = paired.sum() >= thresholds.FIRM_SUPPORT
         return float(np.average(self._closest(pairs), weights=self.top.weights * paired)) if enough else None
 
     def gain_between(self, other: "Evidence") -> float:
         """Return how much better levels and shapes agree than the other's. One object may lie within another, so a row
-        counts only if it has a twin under one of the two."""
+        counts only if it has a duplicate under one of the two."""
         ours, theirs = (each._closest(self.neighbours[1]) for each in (self, other))
-        twinned = np.maximum(ours, theirs) > thresholds.CONVINCING
-        enough = twinned.sum() >= 2 * thresholds.SUPPORT
-        return float(np.average(ours - theirs, weights=self.top.weights * twinned)) if enough else 0.0
+        repeated = np.maximum(ours, theirs) > thresholds.CONVINCING
+        enough = repeated.sum() >= 2 * thresholds.SUPPORT
+        return float(np.average(ours - theirs, weights=self.top.weights * repeated)) if enough else 0.0
 
     @cached_property
-    def pull(self) -> Slope | None:
+    def centre_slope(self) -> Slope | None:
         """How much of the gap between two cells the centres of their boxes make up."""
         if not len(self.coder.centres):
             return None
@@ -183,19 +210,19 @@ class Evidence(msgspec.Struct, frozen=True, eq=False, dict=True):
         """`base + moved`, each [rows, 2], should be the same for both rows of a pair. Crowded frames are left out."""
         gaps, moves = pairs.apart(base), pairs.apart(moved)
         # Along an axis on which two anchors nearly coincide, there is only noise to divide.
-        usable = (abs(gaps) > 1e-4) & (abs(gaps) >= 0.5 * abs(gaps).max(axis=1, keepdims=True, initial=0))
+        usable = (abs(gaps) > 1e-4) & (abs(gaps) >= abs(gaps).max(axis=1, keepdims=True, initial=0) / 2)
         which, axis = np.nonzero(usable & np.isin([0, 1], axes))
         ratios, weights = -moves[which, axis] / gaps[which, axis], pairs.weights[which]
-        frames = self.top.frames[pairs.first[which]]
-        clear = [at for at in np.unique(frames) if _scatter(ratios[frames == at], weights[frames == at]) < 0.35]
+        frames, most = self.top.frames[pairs.first[which]], thresholds.SCATTER
+        clear = [at for at in np.unique(frames) if _scatter(ratios[frames == at], weights[frames == at]) < most]
         kept = np.isin(frames, clear)
-        if kept.sum() < thresholds.SUPPORT or (scatter := _scatter(ratios[kept], weights[kept])) > 0.7:
+        if kept.sum() < thresholds.SUPPORT or (scatter := _scatter(ratios[kept], weights[kept])) > 2 * most:
             return None
         return Slope(weighted_median(ratios[kept], weights[kept]), scatter, int(kept.sum()), len(clear))
 
 
 def _scatter(ratios: Array, weights: Array) -> float:
     """Few ratios often lie close by chance, so their scatter is taken from further out."""
-    misses = abs(ratios - (middle := weighted_median(ratios, weights)))
+    misses = abs(ratios - (typical := weighted_median(ratios, weights)))
     miss = weighted_median(misses, weights) if len(ratios) > 8 else float(misses.mean())
-    return 2 * miss / middle if middle > 1e-9 and len(ratios) > 1 else np.inf
+    return 2 * miss / typical if typical > 1e-9 and len(ratios) > 1 else np.inf

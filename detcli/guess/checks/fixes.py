@@ -1,16 +1,14 @@
-"""A fix's keys in groups, and the name of the fault that each group mends."""
+"""A fix's keys in groups, and the name of the fault that each group fixes."""
 
 import re
-
-from msgspec.structs import astuple
 
 from detcli.config import decode as decoders
 from detcli.config.changes import plain
 from detcli.config.flow import flow
 from detcli.config.schema import Config
+from detcli.config.tensors import Role, Tensor
 from detcli.core.geometry.boxes import is_centred, is_y_first
-from detcli.guess.boxes.families import VARIANCES
-from detcli.guess.findings import Fix
+from detcli.guess.checks.findings import Fix
 
 # In the order in which they are reported. A key belongs to the group whose pattern matches most of it.
 _GROUPS = {
@@ -20,7 +18,7 @@ _GROUPS = {
     "quantization": r"tensors\..*quantization",
     "activation": r"scores\.(objectness_)?activation",
     "scores": r"scores",
-    "input size": r"model\.input_size",
+    "input_size": r"model\.input_size",
     "resize": r"model\.(resize|rounding)",
     "labels": r"model",
     "format": r"decode\.format",
@@ -31,6 +29,12 @@ _GROUPS = {
     "nms": r"nms",
     "clipping": r"",
 }
+_NAMES = {
+    "keypoints": "the keypoints are decoded wrongly",
+    "angle": "the angle is decoded wrongly",
+    "clipping": "the boxes are clipped differently",
+}
+_SINGLE_COLUMNS: dict[Role, str] = {"objectness": "an objectness", "class_ids": "a class id", "angle": "an angle"}
 _CORNERS = {True: "corners are read as centres", False: "centres are read as corners"}  # by what is assumed
 
 
@@ -48,45 +52,33 @@ def _group(key: str) -> str:
     return max(_GROUPS, key=lambda name: match.end() if (match := re.match(_GROUPS[name], key)) else -1)
 
 
+def fault_code(fix: Fix) -> str:
+    """Return the code of the fault that a group of keys fixes, such as `wrong_anchors`."""
+    return f"wrong_{_group(next(iter(fix)))}"
+
+
 def name_fault(old: Config, new: Config, fix: Fix) -> str:
     """Return what is wrong in `old`, in a few words, given a group of the keys in which `new` differs."""
-    group = _group(next(iter(fix)))
-    if group in ("names", "layout", "roles", "quantization"):
-        return _of_tensors(group, old, new)
-    if group in ("format", "decode"):
-        return _of_decode(group, old.decode, new.decode)
-    if group == "activation":
-        return _of_activation(old, new, fix)
-    if group == "scores" and old.scores.background != new.scores.background:
-        if old.scores.background and new.scores.background:
-            return "the wrong column is taken for the background"
-        return "a class is taken for the background" if old.scores.background else "a background is taken for a class"
-    if group == "resize" and old.model.resize != new.model.resize:
-        return f"the letterbox is wrong: the photos were resized by {new.model.resize}, not {old.model.resize}"
-    if group in ("scores", "input size", "labels", "nms", "resize"):
-        return "; ".join(_of_setting(key, old, new) for key in fix)
-    if group == "anchors":
-        return _of_anchors(old, new)
-    return {
-        "keypoints": "the keypoints are decoded wrongly",
-        "angle": "the angle is decoded wrongly",
-        "clipping": "the boxes are clipped differently",
-    }[group]
-
-
-def is_estimate(old: Config, new: Config, fix: Fix) -> bool:
-    """Whether a fix sets a scale that tensors show only roughly. A framework's usual variances are no estimate."""
-    if any(key.endswith(".quantization") for key in fix):
-        before, after = (
-            [each.quantization and each.quantization.scale for each in (*config.tensors.all(), config.anchors) if each]
-            for config in (old, new)
-        )
-        return before != after
-    decode = new.decode
-    if not (isinstance(decode, decoders.Offsets) and fix.keys() & {"decode", "decode.scales", "decode.variances"}):
-        return False
-    inverted = decode.scales and tuple(1 / scale for scale in astuple(decode.scales))
-    return (decode.variances or inverted or VARIANCES[1]) not in VARIANCES
+    match group := _group(next(iter(fix))):
+        case "names":
+            return _of_names(old, new)
+        case "layout":
+            return _of_layout(old, new)
+        case "roles":
+            return _of_roles(old, new)
+        case "quantization":
+            return _of_quantization(old, new)
+        case "anchors":
+            return _of_anchors(old, new)
+        case "format" | "decode":
+            return _of_decode(group, old.decode, new.decode)
+        case "activation":
+            return _of_activation(old, new, fix)
+        case "scores" if old.scores.background != new.scores.background:
+            return _of_background(old, new)
+        case "resize" if old.model.resize != new.model.resize:
+            return f"the letterbox is wrong: the photos were resized by {new.model.resize}, not {old.model.resize}"
+    return _NAMES.get(group) or "; ".join(_of_setting(key, old, new) for key in fix)
 
 
 def _of_setting(key: str, old: Config, new: Config) -> str:
@@ -97,31 +89,46 @@ def _of_setting(key: str, old: Config, new: Config) -> str:
     return f"the {words.get(name, name.replace('_', ' '))} is wrong: it should be {after}, not {before}"
 
 
-def _of_tensors(group: str, old: Config, new: Config) -> str:
-    pairs = list(zip(old.tensors.all(), new.tensors.all(), strict=False))
-    if group == "names":
-        same = {before.name for before, _ in pairs} == {after.name for _, after in pairs}
-        return "the tensors' names are in the wrong places" if same else "the tensors have other names"
-    if group == "layout":
-        before, after = next(((a.layout, b.layout) for a, b in pairs if a.layout != b.layout), ("", ""))
-        if {before, after} == {"NC", "CN"}:
-            return f"a tensor is transposed: its layout is {after}, not {before}"
-        return f"{after} is read as {before}" if after else "a tensor's shape, type or number of channels is wrong"
-    if group == "quantization":
-        changed = [(a, a.quantization, b.quantization) for a, b in pairs if a.quantization != b.quantization]
-        titles = " and ".join(tensor.title for tensor, _, _ in changed[:4]) + " and others" * (len(changed) > 4)
-        scales = [(a.scale, b.scale) for _, a, b in changed if a and b and a.scale != b.scale]
-        if any(before is None for _, before, _ in changed):
-            return f"the scale of {titles} is missing"
-        if scales and {a for a, _ in scales} == {b for _, b in scales}:
-            return f"the scales of {titles} are exchanged"
-        return f"the {'scale' if scales else 'zero point'} of {titles} is wrong"
-    for role, name in (("objectness", "an objectness"), ("class_ids", "a class id"), ("angle", "an angle")):
-        if new.tensors.has(role) and not old.tensors.has(role):  # type: ignore[arg-type]
+def _pairs(old: Config, new: Config) -> list[tuple[Tensor, Tensor]]:
+    return list(zip(old.tensors.all(), new.tensors.all(), strict=False))
+
+
+def _of_names(old: Config, new: Config) -> str:
+    before, after = ({tensor.name for tensor in side} for side in zip(*_pairs(old, new), strict=True))
+    return "the tensors' names are in the wrong places" if before == after else "the tensors have other names"
+
+
+def _of_layout(old: Config, new: Config) -> str:
+    before, after = next(((a.layout, b.layout) for a, b in _pairs(old, new) if a.layout != b.layout), ("", ""))
+    if {before, after} == {"NC", "CN"}:
+        return f"a tensor is transposed: its layout is {after}, not {before}"
+    return f"{after} is read as {before}" if after else "a tensor's shape, type or number of channels is wrong"
+
+
+def _of_quantization(old: Config, new: Config) -> str:
+    changed = [(a, a.quantization, b.quantization) for a, b in _pairs(old, new) if a.quantization != b.quantization]
+    titles = " and ".join(tensor.title for tensor, _, _ in changed[:4]) + (" and others" if changed[4:] else "")
+    scales = [(a.scale, b.scale) for _, a, b in changed if a and b and a.scale != b.scale]
+    if any(before is None for _, before, _ in changed):
+        return f"the scale of {titles} is missing"
+    if scales and {a for a, _ in scales} == {b for _, b in scales}:
+        return f"the scales of {titles} are exchanged"
+    return f"the {'scale' if scales else 'zero point'} of {titles} is wrong"
+
+
+def _of_roles(old: Config, new: Config) -> str:
+    for role, name in _SINGLE_COLUMNS.items():
+        if new.tensors.has(role) and not old.tensors.has(role):
             return f"{name} is taken for a class"
     if old.tensors.has("objectness") and not new.tensors.has("objectness"):
         return "something else is taken for an objectness"
     return "the tensors or their columns have the wrong roles"
+
+
+def _of_background(old: Config, new: Config) -> str:
+    if old.scores.background and new.scores.background:
+        return "the wrong column is taken for the background"
+    return "a class is taken for the background" if old.scores.background else "a background is taken for a class"
 
 
 def _of_activation(old: Config, new: Config, fix: Fix) -> str:
@@ -135,16 +142,17 @@ def _of_activation(old: Config, new: Config, fix: Fix) -> str:
 
 def _of_decode(group: str, old: decoders.DecodeSpec, new: decoders.DecodeSpec) -> str:
     corners = _CORNERS[is_centred(old.format)]
-    swapped = is_y_first(old.format) != is_y_first(new.format)
+    is_swapped = is_y_first(old.format) != is_y_first(new.format)
     if type(old) is not type(new):
         if isinstance(new, decoders.Decoded):
             return "the boxes are decoded already, and are decoded again"
         kinds = f"the decode type should be {new.__struct_config__.tag}, not {old.__struct_config__.tag}"
-        as_corners = isinstance(old, decoders.Corners) and is_centred(new.format)
-        return kinds + f" ({corners})" * as_corners + ", and x and y are swapped" * swapped
+        if isinstance(old, decoders.Corners) and is_centred(new.format):
+            kinds += f" ({corners})"
+        return f"{kinds}, and x and y are swapped" if is_swapped else kinds
     if group == "format":
-        other_form = is_centred(old.format) != is_centred(new.format)
-        return " and ".join([corners] * other_form + ["x and y are swapped"] * swapped)
+        faults = {corners: is_centred(old.format) != is_centred(new.format), "x and y are swapped": is_swapped}
+        return " and ".join(fault for fault, applies in faults.items() if applies)
     names = [name for name in old.__struct_fields__ if name != "format" and getattr(old, name) != getattr(new, name)]
     if {"scales", "variances"} & set(names):
         return "the scales or variances are wrong"

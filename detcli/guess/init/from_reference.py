@@ -11,18 +11,17 @@ from detcli.config.schema import Config, Input
 from detcli.config.values import Size
 from detcli.errors import DetcliError
 from detcli.frames.sampler import Sampler
-from detcli.guess import known
+from detcli.guess import known, thresholds
+from detcli.guess.boxes.coding import BoxCoding
 from detcli.guess.facts import Facts
-from detcli.guess.init.defaults import with_defaults, with_labels
 from detcli.guess.reference.fit import Fit, fit_to_reference
-from detcli.guess.reference.notes import describe_agreement
-from detcli.guess.reference.trusted import Reference, Trusted, shortfall
-from detcli.guess.search.search import Ranking
+from detcli.guess.reference.frames import Reference, ReferenceFrames, mismatch, reaches
+from detcli.guess.reference.notes import agreement_fields, describe_agreement
+from detcli.guess.search.defaults import with_defaults, with_labels
+from detcli.guess.search.ranking import Ranking
+from detcli.guess.search.trial import Trial
 from detcli.importers.draft import Draft
-from detcli.importers.notes import Note
 from detcli.importers.saving import arrays_on_disk
-
-_GOOD = 0.05  # a shortfall at which no other reading is tried
 
 
 def fit_rankings(
@@ -34,38 +33,43 @@ def fit_rankings(
         try:
             for fit in _fits(ranking, presets, reference):
                 fits.append((ranking, fit))
-                if shortfall(fit.agreement) < _GOOD:
+                if mismatch(fit.agreement) < thresholds.GOOD_FIT:
                     return _with_settings(*fits[-1], facts, reference)
         except DetcliError as error:
             faults.append(error.within(reference.path))
     if not fits:
         raise faults[0]
-    return _with_settings(*min(fits, key=lambda pair: shortfall(pair[1].agreement)), facts, reference)
+    return _with_settings(*min(fits, key=lambda pair: mismatch(pair[1].agreement)), facts, reference)
+
+
+def _codings(ranking: Ranking) -> tuple[Trial, list[BoxCoding]]:
+    """Return the best trial with known anchors, and the codings of all such. Estimates are solved anew."""
+    trials = ranking.ordered()
+    exact = [trial for trial in trials if not trial.coding.estimated and trial.config.angle == trials[0].config.angle]
+    first, codings = (exact or trials)[0], [trial.coding for trial in exact or trials[:1]]
+    if first.is_decoded and ranking.facts.size is None and first.coding.in_pixels:
+        codings += [first.coding.but(input_size=Size(side, side)) for side in known.SQUARE_INPUTS]
+    return first, codings
 
 
 def _fits(ranking: Ranking, presets: Mapping[str, Config], reference: Reference) -> Iterator[Fit]:
-    reading, trials = ranking.reading, ranking.ordered()
-    exact = [trial for trial in trials if not trial.recipe.estimated and trial.config.angle == trials[0].config.angle]
-    trials = exact or trials[:1]
-    first, recipes = trials[0], [trial.recipe for trial in trials]
-    if first.is_decoded and ranking.facts.size is None and getattr(first.config.decode, "unit", "") == "pixels":
-        recipes += [replace(first.recipe, input_size=Size(side, side)) for side in known.SQUARE_INPUTS]
-    config = with_defaults(first.config, reading, first.recipe, presets.get(first.recipe.preset or ""), first.selected)
-    config = replace(config, anchors=first.recipe.anchors)
-    if recipes[0].preset is None:  # where caps hide the reference's threshold, a low one loses nothing
-        config = replace(config, nms=replace(config.nms, score_threshold=0.01))
-    pyramids = [each for each in dict.fromkeys([ranking.ordered()[0].recipe.pyramid, *ranking.pyramids]) if each]
+    reading, (first, codings) = ranking.reading, _codings(ranking)
+    config = with_defaults(first.config, reading, first.coding, presets.get(first.coding.preset or ""), first.is_final)
+    config = replace(config, anchors=first.coding.anchors)
+    if first.coding.preset is None:  # where caps hide the reference's threshold, a low one loses nothing
+        config = replace(config, nms=replace(config.nms, score_threshold=known.LOW_SCORE_THRESHOLD))
+    pyramids = [each for each in dict.fromkeys([ranking.ordered()[0].coding.pyramid, *ranking.pyramids]) if each]
     labelled = with_labels(config, reading, None)
     if reference.by_category and labelled.model.labels and (results := reference.numbered_as(labelled.model)):
         try:
-            fit = fit_to_reference(labelled, reading.samples, results, recipes, pyramids)
+            fit = fit_to_reference(labelled, reading.samples, results, codings, pyramids)
             if fit.config.scores.class_offset == config.scores.class_offset:
                 yield fit
         except DetcliError:
             pass  # the categories are not COCO's own
-    fit = fit_to_reference(config, reading.samples, reference.results, recipes, pyramids)
+    fit = fit_to_reference(config, reading.samples, reference.results, codings, pyramids)
     if not reference.by_category:
-        fit = replace(fit, config=with_labels(fit.config, reading, presets.get(fit.recipe.preset or "")))
+        fit = replace(fit, config=with_labels(fit.config, reading, presets.get(fit.coding.preset or "")))
     yield fit
 
 
@@ -76,7 +80,7 @@ def _with_settings(ranking: Ranking, fit: Fit, facts: Facts, reference: Referenc
     if config == fit.config:
         return ranking, fit
     results = reference.numbered_as(fit.config.model) or reference.results
-    trusted = Trusted.of(ranking.reading.samples, results, config.model.input_size)
+    trusted = ReferenceFrames.of(ranking.reading.samples, results, config.model.input_size)
     return ranking, replace(fit, agreement=trusted.compare(config))
 
 
@@ -97,13 +101,21 @@ def fit_draft(draft: Draft, overrides: Mapping[str, object], input: Input, path:
         draft.override(overrides)
         final = build_config(draft.tree, {key: file for key, file in paths.items() if key in draft.arrays})
         if final != fit.config:
-            fit = replace(fit, agreement=Trusted.of(dump.samples, results, config.model.input_size).compare(final))
-    changed = [key for key in fit.notes | fit.unknown if any(name.startswith(key) for name in fit.overrides)]
-    notes, unknown = ({key: each[key] for key in changed if key in each} for each in (fit.notes, fit.unknown))
-    note_fit(draft, replace(fit, notes=notes, unknown=unknown))
+            fit = replace(
+                fit, agreement=ReferenceFrames.of(dump.samples, results, config.model.input_size).compare(final)
+            )
+
+    def is_changed(key: str) -> bool:
+        return any(name.startswith(key) for name in fit.overrides)
+
+    comments = {key: text for key, text in fit.comments.items() if is_changed(key)}
+    doubts = {key: note for key, note in fit.doubts.items() if is_changed(key)}
+    note_fit(draft, replace(fit, comments=comments, doubts=doubts))
     if fit.overrides:
         draft.header += f"\nThe reference changed {', '.join(fit.overrides)}."
-        draft.remark("reference_changed", f"the reference changed {', '.join(fit.overrides)}.")
+        draft.remark(
+            "reference_changed", f"the reference changed {', '.join(fit.overrides)}.", keys=list(fit.overrides)
+        )
     return draft
 
 
@@ -111,16 +123,16 @@ def note_fit(draft: Draft, fit: Fit) -> None:
     """Add what a reference has settled, and how well the result agrees with it."""
     for key in [key for key in draft.unknown if key.startswith(("scores", "nms", "decode", "model.resize"))]:
         del draft.unknown[key]
-    for key, note in fit.notes.items():
+    for key, note in fit.comments.items():
         earlier = draft.comments.get(key)
         draft.comments[key] = f"{earlier}; {note}" if earlier and key == "anchors" else note
-    draft.unknown |= {key: Note("not_in_reference", reason) for key, reason in fit.unknown.items()}
+    draft.unknown |= fit.doubts
     summary = describe_agreement(fit.agreement)
     draft.header = f"{draft.header}\nAgainst the reference: {summary}.".strip()
-    draft.remark("reference_agreement", f"{summary}.")
-    if fit.agreement.rate < 0.9 or fit.agreement.ious.mean() < 0.9:
+    draft.remark("reference_agreement", f"{summary}.", **agreement_fields(fit.agreement))
+    if not reaches(fit.agreement, thresholds.REFERENCE_MET):
         draft.warn(
             "reference_differs",
-            "no recipe that was tried reproduces the reference, so this one is only the nearest. Check that the "
+            "no config that was tried reproduces the reference, so this one is only the nearest. Check that the "
             "reference comes from these very frames, and that the photos' sizes are given (--sizes or --images).",
         )
