@@ -5,7 +5,6 @@ from typing import Annotated
 import msgspec
 import typer
 
-from detcli.analysis.evaluate.gallery import evaluated
 from detcli.analysis.evaluate.gate import ap_failures
 from detcli.analysis.evaluate.report import evaluate
 from detcli.analysis.evaluate.truth import GroundTruth
@@ -87,6 +86,8 @@ def command(
         save_picture(draw_curves(evaluation, run.precision), plot)
         terminal.note(f"wrote {plot}")
     if gallery:
+        from detcli.analysis.evaluate.gallery import evaluated
+
         save_gallery(gallery, evaluated(run, found), images or found.photos or truth.photos)
     with while_read():
         if as_json:

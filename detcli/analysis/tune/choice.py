@@ -72,7 +72,7 @@ def tune(config: Config, truth: GroundTruth, asked: Collection[str], progress: P
     first = 0 if config.nms.method in methods else 1  # the config's own setting cannot win if its method is ruled out
     with tempfile.TemporaryDirectory(prefix="detcli-tune-") as folder:
         sweep = Sweep(config, grid, truth, folder)
-        sweep.run(progress)
+        sweep.run(progress, timed=True)
         folds = Folds(sweep)
         scores = list(_score_settings(sweep, folds, len(grid), progress))
         settings = [_setting(*each, config.nms) for each in zip(grid, scores, sweep.seconds, strict=True)]

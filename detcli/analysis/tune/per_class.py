@@ -108,8 +108,12 @@ class _Search:
         folds, objects, labels = self._folds, self._objects, self._first.pipeline.labels
         common = [class_id for class_id in objects if objects[class_id] >= min_objects]
         proposed = self._chooser.for_each(common, folds.evaluator.images)
-        chosen, after = self._confirmed(proposed)
-        unseen, unseen_shared = self._held_out(chosen)
+        chosen, sweep, after = self._confirmed(proposed)
+        count = len(folds.training)
+        unseen, unseen_shared = (
+            outcomes_of(folds, folds.pool(sweep, range(start, start + count))) if count else None
+            for start in (1, 1 + count)
+        )
         classes = [
             ClassThreshold(
                 class_id=one,
@@ -147,27 +151,23 @@ class _Search:
         )
         return replace(tuning, warnings=tuning.warnings + _cautions(tuning))
 
-    def _confirmed(self, thresholds: dict[int, float]) -> tuple[dict[int, float], Array]:
-        """Return the thresholds under which no class does worse in a real run, and that run's outcomes."""
-        if not thresholds:
-            return {}, self._before
-        after = outcomes_of(self._folds, self._swept([self._with(thresholds)]).rows(0))
+    def _confirmed(self, thresholds: dict[int, float]) -> tuple[dict[int, float], Sweep, Array]:
+        """Return the thresholds under which no class does worse in a real run, its sweep and its outcomes.
+
+        The sweep's further settings are what the other folds choose for each fold: for each class, then one for all.
+        """
+        own, training = self._own, self._folds.training
+        grid = [
+            self._with(each) for each in (thresholds, *(self._chooser.for_each(thresholds, one) for one in training))
+        ]
+        for shared in map(self._chooser.for_all, training):
+            grid.append(own if shared is None else replace(own, score_threshold=shared, class_thresholds={}))
+        sweep = self._swept(grid)
+        after = outcomes_of(self._folds, sweep.rows(0))
         kept = {
             one: value for one, value in thresholds.items() if self._rank(after, one) >= self._rank(self._before, one)
         }
-        return (kept, after) if kept == thresholds else self._confirmed(kept)
-
-    def _held_out(self, class_ids: Collection[int]) -> tuple[Array, Array] | tuple[None, None]:
-        """Run each fold with what the other folds choose: a threshold for each class, and one for all."""
-        folds, own, count = self._folds, self._own, len(self._folds.training)
-        if not count:
-            return None, None
-        grid = [self._with(self._chooser.for_each(class_ids, images)) for images in folds.training]
-        for one in map(self._chooser.for_all, folds.training):
-            grid.append(own if one is None else replace(own, score_threshold=one, class_thresholds={}))
-        sweep = self._swept(grid)
-        each, shared = (folds.pool(sweep, range(start, start + count)) for start in (0, count))
-        return outcomes_of(folds, each), outcomes_of(folds, shared)
+        return (kept, sweep, after) if kept == thresholds else self._confirmed(kept)
 
     def _with(self, thresholds: dict[int, float]) -> Nms:
         return replace(self._own, class_thresholds=self._own.class_thresholds | thresholds)
@@ -204,12 +204,11 @@ def _cautions(tuning: ClassTuning) -> list[str]:
         return ["no class was tuned, so the thresholds stay as they are."]
     cautions = []
     if tuning.keeps_own:
-        frames = (
-            "the frames that chose them"
-            if tuning.best.is_worse(tuning.baseline, tuning.min_precision)
-            else "held-out frames"
+        is_seen = tuning.best.is_worse(tuning.baseline, tuning.min_precision)
+        frames = "the frames that chose them" if is_seen else "held-out frames"
+        cautions.append(
+            f"the thresholds gain nothing: with all classes together, yours do better on {frames}, and stay."
         )
-        cautions.append(f"the thresholds gain nothing: they do worse than yours on {frames}. So yours stay.")
     if held_out is None or shared is None:
         return cautions
     if tuning.min_precision is None:

@@ -51,29 +51,35 @@ class Sweep:
         self.seconds: list[float] = []  # a frame, for each setting
         self._rows_per_box: dict[int, int] = {}
 
-    def run(self, progress: Progress) -> None:
+    def run(self, progress: Progress, timed: bool = False) -> None:
         for block in self._blocks():
-            for index in sorted(set(self._runs)):
+            to_time = timed and not self.seconds
+            for index in range(len(self._grid)) if to_time else sorted(set(self._runs)):
                 pipeline = self._pipeline(index)
-                rows = np.frombuffer(b"".join(self._detect(pipeline, each).tobytes() for each in block), ROW)
-                self.class_ids.update(np.unique(rows["class_id"]).tolist())
-                self._rows_per_box[index] = pipeline.plan(block[0].frame.arrays).selection.classes_per_box
-                with open(self._path(index), "ab") as file:
-                    file.write(rows.tobytes())
-            if not self.seconds:
-                frames = block[:_TIMED_FRAMES]
-                self.seconds = [_time(self._pipeline(index), frames) for index in range(len(self._grid))]
+                if index in self._runs:
+                    self._save(index, pipeline, block)
+                if to_time:
+                    self.seconds.append(_time(pipeline, block[:_TIMED_FRAMES]))
             progress(f"{len(self.images):,} frames run")
         if not self.images and self.failed:
             raise DetcliError(self.failed[0].error, self.failed[0].hint)
         if not self.images:
             raise self.pairing.no_frames()
 
+    def _save(self, index: int, pipeline: Pipeline, block: Sequence[_Annotated]) -> None:
+        rows = b"".join(self._detect(pipeline, each).tobytes() for each in block)
+        self.class_ids.update(np.unique(np.frombuffer(rows, ROW)["class_id"]).tolist())
+        self._rows_per_box[index] = pipeline.plan(block[0].frame.arrays).selection.classes_per_box
+        with open(self._path(index), "ab") as file:
+            file.write(rows)
+
     def rows(self, index: int) -> Array:
         """Return what `postprocess` would give under a setting."""
         run, cap = self._runs[index], self._grid[index].max_detections
         rows = np.fromfile(self._path(run), ROW)
-        return rows if cap is None or self._config.tiles else rows[rows["rank"] < cap * self._rows_per_box[run]]
+        return (
+            rows if cap is None or self._config.tiles else rows.compress(rows["rank"] < cap * self._rows_per_box[run])
+        )
 
     def _path(self, index: int) -> str:
         return os.path.join(self._folder, str(index))
