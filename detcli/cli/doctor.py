@@ -34,7 +34,7 @@ def command(
             terminal.print_json({"findings": report.findings})
         else:
             _show(report, reference is not None)
-    if any(finding.severity == "error" for finding in report.findings):
+    if any(finding.is_error for finding in report.findings):
         raise typer.Exit(1)
 
 
@@ -47,7 +47,7 @@ def _show(report: "Report", referenced: bool) -> None:
         if finding.fix:
             terminal.say(f"  fix: {as_options(finding.fix)}")
         terminal.say()
-    errors = [finding for finding in report.findings if finding.severity == "error"]
+    errors = [finding for finding in report.findings if finding.is_error]
     frames = f" in {plural(report.frames, 'frame')}" if report.frames else ""
     terminal.say(f"{plural(len(errors), 'error') if errors else 'No errors'}{frames}.")
     fixes: list[Fix] = [finding.fix for finding in errors if finding.fix]

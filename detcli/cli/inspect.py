@@ -47,7 +47,8 @@ def _show(report: "DumpReport") -> None:
     )
     terminal.say()
     for tensor in report.tensors:
-        reading = f"{tensor.layout}, {f'{tensor.batch} x ' * (tensor.batch > 1)}{tensor.rows} rows of {tensor.columns}"
+        rows = f"{tensor.batch} x {tensor.rows}" if tensor.batch > 1 else tensor.rows
+        reading = f"{tensor.layout}, {rows} rows of {tensor.columns}"
         terminal.say(f"{tensor.name} ({reading}): {tensor.appears_to_be}.")
     some = f"{report.examined} of " if report.examined < report.frames else ""
     noun = "stack" if any(tensor.batch > 1 for tensor in report.tensors) else "frame"

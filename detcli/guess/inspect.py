@@ -169,21 +169,29 @@ def _span(start: int, stop: int) -> str:
 
 def _by_itself(array: Array) -> _Role:
     """Describe an array that has no role by its own shape and values."""
-    shape, flat = squeezed_shape(array.shape), array.reshape(-1)
+    shape = squeezed_shape(array.shape)
     if len(shape) > 2 and max(shape[-2:]) >= 300 and not 1 / 3 <= shape[-3] / shape[-2] <= 3:
         shape = shape[-2:]  # a stack of tables
-    if len(shape) < 2 or not array.size:
-        widths = [width for width in range(2, 100) if flat.size % width == 0 < flat.size and array.dtype.kind == "f"]
-        width = next((width for width in widths if columns.is_softmax(flat.reshape(-1, width))), 1)
-        layout, table = "NC" if array.shape[-1:] == (1,) and array.ndim > 1 else "flat", flat.reshape(-1, width)
-    else:
-        first, last = shape[-min(len(shape), 3)], shape[-1]
-        leads = first < last if len(shape) == 2 else abs(math.log(last / shape[-2])) < abs(math.log(first / shape[-2]))
-        layout = ("CHW" if leads else "HWC") if len(shape) > 2 else ("CN" if leads else "NC")
-        cells = math.prod(shape[-min(len(shape), 3) :]) // (first if leads else last)
-        table = flat.reshape(-1, first, cells).swapaxes(1, 2).reshape(-1, first) if leads else flat.reshape(-1, last)
-    rows = len(table) if layout == "flat" or len(shape) < 2 else math.prod(shape[-len(layout) :]) // table.shape[1]
+    is_flat = len(shape) < 2 or not array.size
+    layout, table = _flat_as_table(array) if is_flat else _as_table(array, shape[-3:])
+    rows = len(table) if is_flat else math.prod(shape[-3:]) // table.shape[1]
     return _Role(layout, rows, table.shape[1], _values_in_words(table[np.isfinite(table).all(axis=1)]))
+
+
+def _flat_as_table(array: Array) -> tuple[str, Array]:
+    """Only rows that add up to 1 show how wide they are."""
+    widths = [width for width in range(2, 100) if array.size % width == 0 < array.size and array.dtype.kind == "f"]
+    width = next((width for width in widths if columns.is_softmax(array.reshape(-1, width))), 1)
+    return "NC" if array.shape[-1:] == (1,) and array.ndim > 1 else "flat", array.reshape(-1, width)
+
+
+def _as_table(array: Array, shape: tuple[int, ...]) -> tuple[str, Array]:
+    """The channels are a table's shorter axis, and the axis of a grid that is least like the middle one."""
+    first, last, is_grid = shape[0], shape[-1], len(shape) == 3
+    if abs(math.log(last / shape[1])) < abs(math.log(first / shape[1])) if is_grid else first < last:
+        turned = array.reshape(-1, first, math.prod(shape[1:])).swapaxes(1, 2)
+        return "CHW" if is_grid else "CN", turned.reshape(-1, first)
+    return "HWC" if is_grid else "NC", array.reshape(-1, last)
 
 
 def _values_in_words(table: Array) -> str:

@@ -89,14 +89,20 @@ def normalization(metadata: bytes) -> tuple[list[float], list[float]] | None:
     return None
 
 
-def detector(metadata: bytes, outputs: Sequence[Output]) -> Draft | None:
-    """Read MediaPipe's ObjectDetectorOptions, which hold the anchors and the decode of a model without the operator."""
+def _detector_options(metadata: bytes) -> tuple[_Table, _Table] | None:
+    """Return the table of anchors and that of the decode, if there are both."""
     customs = [custom for subgraph in _Table(metadata).children(3) for custom in subgraph.children(9)]
     options = next((_Table(custom.raw(1)) for custom in customs if custom.raw(0) == b"DETECTOR_METADATA"), None)
     schema = (ssd := options and options.child(1)) and ssd.child(0)
     decoding = options and options.child(2)
-    if not (schema and decoding):
+    return (schema, decoding) if schema and decoding else None
+
+
+def detector(metadata: bytes, outputs: Sequence[Output]) -> Draft | None:
+    """Read MediaPipe's ObjectDetectorOptions, which hold the anchors and the decode of a model without the operator."""
+    if not (found := _detector_options(metadata)):
         return None
+    schema, decoding = found
     classes, _, codes, _, points, point_values = (decoding.number(field, "Int32") for field in range(6))
     x, y, w, h = (decoding.number(field, "Float32") for field in range(6, 10))
     # Where the widths are equal, only the order tells the two apart, and the boxes come first.

@@ -8,7 +8,7 @@ from detcli.config.flow import as_options
 from detcli.config.loading import load_config
 from detcli.config.overrides import parse_settings
 
-from tests.support import ROOT, SAMPLES, run
+from tests.support import ROOT, SAMPLES, call, run
 
 SSD = ROOT / "configs" / "ssd_fast.yaml"
 TWO_FAULTS = ("--set", "scores.activation=sigmoid", "--set", "decode.format=cxcywh")
@@ -129,3 +129,11 @@ def test_wrong_names_are_mended_when_the_paths_come_from_standard_input():
     paths = "\n".join(map(str, (SAMPLES / "ultraface").iterdir()))
     done = run("doctor", "-c", "ultraface-rfb-320", "-", "--set", "tensors.boxes.name=loc", input=paths, status=1)
     assert "--set tensors.boxes.name=boxes" in done.stdout
+
+
+@pytest.mark.parametrize("name", ["output", "export_output", "saturated"])
+def test_a_tensors_name_does_not_change_the_advice(name, tmp_path):
+    np.savez(tmp_path / "frame.npz", **{name: np.full((1, 1000), 1e-3, "f4")})
+    [finding] = json.loads(call("doctor", "-c", "yolov8-raw", tmp_path, "--json", status=1).stdout)["findings"]
+    assert (finding["code"], name in finding["message"]) == ("cannot_read", True)
+    assert "init --from MODEL" in finding["message"]

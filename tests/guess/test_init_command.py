@@ -9,7 +9,7 @@ from detcli import Postprocessor, Size
 from detcli.config.loading import build_config
 from detcli.config.schema import Input
 
-from tests.support import run
+from tests.support import call, run
 from tests.support.references import Planted, guess_config
 from tests.support.synthetic import corners, logit
 
@@ -99,3 +99,11 @@ def test_rows_that_the_model_chose(name, reference, tmp_path):
     assert config.nms.method == "none"
     np.testing.assert_allclose(found.xyxy, corners(boxes[:3]) * 500, atol=1e-3)
     assert found.class_ids.tolist() == classes[:3].tolist()
+
+
+def test_the_json_has_each_note_with_its_code(tmp_path):
+    Planted("yolox", tmp_path, frames=2)
+    report = json.loads(call("init", "--tensors", tmp_path / "raw", "-o", tmp_path / "a.yaml", "--json").stdout)
+    notes = {(note["kind"], note["key"]): note for note in report["notes"]}
+    assert notes["check", "nms"].items() >= {"code": "not_in_tensors", "message": report["check"]["nms"]}.items()
+    assert notes["warning", None].items() >= {"code": "few_frames", "fields": {"frames": 2}}.items()

@@ -59,7 +59,7 @@ def attempt(known, truth, reference, path, verbose):
     try:
         draft = make_draft(known, reference=reference)
     except DetcliError as error:
-        return f"refused{f': {error.message}' * verbose}", time.process_time() - start
+        return f"refused: {error.message}" if verbose else "refused", time.process_time() - start
     seconds = time.process_time() - start
     save_draft(draft, str(path))
     config = load_config(path)
@@ -69,4 +69,4 @@ def attempt(known, truth, reference, path, verbose):
     total = sum(len(each) for each, _ in wanted)
     if verbose > (met == total and not faults):
         print(path.read_text(encoding="utf-8"), *draft.warnings, *faults, sep="\n")
-    return f"{met} of {total}" + ", but doctor has an error" * bool(faults), seconds
+    return f"{met} of {total}{', but doctor has an error' if faults else ''}", seconds

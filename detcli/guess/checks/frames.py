@@ -96,21 +96,27 @@ def _objectness(reading: Reading) -> Iterator[Finding]:
     scores = np.concatenate([read(heads.scores, arrays) for arrays in frames])
     given = np.concatenate([read(heads.objectness, arrays)[:, 0] for arrays in frames]) if heads.objectness else None
     others = scores[:, 1:] if given is None else np.column_stack([scores[:, 1:], given])
-    fields = [plain(each) for each in config.tensors.fields if each != "objectness"]
     if given is not None and is_score_sum(given, scores) and scores.shape[1] > 1:
         yield Finding.error("score_sum_as_objectness")
     elif _may_start_with_objectness(config, scores) and is_objectness(scores[:, 0], others):
         is_labelled = given is None and len(load_labels(config.model).names) == scores.shape[1]
-        is_sure = is_surely_objectness(scores[:, 0], others)
+        is_sure, fields = is_surely_objectness(scores[:, 0], others), _without_objectness(config)
         fields.insert(fields.index("scores"), "objectness")
         if is_sure or not is_labelled:
             yield Finding.of(is_sure and not is_labelled, "objectness_as_class", {"tensors.fields": fields})
     elif given is not None and "objectness" in config.tensors.fields:
-        own, best = as_probabilities(given), as_probabilities(scores.max(axis=1))
-        is_a_class = middle(best) < thresholds.TRAINED_CLASS and (own * best).max() < thresholds.FAINT
-        if is_a_class and max(own.max(), best.max()) > thresholds.SURE:
-            fix = {"tensors.fields": fields}
-            yield Finding.error("class_as_objectness", fix, objectness=own.max(), classes=best.max())
+        yield from _class_as_objectness(config, as_probabilities(given), as_probabilities(scores.max(axis=1)))
+
+
+def _without_objectness(config: Config) -> list[object]:
+    return [plain(each) for each in config.tensors.fields if each != "objectness"]
+
+
+def _class_as_objectness(config: Config, column: Array, best: Array) -> Iterator[Finding]:
+    is_a_class = middle(best) < thresholds.TRAINED_CLASS and (column * best).max() < thresholds.FAINT
+    if is_a_class and max(column.max(), best.max()) > thresholds.SURE:
+        fix = {"tensors.fields": _without_objectness(config)}
+        yield Finding.error("class_as_objectness", fix, objectness=column.max(), classes=best.max())
 
 
 def _may_start_with_objectness(config: Config, scores: Array) -> bool:
@@ -136,12 +142,12 @@ def _sigmoid_background(reading: Reading) -> Iterator[Finding]:
         if peaks[column] > thresholds.SURE and shares[column] < thresholds.SOME:
             yield _class_as_background(reading, column, peaks)
     if 0 not in background and is_silent(peaks) and peaks.max() > thresholds.SURE:
-        fix, offset, fields = {"scores.background": 0}, config.scores.class_offset, (peaks[0], peaks.max())
+        fix, offset = {"scores.background": 0}, config.scores.class_offset
         if offset == -1:
-            yield Finding.error("silent_class_below_zero", fix, peak=fields[0], others=fields[1])
+            yield Finding.error("silent_class_below_zero", fix, peak=peaks[0], others=peaks.max())
         elif not background and labels_start_late(config, reading.columns):
             fix["scores.class_offset"] = offset - 1
-            yield Finding.error("silent_class_shifts_labels", fix, peak=fields[0], others=fields[1])
+            yield Finding.error("silent_class_shifts_labels", fix, peak=peaks[0], others=peaks.max())
 
 
 def _class_as_background(reading: Reading, column: int, peaks: Array) -> Finding:
