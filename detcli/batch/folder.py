@@ -8,14 +8,22 @@ from detcli.batch.job import Job
 from detcli.batch.journal import Journal, delete
 from detcli.batch.publish import is_ready, publish, recorded_output, result_files, result_names
 from detcli.batch.resuming import begun_identity, check_begun, check_chunk, check_finished
-from detcli.batch.stamps import Stamps, result_stamp, way_back
+from detcli.batch.stamps import Stamps, result_stamp
 from detcli.batch.worker import Outcome, Tally
 from detcli.config.overrides import to_plain
 from detcli.errors import DetcliError
 from detcli.files.guard import spare_inputs, suspended
 from detcli.files.writing import PARTIAL, replacing
 from detcli.native import describe_engine
-from detcli.readers.results.runs import FORMAT_PATHS, RUN_FILE, UNFINISHED, Counts, RunRecord, read_run
+from detcli.readers.results.runs import (
+    FORMAT_PATHS,
+    RUN_FILE,
+    UNFINISHED,
+    Counts,
+    RunRecord,
+    read_run,
+    working_folder_mark,
+)
 
 Mode = Literal["new", "resume", "overwrite"]
 
@@ -146,7 +154,7 @@ class ResultFolder:
         )
         results = {name: result_stamp(name, os.path.join(work, name)) for name in names}
         results[lines] = result_stamp(lines, self.journal.lines_path)
-        Stamps(self._stamps, results, way_back(self.path)).write(work)
+        Stamps(self._stamps, results, working_folder_mark(self.path)).write(work)
 
     def _check_free(self) -> None:
         paths = {name: os.path.join(self.path, name) for name in result_names(self.job.config.output)}

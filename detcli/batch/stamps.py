@@ -6,7 +6,6 @@ It depends on the inputs' modification times, so it is kept apart from the resul
 import json
 import os
 from collections.abc import Iterator
-from contextlib import suppress
 
 import msgspec
 
@@ -18,7 +17,7 @@ from detcli.readers.results.runs import STAMPS_FILE, RunRecord
 class Stamps(msgspec.Struct, frozen=True):
     chunks: list[int]  # `Worker.stamp` of each
     results: dict[str, int]  # `result_stamp` of each file, by its path in the result folder
-    working_folder: str | None = None  # from which the paths in run.json lead; see `way_back`
+    working_folder: str | int | None = None  # from which the paths in run.json lead; see `working_folder_mark`
 
     def write(self, folder: str) -> None:
         # The standard library's JSON, unlike msgspec's, can hold a file name that is not UTF-8.
@@ -29,17 +28,6 @@ class Stamps(msgspec.Struct, frozen=True):
         for name, stamp in self.results.items():
             if not os.path.isfile(path := os.path.join(folder, name)) or result_stamp(name, path) != stamp:
                 yield path
-
-
-def way_back(folder: str) -> str | None:
-    """Return the path from a result folder to the working folder. Results are sent on, so a path that spells out the
-    user's folders is not kept."""
-    here, there = os.getcwd(), os.path.realpath(folder)
-    is_near = not os.path.isabs(folder) or there.startswith(os.path.join(here, ""))
-    with suppress(ValueError):  # they are on two of Windows' drives
-        if is_near and os.path.dirname(shared := os.path.commonpath([here, there])) != shared:
-            return os.path.relpath(here, there)
-    return None
 
 
 def read_stamps(folder: str, record: RunRecord) -> Stamps | None:

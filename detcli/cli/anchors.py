@@ -6,11 +6,12 @@ import typer
 
 from detcli.cli import terminal
 from detcli.cli.options import ConfigOption, SetOption
-from detcli.config.loading import load_anchor_config
+from detcli.config.loading import load_anchor_config, load_tree
 from detcli.config.overrides import parse_settings
 from detcli.errors import DetcliError
 from detcli.files.guard import check_target
 from detcli.files.writing import replacing
+from detcli.frames.named import note_config
 from detcli.readers.anchors import load_anchors
 from detcli.writers.anchors import KINDS, write_anchors
 
@@ -39,6 +40,7 @@ def command(
             f"{source} has no anchors section.",
             "a model that decodes its own boxes needs none; for its raw heads, see `detcli init --list`.",
         )
+    note_config(load_tree(source, parse_settings(settings or ())))
     check_target(output, overwrite)
     if output.lower().endswith(".png"):
         from detcli.drawing.anchors_plot import plot_anchors

@@ -35,6 +35,7 @@ Preprocess:
   mean: Subtracted from pixels of 0 to 255. One number, or one for each colour.
   std: Divides the result. One number, or one for each colour.
   pad: The pixel value in a letterbox's margins.
+  interpolation: How the photo is resized. linear is OpenCV's, and antialias is Pillow's.
 Tensors:
   boxes: The box codes. One tensor, or a list with one for each head.
   sizes: The width and height codes of a heat-map head. `boxes` then holds only the centre.

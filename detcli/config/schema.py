@@ -13,6 +13,7 @@ from detcli.config.values import Count, Fraction, Index, NonNegative, Positive, 
 
 Resize = Literal["stretch", "letterbox", "letterbox_top_left"]
 Rounding = Literal["none", "nearest", "padding", "down", "down_by_height"]
+Interpolation = Literal["linear", "antialias", "warp", "asymmetric", "align_corners", "cubic", "area", "nearest"]
 Activation = Literal["none", "sigmoid", "softmax"]
 Method = Literal["regular", "fast", "soft", "matrix", "weighted", "yolact", "none"]
 Overlap = Literal["iou", "iou_plus_one", "diou", "ios", "ioc", "ioe", "probiou", "polygon"]
@@ -40,6 +41,7 @@ class Preprocess(Section, frozen=True, kw_only=True):
     mean: float | Triple[float] = 0.0
     std: Positive | Triple[Positive] = 255.0
     pad: Pixel | Triple[Pixel] = 114.0  # fills a letterbox's margins
+    interpolation: Interpolation = "linear"
 
 
 class Weights(Section, frozen=True, kw_only=True):

@@ -23,6 +23,7 @@ _NMS = {
     "MatrixNMS": (paddle_matrix_nms, {"post_threshold": 0.05, "normalized": False}),
 }
 _PICODET_BINS = 8
+_INTERPOLATIONS = {0: "nearest", 1: "linear", 2: "cubic", 3: "area"}  # by OpenCV's numbers
 
 
 def import_paddle(source: Source, values: Mapping[str, Any]) -> Draft:
@@ -98,11 +99,14 @@ def _read_steps(draft: Draft, steps: list[Attributes], source: Source) -> None:
             keeps_ratio = step.one("keep_ratio", bool, step.one("max_size", int, 1) > 0)
             size, is_fixed = _size(step, "target_size"), not keeps_ratio
             resize = "letterbox_top_left" if keeps_ratio else "stretch"
+            _set_interpolation(draft, step.one("interp", int, 1))
         elif kind == "LetterBoxResize":
             size, resize, is_fixed, pad = _size(step, "target_size"), "letterbox", True, 127.5 * std + mean
+            draft.set("preprocess.interpolation", "area")
         elif kind == "WarpAffine":  # CenterNet's
             size = Size(step.one("input_w", Count, 512), step.one("input_h", Count, 512))
             resize, is_fixed, pad, channels = "letterbox", not step.one("keep_res", bool, False), mean, "bgr"
+            draft.set("preprocess.interpolation", "warp")
         elif kind == "Pad":
             size, is_fixed, pad = _size(step, "size"), True, _three(step, "fill_value", 114) * std + mean
         elif kind == "PadStride":
@@ -119,6 +123,13 @@ def _read_steps(draft: Draft, steps: list[Attributes], source: Source) -> None:
     if not is_fixed and not source.size:
         draft.mark("model.input_size", "the input's size follows each photo's; this holds only if it is padded to it.")
     draft.set_preprocess(channels, mean.tolist(), std.tolist(), None if pad is None else pad.clip(0, 255).tolist())
+
+
+def _set_interpolation(draft: Draft, number: int) -> None:
+    if number not in _INTERPOLATIONS:
+        draft.assume("preprocess.interpolation", "linear", f"detcli does not have OpenCV's interpolation {number}.")
+    elif _INTERPOLATIONS[number] != "linear":
+        draft.set("preprocess.interpolation", _INTERPOLATIONS[number])
 
 
 def _size(step: Attributes, name: str) -> Size:

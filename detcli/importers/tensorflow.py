@@ -58,6 +58,7 @@ def _read_scaling(draft: Draft, extractor: str) -> None:
         draft.set_preprocess(
             "rgb", *_SCALINGS[word], pad=[0] if draft.tree["model"].get("resize") != "stretch" else None
         )
+        draft.set("preprocess.interpolation", "asymmetric")
         draft.comments["preprocess"] = f"of {extractor}, for a TFLite export"
 
 

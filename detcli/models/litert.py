@@ -11,9 +11,9 @@ import numpy as np
 from detcli.config.values import Quantization
 from detcli.core.arrays import Array
 from detcli.errors import DetcliError
-from detcli.models.network import NetworkInput, photo_input, runtime_errors
+from detcli.models.network import NetworkInput, Scaling, feed, photo_input, runtime_errors
 from detcli.models.runtimes import open_interpreter, silenced
-from detcli.models.tail.heads import check_tensors
+from detcli.models.tail.heads import find_tensors
 
 _POSTPROCESS = b"TFLite_Detection_PostProcess"
 
@@ -29,23 +29,25 @@ class LiteRtNetwork:
         with runtime_errors("LiteRT cannot load the model"):
             names = self._cut(tensors) if tensors or _POSTPROCESS in self._data else []
             interpreter = self._interpreter()
-        self.input = photo_input([_input(details) for details in interpreter.get_input_details()])
+        self._inputs = [_input(details) for details in interpreter.get_input_details()]
+        self._input_indices = {details["name"]: details["index"] for details in interpreter.get_input_details()}
+        self.input = photo_input(self._inputs)
         outputs = interpreter.get_output_details()
         by_name = dict(zip(names or [details["name"] for details in outputs], outputs, strict=True))
         self.outputs = {name: _quantization(details) for name, details in by_name.items()}
         self._output_indices = {name: details["index"] for name, details in by_name.items()}
 
-    def __call__(self, array: Array) -> dict[str, Array]:
+    def __call__(self, array: Array, scaling: Scaling | None = None) -> dict[str, Array]:
         with runtime_errors("LiteRT cannot run the model"):
             interpreter = self._interpreter()
-            [details] = interpreter.get_input_details()
             # Memory is allocated only now, because a dynamic input's stored shape is often one that cannot run.
             if getattr(self._threads, "shape", None) != array.shape:
-                interpreter.resize_tensor_input(details["index"], array.shape)
+                interpreter.resize_tensor_input(self._input_indices[self.input.name], array.shape)
                 with silenced() if threading.current_thread() is threading.main_thread() else nullcontext():
                     interpreter.allocate_tensors()
                 self._threads.shape = array.shape
-            interpreter.set_tensor(details["index"], array)
+            for name, values in feed(self._inputs, array, scaling).items():
+                interpreter.set_tensor(self._input_indices[name], values)
             interpreter.invoke()
             return {name: interpreter.get_tensor(index) for name, index in self._output_indices.items()}
 
@@ -59,8 +61,7 @@ class LiteRtNetwork:
         from detcli.models.graphs.tflite import TfliteGraph
 
         graph = TfliteGraph(self.files[0])
-        check_tensors(graph, tensors)
-        if names := list(tensors or graph.roles):
+        if names := find_tensors(graph, tensors) or list(graph.roles):
             self._data = graph.cut([graph.roles.get(name, name) for name in names])
         return names
 

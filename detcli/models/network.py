@@ -1,10 +1,11 @@
-"""What the two runtimes have in common: one photo input, and named outputs."""
+"""What the two runtimes have in common: one input for the photo, perhaps others for its size, and named outputs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Protocol, get_args
+from typing import NamedTuple, Protocol, get_args
 
 import msgspec
+import numpy as np
 
 from detcli.config.values import Quantization, Size, StoredType
 from detcli.core.arrays import Array
@@ -41,6 +42,22 @@ class NetworkInput(msgspec.Struct, frozen=True, kw_only=True):
         return f'"{self.name}" [{", ".join(str(length or "?") for length in self.shape)}]'
 
 
+class Scaling(NamedTuple):
+    """A photo's size, and the input's pixels for each of its own."""
+
+    photo: Size
+    gain_x: float = 1.0
+    gain_y: float = 1.0
+
+
+# The inputs by which a model maps its boxes to the photo: of RT-DETR and D-FINE, and of PaddleDetection.
+_SIZE_INPUTS: dict[str, Callable[[Size, float, float], tuple[float, float]]] = {
+    "orig_target_sizes": lambda photo, *_: (photo.width, photo.height),
+    "scale_factor": lambda _, gain_x, gain_y: (gain_y, gain_x),
+    "im_shape": lambda photo, gain_x, gain_y: (round(photo.height * gain_y), round(photo.width * gain_x)),
+}
+
+
 class Network(Protocol):
     """A loaded model. Each call computes on the calling thread alone, and threads may call at the same time."""
 
@@ -48,17 +65,19 @@ class Network(Protocol):
     input: NetworkInput
     outputs: dict[str, Quantization | None]  # each output's name, and the scale of an integer one
 
-    def __call__(self, array: Array) -> dict[str, Array]: ...
+    def __call__(self, array: Array, scaling: Scaling | None = None) -> dict[str, Array]:
+        """Run on a prepared photo. `scaling` is as in `feed`."""
 
 
 def photo_input(inputs: Sequence[NetworkInput]) -> NetworkInput:
-    """Return a model's only input, which must hold one photo."""
-    if len(inputs) != 1:
+    """Return the input that holds one photo. Any others must be for its size."""
+    others = [each for each in inputs if not _size_name(each)]
+    if len(others) != 1:
         raise DetcliError(
-            f"expected a model with one input, but it has {len(inputs)}: {', '.join(map(str, inputs))}.",
-            "export it with the photo as its only input.",
+            f"expected one input for the photo, but the model's inputs are {', '.join(map(str, inputs)) or 'none'}.",
+            f"export it with no other inputs than the photo and {', '.join(_SIZE_INPUTS)}.",
         )
-    [found] = inputs
+    [found] = others
     if len(found.shape) not in (3, 4) or found.channels not in (1, 3):
         raise DetcliError(f"expected an input for a photo with 1 or 3 channels, but the input is {found}.")
     if found.dtype not in get_args(StoredType):
@@ -66,6 +85,27 @@ def photo_input(inputs: Sequence[NetworkInput]) -> NetworkInput:
     if len(found.shape) == 4 and found.shape[0] not in (1, None):
         raise DetcliError(f"the input {found} takes {found.shape[0]} photos at a time.", "export with a batch of 1.")
     return found
+
+
+def feed(inputs: Sequence[NetworkInput], array: Array, scaling: Scaling | None = None) -> dict[str, Array]:
+    """Return an array for each input, by name. `array` is the prepared photo.
+
+    Without `scaling`, the model is told that this is the photo itself, so that its boxes stay in the input's pixels.
+    """
+    [photo] = (each for each in inputs if not _size_name(each))
+    arrays = {photo.name: array}
+    for each in inputs:
+        if name := _size_name(each):
+            height, width = array.shape[-3:-1] if photo.channels_last else array.shape[-2:]
+            values = _SIZE_INPUTS[name](*(scaling or Scaling(Size(width, height))))
+            arrays[each.name] = np.array(values, each.dtype, ndmin=len(each.shape))
+    return arrays
+
+
+def _size_name(input: NetworkInput) -> str | None:
+    """Converters add to the names, as in `serving_default_scale_factor:0`."""
+    is_pair = len(input.shape) <= 2 and input.shape[-1:] in ((2,), (None,))
+    return next((name for name in _SIZE_INPUTS if name in input.name), None) if is_pair else None
 
 
 @contextmanager

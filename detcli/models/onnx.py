@@ -11,9 +11,9 @@ from detcli.config.values import Quantization
 from detcli.core.arrays import Array
 from detcli.errors import DetcliError, import_extra
 from detcli.models.graphs.graph import Graph
-from detcli.models.network import NetworkInput, photo_input, runtime_errors
+from detcli.models.network import NetworkInput, Scaling, feed, photo_input, runtime_errors
 from detcli.models.runtimes import open_session
-from detcli.models.tail.heads import check_tensors
+from detcli.models.tail.heads import find_tensors
 
 _FLOAT_TYPES = {"float": "float32", "double": "float64"}
 _NUMBERS = re.compile(r"tensor\((float(16)?|double|u?int(8|16|32|64))\)")  # not text, or a list of tensors
@@ -22,19 +22,19 @@ _NUMBERS = re.compile(r"tensor\((float(16)?|double|u?int(8|16|32|64))\)")  # not
 class OnnxNetwork:
     def __init__(self, path: str, tensors: Sequence[str]) -> None:
         self._path = path
-        if tensors:
-            check_tensors(self._graph, tensors)
+        tensors = find_tensors(self._graph, tensors) if tensors else ()
         self._session = open_session(self._graph.cut(tensors) if tensors else path)
         self.files = [path, *_weight_files(path)]
-        self.input = photo_input([self._input(value) for value in self._session.get_inputs()])
+        self._inputs = [self._input(value) for value in self._session.get_inputs()]
+        self.input = photo_input(self._inputs)
         outputs = [value for value in self._session.get_outputs() if _NUMBERS.match(value.type)]
         if not outputs:
             raise DetcliError("none of the model's outputs is a tensor of numbers.", "cut it earlier, with --tensor.")
         self.outputs = {value.name: self._quantization(value) for value in outputs}
 
-    def __call__(self, array: Array) -> dict[str, Array]:
+    def __call__(self, array: Array, scaling: Scaling | None = None) -> dict[str, Array]:
         with runtime_errors("ONNX Runtime cannot run the model"):
-            arrays = self._session.run(list(self.outputs), {self.input.name: array})
+            arrays = self._session.run(list(self.outputs), feed(self._inputs, array, scaling))
         return dict(zip(self.outputs, arrays, strict=True))
 
     @cached_property

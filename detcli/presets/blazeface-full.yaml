@@ -5,7 +5,12 @@ model:
   input_size: {width: 192, height: 192}
   resize: letterbox
   labels: [face]
-preprocess: {channels: rgb, mean: 127.5, std: 127.5, pad: 0}
+preprocess:  # not the publisher's input to the byte: each version of OpenCV rounds its warp differently
+  channels: rgb
+  mean: 127.5
+  std: 127.5
+  pad: 0
+  interpolation: warp
 tensors:
   boxes: {name: boxes}  # `Identity` in the sparse .tflite file
   scores: {name: scores}  # `Identity_1`

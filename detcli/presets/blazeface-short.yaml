@@ -5,7 +5,12 @@ model:
   input_size: {width: 128, height: 128}
   resize: letterbox
   labels: [face]
-preprocess: {channels: rgb, mean: 127.5, std: 127.5, pad: 0}
+preprocess:  # not the publisher's input to the byte: each version of OpenCV rounds its warp differently
+  channels: rgb
+  mean: 127.5
+  std: 127.5
+  pad: 0
+  interpolation: warp
 tensors:
   boxes: {name: boxes}  # `regressors` in the .tflite file
   scores: {name: scores}  # `classificators`

@@ -5,7 +5,12 @@ model:
   input_size: {width: 512, height: 512}
   resize: letterbox
   labels: coco80
-preprocess: {channels: bgr, mean: [104.04, 113.985, 119.85], std: [73.695, 69.87, 70.89], pad: 0}
+preprocess:  # not the publisher's input to the byte: each version of OpenCV rounds its warp differently
+  channels: bgr
+  mean: [104.04, 113.985, 119.85]
+  std: [73.695, 69.87, 70.89]
+  pad: 0
+  interpolation: warp
 tensors:
   boxes: {name: reg, layout: CHW, stride: 4}
   sizes: {name: wh, layout: CHW, stride: 4}

@@ -5,7 +5,11 @@ model:
   input_size: {width: 800, height: 800}
   labels: coco90
   label_offset: -1  # a class_id is a COCO category id
-preprocess: {channels: rgb, mean: [123.675, 116.28, 103.53], std: [58.395, 57.12, 57.375]}
+preprocess:  # not the publisher's input to the byte: DETR keeps a photo's shape, with a short side of 800
+  channels: rgb
+  mean: [123.675, 116.28, 103.53]
+  std: [58.395, 57.12, 57.375]
+  interpolation: antialias
 tensors:
   boxes: {name: pred_boxes}
   scores: {name: logits}

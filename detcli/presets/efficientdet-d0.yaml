@@ -5,7 +5,12 @@ model:
   input_size: {width: 512, height: 512}
   resize: letterbox_top_left
   labels: coco90
-preprocess: {channels: rgb, mean: [123.675, 116.28, 103.53], std: [58.395, 57.12, 57.375], pad: [123.675, 116.28, 103.53]}
+preprocess:  # not the publisher's input to the byte: TensorFlow resizes floats, to sides that may be a pixel longer
+  channels: rgb
+  mean: [123.675, 116.28, 103.53]
+  std: [58.395, 57.12, 57.375]
+  pad: [123.675, 116.28, 103.53]
+  interpolation: asymmetric
 tensors:
   boxes: {name: boxes}
   scores: {name: scores}

@@ -5,7 +5,12 @@ model:
   input_size: {width: 320, height: 320}
   resize: letterbox_top_left  # as AutoML does; many apps stretch
   labels: coco90
-preprocess: {channels: rgb, mean: 127, std: 128, pad: 127}
+preprocess:  # not the publisher's input to the byte: TensorFlow resizes floats, and does not round them
+  channels: rgb
+  mean: 127
+  std: 128
+  pad: 127
+  interpolation: asymmetric
 tensors:  # the inputs of TFLite_Detection_PostProcess; an integer dump needs each one's quantization
   boxes: {name: boxes}
   scores: {name: scores}

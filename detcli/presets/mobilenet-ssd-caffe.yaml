@@ -5,7 +5,7 @@ model:
   input_size: {width: 300, height: 300}
   labels: voc
   label_offset: -1  # class 1 is the first name
-preprocess: {channels: bgr, mean: 127.5, std: 127.5}
+preprocess: {channels: bgr, mean: 127.5, std: 127.50223128904756}
 tensors:
   boxes: {name: mbox_loc, layout: flat}
   scores: {name: mbox_conf_flatten, layout: flat}

@@ -4,7 +4,11 @@ compat: torchvision
 model:
   input_size: {width: 416, height: 416}
   labels: coco80
-preprocess: {channels: bgr, mean: [103.53, 116.28, 123.675], std: [57.375, 57.12, 58.395]}
+preprocess:  # not the publisher's input to the byte: each version of OpenCV rounds its warp differently
+  channels: bgr
+  mean: [103.53, 116.28, 123.675]
+  std: [57.375, 57.12, 58.395]
+  interpolation: warp
 tensors:
   fused: {name: output}
   fields: [scores, boxes]

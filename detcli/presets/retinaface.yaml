@@ -4,7 +4,10 @@ compat: caffe
 model:
   input_size: {width: 640, height: 640}
   labels: [background, face]
-preprocess: {channels: bgr, mean: [104, 117, 123], std: 1}
+preprocess:  # not the publisher's input to the byte: it runs each photo at its own size
+  channels: bgr
+  mean: [104, 117, 123]
+  std: 1
 tensors:
   boxes: {name: loc}
   scores: {name: conf}

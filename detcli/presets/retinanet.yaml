@@ -7,7 +7,7 @@ model:
   rounding: down
   labels: coco90
   label_offset: -1  # a class_id is a COCO category id
-preprocess:
+preprocess:  # not the publisher's input to the byte: torchvision resizes floats, to a short side of 800
   channels: rgb
   mean: [123.675, 116.28, 103.53]
   std: [58.395, 57.12, 57.375]

@@ -4,7 +4,7 @@ compat: torchvision
 model:
   input_size: {width: 640, height: 640}
   labels: coco80
-preprocess: {channels: rgb, mean: 0, std: 255}
+preprocess: {channels: rgb, mean: 0, std: 255, interpolation: antialias}
 tensors:
   boxes: {name: pred_boxes}
   scores: {name: logits}

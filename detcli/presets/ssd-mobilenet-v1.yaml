@@ -4,7 +4,10 @@ compat: tflite
 model:
   input_size: {width: 300, height: 300}
   labels: coco90
-preprocess: {channels: rgb, mean: 128, std: 128}
+preprocess:  # not the publisher's input to the byte: its examples resize in several ways, and this is OpenCV's
+  channels: rgb
+  mean: 128
+  std: 128
 tensors:
   boxes: {name: boxes, quantization: {dtype: uint8, scale: 0.079027876, zero_point: 191}}
   scores: {name: scores, quantization: {dtype: uint8, scale: 0.00390625, zero_point: 0}}

@@ -4,7 +4,11 @@ compat: tflite
 model:
   input_size: {width: 320, height: 320}
   labels: coco90
-preprocess: {channels: rgb, mean: 127.5, std: 127.5}
+preprocess:  # not the publisher's input to the byte: TensorFlow resizes floats, and does not round them
+  channels: rgb
+  mean: 127.5
+  std: 127.5
+  interpolation: asymmetric
 tensors:  # the inputs of TFLite_Detection_PostProcess; an integer dump needs each one's quantization
   boxes: {name: boxes}
   scores: {name: scores}

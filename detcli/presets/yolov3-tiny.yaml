@@ -6,7 +6,12 @@ model:
   resize: letterbox
   rounding: down
   labels: coco80
-preprocess: {channels: rgb, mean: 0, std: 255, pad: 127.5}
+preprocess:  # not the publisher's input to the byte: Darknet resizes floats, and does not round them
+  channels: rgb
+  mean: 0
+  std: 255
+  pad: 127.5
+  interpolation: align_corners
 tensors:
   fused:
     - {name: stride32, layout: CHW, stride: 32}

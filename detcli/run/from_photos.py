@@ -14,6 +14,7 @@ from detcli.config.convert import convert
 from detcli.config.loading import build_config, load_config
 from detcli.config.overrides import Tree, apply_overrides, split_key, to_plain
 from detcli.config.schema import Config, Model, Preprocess
+from detcli.config.tensors import Tensors as TensorRoles
 from detcli.config.tiles import Tiles
 from detcli.config.values import Size
 from detcli.core.arrays import Array, dequantize
@@ -25,6 +26,7 @@ from detcli.importers.saving import arrays_on_disk
 from detcli.models.inputs import Preparer
 from detcli.models.loading import load_network
 from detcli.models.network import Network
+from detcli.readers.names import match_names
 from detcli.run.folder import write_tensors
 from detcli.run.photo_set import PhotoSet
 from detcli.run.preprocess import choose_way, note_choice, usual_ways
@@ -54,7 +56,7 @@ def configure(request: Request) -> tuple[Network, Draft]:
     given = load_config(request.source, request.overrides) if request.source else None
     network = load_network(request.model, request.tensors)
     names = [tensor.name or "" for tensor in given.tensors.all()] if given else []
-    if not network.outputs.keys() >= set(names):
+    if len(match_names(network.outputs, names)) < len(names):
         with suppress(DetcliError):  # a config that names inner tensors cuts the model there
             network = load_network(request.model, [*names, *request.tensors])
     try:
@@ -82,12 +84,7 @@ class _Search:
         self._request, self._given, self._network, self._extra = request, given, network, extra
         self._settings = to_plain(given) if given else apply_overrides({}, self._overrides("model", "tiles"))
         size, tiles = (lookup(self._settings, key) for key in ("model.input_size", "tiles"))
-        if not (size or network.input.size):
-            raise DetcliError(
-                f"{request.model}: the input {network.input} has a dynamic size, and nothing says which to use.",
-                "give one, as in --input-size 640x640.",
-            )
-        self._size = convert(size or to_plain(network.input.size), Size)
+        self._size = convert(size, Size) if size else network.input.size or self._stated_size()
         count = 1 if given and given.preprocess else _PHOTOS
         self._photos = request.photos.sample(count, self._size, tiles and convert(tiles, Tiles))
 
@@ -112,6 +109,17 @@ class _Search:
             reason = "the file does not say how photos are resized; this is usual for its kind of detector."
             draft.assume("model.resize", lookup(draft.tree, "model.resize") or "stretch", reason)
         return draft
+
+    def _stated_size(self) -> Size:
+        """A model with a dynamic input may still state the size that it was exported for."""
+        from detcli.importers.formats import import_file
+
+        with suppress(DetcliError):
+            return convert(to_plain(lookup(import_file(self._request.model).tree, "model.input_size")), Size)
+        raise DetcliError(
+            f"{self._request.model}: the input {self._network.input} has a dynamic size, and the file states none.",
+            "give one, as in --input-size 640x640.",
+        )
 
     def _overrides(self, *sections: str) -> dict[str, object]:
         return {key: value for key, value in self._request.overrides.items() if split_key(key)[0] in sections}
@@ -166,11 +174,13 @@ class _Search:
             return None
         pipeline = Pipeline(self._given)
         try:
-            pipeline.plan(pipeline.pick(arrays))
+            pipeline.plan(pipeline.pick(_respelled(arrays, self._given.tensors)))
         except DetcliError:
             return None
         draft = import_preset(self._request.source)
         draft.override(self._request.overrides)
+        if self._given.preprocess and (comment := draft.comments.get("preprocess")):
+            draft.remark("unsupported", f"preprocess: {comment}")
         return draft
 
     def _from_init(self, tensors: Tensors) -> Draft:
@@ -198,8 +208,10 @@ class _Search:
         """Give each tensor its name in the model, and each integer one the model's own scale."""
         with arrays_on_disk(draft) as paths:
             tensors = build_config(draft.tree, paths).tensors
-        names = pick_names(tensors.all(), arrays, (*tensors.ignore, *self._extra))
-        for (role, tensor), name in zip(tensors.by_role(), names, strict=True):
+        respelled = _respelled(arrays, tensors)
+        own_names = dict(zip(respelled, arrays, strict=True))
+        picked = pick_names(tensors.all(), respelled, (*tensors.ignore, *self._extra))
+        for (role, tensor), name in zip(tensors.by_role(), map(own_names.__getitem__, picked), strict=True):
             stated: Tree = {"name": name} if tensor.index is None else {"name": name, "index": None}
             if scale := self._network.outputs[name]:
                 dtype = arrays[name].dtype.name
@@ -213,4 +225,12 @@ class _Search:
                         f"states {scale.scale:.8g} and {scale.zero}, and those are used.",
                     )
             place = f".{getattr(tensors, role).index(tensor)}" if isinstance(draft.tree["tensors"][role], list) else ""
+            others = {key: value for key, value in draft.tree["tensors"].items() if key != role}
             draft.override({f"tensors.{role}{place}": stated})
+            draft.tree["tensors"] |= others  # setting `fused` takes the other roles away
+
+
+def _respelled(arrays: Mapping[str, Array], tensors: TensorRoles) -> dict[str, Array]:
+    """Return the arrays under the config's spelling of their names, which may be a device's."""
+    spellings = match_names(arrays, [*filter(None, (tensor.name for tensor in tensors.all())), *tensors.ignore])
+    return {spellings.get(name, name): array for name, array in arrays.items()}

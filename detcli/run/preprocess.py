@@ -23,7 +23,8 @@ from detcli.core.detections import Detections
 from detcli.errors import DetcliError
 from detcli.importers.draft import Draft, lookup
 from detcli.matching.pairs import pair
-from detcli.models.inputs import Preparer, takes_pixels
+from detcli.models.inference import Inference
+from detcli.models.inputs import takes_pixels
 from detcli.models.network import Network, NetworkInput
 
 _IMAGENET = Preprocess(mean=(123.675, 116.28, 103.53), std=(58.395, 57.12, 57.375))
@@ -61,7 +62,10 @@ def usual_ways(input: NetworkInput, family: Preprocess | None, stated: Mapping[s
         uneven = [way for way in _USUAL if isinstance(way.mean, tuple) and _near(way, filling)]
         ways = uneven or ([filling] if limits.bits == 8 else ways)
     if family:
-        ways = [replace(_with_channels(way, family.channels), pad=family.pad) for way in ways]
+        ways = [
+            replace(_with_channels(way, family.channels), pad=family.pad, interpolation=family.interpolation)
+            for way in ways
+        ]
         if input.dtype.startswith("float"):
             ways = [family, *(way for way in ways if not _near(way, family))]
     ways = [_with_channels(way, stated.get("channels", way.channels)) for way in ways]
@@ -73,7 +77,7 @@ def _with_channels(way: Preprocess, channels: Any) -> Preprocess:
     if channels == way.channels:
         return way
     mean, std, pad = (each[::-1] if isinstance(each, tuple) else each for each in (way.mean, way.std, way.pad))
-    return Preprocess(channels=channels, mean=mean, std=std, pad=pad)
+    return replace(way, channels=channels, mean=mean, std=std, pad=pad)
 
 
 def _reversed(way: Preprocess) -> Preprocess:
@@ -110,11 +114,11 @@ def choose_way(network: Network, config: Config, photos: Sequence[Image.Image], 
 def _confidence(network: Network, pipeline: Pipeline, photos: Sequence[Image.Image], way: Preprocess) -> float:
     """Return the mean, over the photos, of the summed squares of their best scores."""
     config = pipeline.config
-    prepare = Preparer(network.input, config.model, way)
+    infer = Inference(network, replace(config, preprocess=way))
 
     def detect(photo: Image.Image) -> Detections:
         try:
-            return pipeline.run(pipeline.pick(network(prepare(photo))), Size(*photo.size))
+            return pipeline.run(pipeline.pick(infer(photo)), Size(*photo.size))
         except DetcliError:  # values far out of range can overflow
             return Detections.empty()
 
@@ -141,6 +145,8 @@ def note_choice(draft: Draft, choice: Choice, stated: Collection[str], photos: i
     values = msgspec.structs.asdict(choice.preprocess)
     if lookup(draft.tree, "model.resize") in (None, "stretch"):
         del values["pad"]
+    if values["interpolation"] == "linear":
+        del values["interpolation"]
     draft.override({"preprocess": None})
     draft.override({"preprocess": values})
     parts = {"channel order": (["channels"], choice.other_order), "scaling": (["mean", "std"], choice.other_scaling)}

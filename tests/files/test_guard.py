@@ -141,12 +141,12 @@ def test_the_photos_of_a_run_are_inputs_of_what_reads_it():
     assert "own inputs" in refusal("export sized --format csv --overwrite --output photos/1.png")
 
 
-@pytest.mark.parametrize("shard", [[], ["--shard=1/1"]])
-def test_a_runs_photos_are_found_from_another_working_folder(monkeypatch, shard):
-    postprocess("raw", "--output=runs/a", "--images=photos", "--no-annotate", *shard)
+@pytest.mark.parametrize(("output", "shard"), [("runs/a", []), ("runs/a", ["--shard=1/1"]), ("../beside", [])])
+def test_a_runs_photos_are_found_from_another_working_folder(monkeypatch, output, shard):
+    postprocess("raw", "--output", output, "--images=photos", "--no-annotate", *shard)
     os.makedirs("elsewhere/photos")
     monkeypatch.chdir("elsewhere")
-    said = call("compare", "../runs/a", "../runs/a", "--gallery=shown").stderr
+    said = call("compare", f"../{output}", f"../{output}", "--gallery=shown").stderr
     assert f"with the photos in {os.path.join('..', 'photos')}" in said
     assert len(os.listdir("shown/gallery-photos")) == 2
 
@@ -154,6 +154,8 @@ def test_a_runs_photos_are_found_from_another_working_folder(monkeypatch, shard)
 @pytest.mark.parametrize(
     "command",
     [
+        "anchors --config whole.yaml",
+        "anchors --config partial.yaml",
         "export out/detections.jsonl --format csv --config whole.yaml",
         "export configured --format csv",
         "export configured/tflite --format csv",

@@ -31,7 +31,11 @@ def paddle(folder, **keys):
         ([NORMALIZE | {"is_scale": False, "mean": 120, "std": 60}, STRETCH], "stretch", {"mean": 120, "std": 60}),
         ([KEEP, {"type": "Pad", "size": [32, 64]}], "letterbox_top_left", {"mean": 0, "std": 1, "pad": 114}),
         ([KEEP, NORMALIZE, {"type": "PadStride"}], "letterbox_top_left", SCALED | {"pad": SCALED["mean"]}),
-        ([{"type": "LetterBoxResize", "target_size": [32, 64]}, NORMALIZE], "letterbox", SCALED | {"pad": 127.5}),
+        (
+            [{"type": "LetterBoxResize", "target_size": [32, 64]}, NORMALIZE],
+            "letterbox",
+            SCALED | {"pad": 127.5, "interpolation": "area"},
+        ),
         (
             [STRETCH, NORMALIZE | {"type": "Normalize"}, {"type": "Permute", "to_bgr": True}],
             "stretch",
@@ -42,8 +46,12 @@ def paddle(folder, **keys):
 def test_the_steps_give_the_size_and_the_preprocessing(steps, resize, preprocess, tmp_path):
     config, draft = paddle(tmp_path, Preprocess=steps)
     assert (config.model.input_size, config.model.resize) == (Size(64, 32), resize)
-    assert to_plain(draft.tree["preprocess"]) == {"channels": "rgb"} | preprocess
+    assert to_plain(draft.tree["preprocess"]) == {"channels": "rgb", "interpolation": "cubic"} | preprocess
     assert ("model.input_size" in draft.unknown) == (steps[-1]["type"] == "PadStride")
+
+
+def test_an_interpolation_that_detcli_lacks_is_marked(tmp_path):
+    assert "preprocess.interpolation" in paddle(tmp_path, Preprocess=[STRETCH | {"interp": 4}])[1].unknown
 
 
 def test_what_the_file_does_not_state_is_marked(tmp_path):

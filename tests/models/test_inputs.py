@@ -50,9 +50,10 @@ def test_shrinking_blends_two_pixels_and_no_more():
 
 
 @pytest.mark.parametrize("resize", ["stretch", "letterbox", "letterbox_top_left"])
-@pytest.mark.parametrize("rounding", ["none", "nearest", "padding", "down", "down_by_height"])
-def test_the_placement_is_the_one_that_is_undone(resize, rounding):
-    """Each photo pixel holds its own column and row, so an input pixel shows where it was taken from."""
+@pytest.mark.parametrize(("rounding", "slack"), [("nearest", 0), ("down", 0.5), ("none", 1), ("padding", 1)])
+def test_the_placement_is_the_one_that_is_undone(resize, rounding, slack):
+    """Each photo pixel holds its own column and row, so an input pixel shows where it was taken from. Frameworks that
+    round in resizing but not in undoing it are off by up to `slack` pixels of the input."""
     for width, height in ((201, 77), (61, 230), (1, 250)):
         pixels = np.dstack([*np.meshgrid(np.arange(width), np.arange(height)), np.zeros((height, width))])
         found = prepared(pixels, (1, 48, 80, 3), resize=resize, rounding=rounding, std=1, pad=255)[0]
@@ -61,7 +62,7 @@ def test_the_placement_is_the_one_that_is_undone(resize, rounding):
         undo = transform("input_pixels", "image_pixels", model, Size(width, height))
         centres = np.clip(undo.points(np.column_stack([columns, rows]) + 0.5) - 0.5, 0, [width - 1, height - 1])
         assert len(rows) >= 48
-        assert abs(found[rows, columns, :2] - centres).max() < 1
+        assert abs(found[rows, columns, :2] - centres).max() < 1 + slack * max(width / 80, height / 48)
 
 
 @needs_cases

@@ -74,6 +74,31 @@ def placement(model: Model, image: Size) -> tuple[Pair, Pair]:
     return (pads[0], pads[1]), (gains[0], gains[1])
 
 
+def resized_box(model: Model, image: Size) -> tuple[int, int, int, int]:
+    """Return the left, top, width and height in the input, in whole pixels, that a photo is resized to.
+
+    This is not always the `placement` that is undone: YOLOX truncates the sides here, and YOLOv5 and Ultralytics 8.3
+    round them, but all three map boxes back by the exact ratio.
+    """
+    outer, inner = (model.input_size.width, model.input_size.height), (image.width, image.height)
+    if model.resize == "stretch":
+        return 0, 0, *outer
+    ratio, aspect = min(outer[0] / inner[0], outer[1] / inner[1]), inner[1] / inner[0]
+    if model.rounding == "down":
+        sides = [round(side * gain) for side, gain in zip(inner, placement(model, image)[1], strict=True)]
+    elif model.rounding == "down_by_height":  # by way of the aspect ratio, whose rounding can cost a pixel
+        is_tall = aspect > outer[1] / outer[0]
+        sides = [int(outer[1] / aspect), outer[1]] if is_tall else [outer[0], int(outer[0] * aspect)]
+    elif (model.resize, model.rounding) == ("letterbox_top_left", "none"):
+        sides = [int(side * ratio) for side in inner]
+    else:
+        sides = [round(side * ratio) for side in inner]
+    width, height = (max(side, 1) for side in sides)
+    if model.resize == "letterbox":
+        return (outer[0] - width) // 2, (outer[1] - height) // 2, width, height
+    return 0, 0, width, height
+
+
 def stretches(model: Model, to_pixels: Transform) -> bool:
     """Whether a transform between pixels changes angles. A letterbox's two gains differ only by rounding."""
     return model.resize == "stretch" and len(set(to_pixels.divisor)) > 1

@@ -8,6 +8,7 @@ import numpy as np
 from detcli.core.arrays import Array
 from detcli.errors import DetcliError
 from detcli.models.graphs.graph import Graph, Node
+from detcli.readers.names import match_names
 
 _RAMP_ERROR = 0.02  # of the range; rounding to int8 leaves 0.004
 _SMALL_MATRIX = 64  # values
@@ -24,17 +25,19 @@ def find_heads(graph: Graph, also: Iterable[str] = ()) -> list[str]:
     return [_with_bias(graph, name, weights, variable) for name in graph.tensors if name in body and name in read]
 
 
-def check_tensors(graph: Graph, names: Iterable[str]) -> None:
-    """Refuse a name that the model does not compute, and list the likely ones."""
+def find_tensors(graph: Graph, names: Collection[str]) -> list[str]:
+    """Return the model's own names for these, which a device's tools may have respelled. Refuse any that it lacks."""
     known = [*graph.roles, *(name for node in graph.nodes for name in node.outputs)]
+    own = {name: name for name in known} | {name: found for found, name in match_names(known, names).items()}
     for name in names:
-        if name not in known:
+        if name not in own:
             of_node = [node.outputs[0] for node in graph.nodes if node.name == name]
             nearest = of_node or get_close_matches(name, known, n=1)
             hints = [f'did you mean "{each}"?' for each in nearest]
             if heads := find_heads(graph):
                 hints.append(f"its last learned layers give these, where `detcli cut` cuts: {', '.join(heads)}")
             raise DetcliError(f'the model has no tensor "{name}".', "\n".join(hints) or None)
+    return list(dict.fromkeys(own[name] for name in names))
 
 
 def first_layer(graph: Graph) -> str | None:

@@ -58,7 +58,7 @@ std::vector<std::string> run_lengths(Contiguous<const int32_t, 2> windows, Conti
 void resize(Contiguous<const uint8_t, 3> source, Contiguous<const int32_t, 2> across, Contiguous<const int32_t, 2> down,
             nb::ndarray<nb::ro, nb::ndim<2>, nb::c_contig, nb::device::cpu> tables, bool bgr,
             nb::ndarray<nb::ndim<3>, nb::device::cpu> out) {
-    require(source.shape(2) == 4 && out.shape(1) == down.shape(0) && out.shape(2) == across.shape(0), "shapes disagree");
+    require(source.shape(2) >= 3 && out.shape(1) == down.shape(0) && out.shape(2) == across.shape(0), "shapes disagree");
     require(tables.dtype() == out.dtype() && tables.shape(1) == 256 && tables.shape(0) == 3 && out.shape(0) <= 3, "tables disagree");
     const auto blends = [](const auto& table, size_t length) {
         const Blend* first = reinterpret_cast<const Blend*>(table.data());
@@ -66,8 +66,9 @@ void resize(Contiguous<const uint8_t, 3> source, Contiguous<const int32_t, 2> ac
         require(table.shape(1) == 4 && std::all_of(first, first + table.shape(0), inside), "a pixel lies outside the photo");
         return first;
     };
-    const Resizing resizing = {source.data(), source.shape(1), blends(across, source.shape(1)), blends(down, source.shape(0)),
-                               out.shape(2),  out.shape(1)};
+    const Resizing resizing = {
+        source.data(), source.shape(1), source.shape(2), blends(across, source.shape(1)), blends(down, source.shape(0)),
+        out.shape(2),  out.shape(1)};
     nb::gil_scoped_release release;
     resize_into(resizing, {out.data(), out.itemsize(), out.shape(0), out.stride(0), out.stride(1), out.stride(2), tables.data(), bgr});
 }

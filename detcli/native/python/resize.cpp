@@ -5,9 +5,10 @@
 namespace detcli {
 
 static void blend_across(const Resizing& resizing, int32_t row, int16_t* __restrict line) {
-    const uint8_t* pixels = resizing.pixels + 4 * size_t(row) * resizing.photo_width;
+    const size_t step = resizing.pixel_bytes;
+    const uint8_t* pixels = resizing.pixels + step * size_t(row) * resizing.photo_width;
     for (const Blend* x = resizing.across; x < resizing.across + resizing.width; x++, line += 4) {
-        const uint8_t *left = pixels + 4 * size_t(x->first), *right = pixels + 4 * size_t(x->second);
+        const uint8_t *left = pixels + step * size_t(x->first), *right = pixels + step * size_t(x->second);
         for (int i = 0; i < 3; i++) line[i] = int16_t((left[i] * x->first_weight + right[i] * x->second_weight) >> 4);
     }
 }

@@ -11,10 +11,10 @@ struct Blend {
     int32_t first, second, first_weight, second_weight;
 };
 
-// Pixels have four bytes: red, green, blue and one to spare.
+// A pixel has `pixel_bytes`: red, green, blue and perhaps one to spare.
 struct Resizing {
     const uint8_t* pixels;
-    size_t photo_width;
+    size_t photo_width, pixel_bytes;
     const Blend *across, *down;
     size_t width, height;
 };

@@ -2,8 +2,10 @@
 
 import os
 import re
+import zlib
 from collections.abc import Iterator
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -108,14 +110,31 @@ def read_run(folder: str) -> RunRecord | None:
         raise error.within(path) from None
 
 
+def working_folder_mark(folder: str) -> str | int | None:
+    """Return what leads from a result folder back to the working folder, without spelling out the user's folders.
+
+    That is a checksum of its path if it lies above the results, and else the way back along a relative `folder`.
+    """
+    if Path.cwd() in Path(folder).resolve().joinpath(RUN_FILE).parents:
+        return _checksum(Path.cwd())
+    with suppress(ValueError):  # they are on two of Windows' drives
+        return None if os.path.isabs(folder) else os.path.relpath(os.getcwd(), os.path.realpath(folder))
+    return None
+
+
 def working_folders(folder: str) -> list[str]:
     """Return the folders from which the paths in a run's record may lead: the run's own working folder, and ours."""
     import json
 
+    own: list[Path] = []
     with suppress(OSError, ValueError, LookupError, TypeError), open_input(os.path.join(folder, STAMPS_FILE)) as file:
-        found = os.path.realpath(os.path.join(folder, json.load(file)["working_folder"]))
-        return [""] if found == os.getcwd() else [os.path.relpath(found), ""]
-    return [""]
+        mark, above = json.load(file)["working_folder"], Path(folder).resolve().joinpath(RUN_FILE).parents
+        own = [each for each in above if _checksum(each) == mark] or [Path(folder, mark).resolve()]
+    return [*(os.path.relpath(each) for each in own if each != Path.cwd()), ""]
+
+
+def _checksum(folder: Path) -> int:
+    return zlib.crc32(os.fsencode(folder))
 
 
 class _Line(msgspec.Struct):
