@@ -194,12 +194,11 @@ def _with_class_ids(nms: Nms, labels: Labels) -> Nms:
     def class_id(reference: ClassRef) -> int:
         if isinstance(reference, int):
             return reference
-        for fold in (str, str.casefold):
-            matches = [index for index, name in enumerate(labels.names) if name and fold(name) == fold(reference)]
-            if len(matches) == 1:
-                return matches[0] - labels.offset
-            if matches:
-                raise DetcliError(f'nms names the class "{reference}", which several classes are called.', "use ids.")
+        matches = labels.class_ids(reference)
+        if len(matches) == 1:
+            return matches[0]
+        if matches:
+            raise DetcliError(f'nms names the class "{reference}", which several classes are called.', "use ids.")
         hint = suggest(reference, filter(None, labels.names)) if labels.names else "set model.labels, or use class ids."
         raise DetcliError(f'nms names the class "{reference}", which is not among the labels.', hint)
 

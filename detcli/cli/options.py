@@ -34,7 +34,9 @@ ImagesOption = Annotated[
 ]
 SizesOption = Annotated[
     str | None,
-    typer.Option("--sizes", metavar="FILE", help="The photos' sizes: COCO annotations, or a JSON map by frame id."),
+    typer.Option(
+        "--sizes", metavar="PATH", help="The photos' sizes: annotations in any format, or a JSON map by frame id."
+    ),
 ]
 PatternOption = Annotated[
     str | None,

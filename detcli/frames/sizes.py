@@ -47,7 +47,7 @@ class ImageSizes:
         return bool(self.input.images or self.input.sizes or self.input.image_size)
 
     def photo(self, frame_id: str) -> str | None:
-        return self._photos.find(frame_id) if self._photos else None
+        return None if self._photos is None else self._photos.find(frame_id)
 
     def any_photo(self, frame_id: str) -> str | None:
         """Return the frame's photo, or else the one in the data set that gives the sizes."""
@@ -92,7 +92,7 @@ class ImageSizes:
 
     def _missing(self, frame_id: str) -> DetcliError:
         lacks = [f'{self.input.images} has no photo named "{frame_id}"'] if self.input.images else []
-        hint = "a frame's id must be its photo's file name without the extension"
+        hint = "a frame's id must be its photo's name or relative path, without the extension"
         if self.input.sizes:
             lacks.append(f'{self.input.sizes} has no size for "{frame_id}"')
             hint += "".join(f'; the sizes have ids such as "{name}"' for name in self._index.short_names[:1])

@@ -69,6 +69,12 @@ def test_the_photo_comes_first_then_the_file_then_the_one_size(sizes, tmp_path):
         ImageSizes(Input(images=str(tmp_path))).lookup("b")
 
 
+def test_a_folder_that_has_only_subfolders_of_photos(tmp_path):
+    (tmp_path / "a").mkdir()
+    Image.new("RGB", (3, 2)).save(tmp_path / "a" / "1.png")
+    assert ImageSizes(Input(images=str(tmp_path))).lookup("a/1") == Size(3, 2)
+
+
 def test_image_ids_come_from_the_annotations_else_from_the_frame(sizes):
     found = sizes({"images": [image(0, "cat.jpg"), image(5, "0009.jpg"), image(12, "0012.jpg")]})
     assert list(map(found.image_id, ["cat", "0009", "0012", "0013", "1e3", "-1", "٣"])) == [

@@ -130,6 +130,7 @@ class Pairing:
         self.images: dict[int, str] = {}  # and their frames' ids; a caller deletes a frame that then fails
         self.skipped: list[str] = []  # frames without annotations
         self._resized: dict[int, str] = {}
+        self._unlabelled: list[str] = []  # frames that are taken to have no objects
 
     def add(self, frame_id: str, image_id: ImageId | None = None) -> int | None:
         """Return the frame's image, if it has one. `image_id` is that of COCO results."""
@@ -137,6 +138,7 @@ class Pairing:
         image = truth.image_of(frame_id) if image_id is None else truth.image_with_id(image_id)
         if image is None and truth.dataset.lacks_photos:
             image = truth.add_image(frame_id)
+            self._unlabelled.append(frame_id)
         if image is None:
             self.skipped.append(frame_id)
         elif image in self.images:
@@ -176,12 +178,17 @@ class Pairing:
         return found.in_pixels(Transform(divisor=divisor), stretched=divisor[0] != divisor[1])
 
     def warnings(self) -> list[str]:
-        resized = list(self._resized.values())
-        return self.truth.dataset.warnings + [
-            f"the annotations give another size for {plural(len(resized), 'frame')} ({example}), so the boxes were "
-            "stretched to fit. That is wrong if they are other photos, or if a letterbox was not undone."
-            for example in resized[:1]
-        ]
+        warnings, resized = list(self.truth.dataset.warnings), list(self._resized.values())
+        if resized:
+            warnings.append(
+                f"the annotations give another size for {plural(len(resized), 'frame')} ({resized[0]}), so the boxes "
+                "were stretched to fit. That is wrong if they are other photos, or if a letterbox was not undone."
+            )
+        if 2 * len(self._unlabelled) > len(self.images):
+            warnings.append(
+                f'most frames have no label file (such as "{self._unlabelled[0]}"), and count as having no objects.'
+            )
+        return warnings
 
     def no_frames(self) -> DetcliError:
         """Return the error for frames of which none is annotated."""
