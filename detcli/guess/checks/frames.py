@@ -13,7 +13,7 @@ from detcli.core.nms.candidates import score_matrix
 from detcli.core.tensors.heads import read
 from detcli.guess import thresholds
 from detcli.guess.checks.findings import Finding, Fix, errors, until_error
-from detcli.guess.checks.scores import check_scores, check_step
+from detcli.guess.checks.scores import check_scores
 from detcli.guess.numbers import middle, thinned
 from detcli.guess.tensors.columns import (
     as_probabilities,
@@ -22,7 +22,6 @@ from detcli.guess.tensors.columns import (
     is_silent,
     is_softmax,
     is_surely_objectness,
-    lattice_step,
 )
 from detcli.guess.tensors.quantization import QUANTIZED_TYPES
 from detcli.guess.tensors.reading import Reading
@@ -33,7 +32,7 @@ from detcli.readers.labels.labels import likely_offset, load_labels
 def check_reading(reading: Reading) -> list[Finding]:
     """Return the faults in a reading's scores. An error in the sample of its rows ends the checks."""
     config, rows = reading.config, reading.sampled
-    rules = (_dequantized_steps, check_scores, _flood, _probability_scale)
+    rules = (check_scores, _flood, _probability_scale)
     found = [_moving_labels(each, reading) for each in until_error(chain(*(rule(config, rows) for rule in rules)))]
     if errors(found) or not rows.are_dense:
         return found
@@ -78,15 +77,6 @@ def _probability_scale(config: Config, rows: SampledRows) -> Iterator[Finding]:
     if config.scores.activation == "none" and top < thresholds.CAPPED:
         is_sure = len(rows.heads.scores) == 1 and (top == 255 / 512 or top < thresholds.CONFIDENT)
         yield Finding.of(is_sure, "scores_capped", highest=top)
-
-
-def _dequantized_steps(config: Config, rows: SampledRows) -> Iterator[Finding]:
-    """Scores that were dequantized before they were saved still lie on their steps."""
-    scores = rows.objectness_and_scores
-    # Where every score has fallen to 0, only the boxes beside them show the step.
-    tables = [scores, np.hstack([rows.codes, scores])] if config.tensors.fused else [scores]
-    if not rows.step and scores.size and (finding := check_step(max(map(lattice_step, tables)), scores)):
-        yield finding
 
 
 def _objectness(reading: Reading) -> Iterator[Finding]:

@@ -9,7 +9,14 @@ from detcli.core.arrays import Array, sigmoid, softmax
 from detcli.guess import thresholds
 from detcli.guess.checks.findings import Finding, Fix, until_error, value_range
 from detcli.guess.numbers import middle
-from detcli.guess.tensors.columns import are_probabilities, are_whole, find_background, is_log_softmax, is_softmax
+from detcli.guess.tensors.columns import (
+    are_probabilities,
+    are_whole,
+    find_background,
+    is_log_softmax,
+    is_softmax,
+    lattice_step,
+)
 from detcli.guess.tensors.rows import SampledRows, background_columns
 
 _SIGMOID_OF_1 = 0.7311
@@ -46,7 +53,13 @@ def _class_ids(config: Config, rows: SampledRows) -> Finding | None:
 
 
 def _coarse(config: Config, rows: SampledRows) -> Finding | None:
-    return check_step(rows.step, rows.scores)
+    """Scores that were dequantized before they were saved, as a QDQ model's are, still lie on their steps."""
+    if rows.step:
+        return check_step(rows.step, rows.scores)
+    scores = rows.objectness_and_scores
+    # Where every score has fallen to 0, only the boxes beside them show the step.
+    tables = [scores, np.hstack([rows.codes, scores])] if config.tensors.fused else [scores]
+    return check_step(max(map(lattice_step, tables)), scores)
 
 
 def check_step(step: float, scores: Array) -> Finding | None:

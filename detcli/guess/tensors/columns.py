@@ -206,7 +206,7 @@ def slow_axis(centres: Array) -> int | None:
 
 def lattice_step(values: Array) -> float:
     """Return the step between values that were dequantized from 8 bits, or 0. A few may lie on steps by chance."""
-    if len(np.unique(values[:: len(values) // 200 | 1])) > 256:
+    if len(set(values[:: len(values) // 200 | 1].ravel().tolist())) > 256:  # `np.unique` would import `numpy.ma`
         return 0.0
     levels, counts = np.unique(values, return_counts=True)
     if not 2 <= len(levels) <= 256 or counts.sum() - counts.max() < (30 if len(levels) > 2 else 100):
