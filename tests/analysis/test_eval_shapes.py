@@ -122,6 +122,15 @@ def test_annotations_that_do_not_fit(tmp_path, change, status, words):
     assert words in evaluate(written(tmp_path, truth, results), status=status).stderr
 
 
+def test_images_without_a_size_take_that_of_the_masks(tmp_path):
+    truth, results = scene()
+    expected = pycocotools_run(*written(tmp_path, truth, results), "segm").stats[0]
+    truth["images"] = [{"id": image["id"]} for image in truth["images"]]
+    assert json.loads(evaluate(written(tmp_path, truth, results), "--json").stdout)["masks"]["AP"] == pytest.approx(
+        expected
+    )
+
+
 def test_masks_of_another_size_are_refused(tmp_path):
     truth, results = scene()
     truth["images"][0]["width"] = 480

@@ -57,7 +57,7 @@ class _Frames:
 
     def __init__(self, results: ResultSet, truth: GroundTruth, photos: ImageSizes | None) -> None:
         self.results, self.pairing, self.found = results, Pairing(truth), Collected()
-        self.misfits: dict[int, FailedFrame] = {}  # by image
+        self.misfits: dict[int, DetcliError] = {}  # the images whose frames cannot be held against them
         self.names: dict[int, str | None] = {}
         self.declared: dict[int, int] = {}
         self._space, self._photos = input_space(results), photos
@@ -78,7 +78,7 @@ class _Frames:
                 self.pairing.size(image, self._photos.lookup(frame.id))
             size = self.pairing.size(image, own)
         except DetcliError as error:
-            self.misfits[image] = FailedFrame(frame.id, error.message, error.hint)
+            self.misfits[image] = error
             return
         if not size and (self._space or frame.unit != "pixels"):
             path = self.pairing.truth.path
@@ -89,10 +89,8 @@ class _Frames:
         self.found.add(image, self.pairing.fitted(image, found, size))
         self.found.has_boxes &= frame.has_boxes
         for class_id in set(found.class_ids.tolist()) - self.names.keys():
-            self.names[class_id], self.declared[class_id] = (
-                frame.labels.name(class_id),
-                frame.labels.category_id(class_id),
-            )
+            self.names[class_id] = frame.labels.name(class_id)
+            self.declared[class_id] = frame.labels.category_id(class_id)
 
 
 class Evaluated(msgspec.Struct, frozen=True, eq=False, kw_only=True):
@@ -119,10 +117,10 @@ def evaluate(
     coverage = coverage or ("all" if results.kind == "coco" else "expected")
     frames = _Frames(results, truth, photos)
     pairing, found = frames.pairing, frames.found
-    if not pairing.images and frames.misfits:
-        raise DetcliError(*msgspec.structs.astuple(next(iter(frames.misfits.values())))[1:])
-    if not pairing.images and (pairing.skipped or coverage != "all"):
-        raise pairing.no_frames()
+    if not pairing.images and (frames.misfits or pairing.skipped or coverage != "all"):
+        raise next(iter(frames.misfits.values()), pairing.no_frames())
+    failed = [(pairing.find(frame.id), frame) for frame in results.failed]
+    failed += [(image, FailedFrame(truth.names[image], one.message, one.hint)) for image, one in frames.misfits.items()]
     evaluator = Evaluator(truth, range(len(truth.images)) if coverage == "all" else pairing.images)
     classes = line_up(truth, frames.names, frames.declared, are_categories=results.kind == "coco")
     boxes = evaluator.score(found.rows, classes.categories)
@@ -131,11 +129,10 @@ def evaluate(
         for shapes in (evaluator.annotated.masks(found), evaluator.annotated.keypoints(found, sigmas))
     )
     shapes = [scored.shapes for scored in (boxes, masks, keypoints) if scored]
-    failed = [(truth.image_of(frame.id), frame) for frame in results.failed] + list(frames.misfits.items())
     unscored = set(range(len(truth.images))).difference(evaluator.images)
     lost = unscored.intersection(image for image, _ in failed)
     warnings = [
-        *(f"{frame.error} The frame is left out; {frame.hint}" for frame in list(frames.misfits.values())[:5]),
+        *(f"{error.message} The frame is left out; {error.hint}" for error in list(frames.misfits.values())[:5]),
         *_left_out_warnings(frames, coverage, len(truth.images) - len(pairing.images)),
         *pairing.warnings(),
         *evaluator.annotated.warnings,

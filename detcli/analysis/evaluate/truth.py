@@ -132,17 +132,22 @@ class Pairing:
         self._resized: dict[int, str] = {}
         self._unlabelled: list[str] = []  # frames that are taken to have no objects
 
-    def add(self, frame_id: str, image_id: ImageId | None = None) -> int | None:
+    def find(self, frame_id: str, image_id: ImageId | None = None) -> int | None:
         """Return the frame's image, if it has one. `image_id` is that of COCO results."""
         truth = self.truth
         image = truth.image_of(frame_id) if image_id is None else truth.image_with_id(image_id)
         if image is None and truth.dataset.lacks_photos:
             image = truth.add_image(frame_id)
             self._unlabelled.append(frame_id)
+        return image
+
+    def add(self, frame_id: str, image_id: ImageId | None = None) -> int | None:
+        """As `find`, and count the frame as run."""
+        image = self.find(frame_id, image_id)
         if image is None:
             self.skipped.append(frame_id)
         elif image in self.images:
-            raise same_image(self.images[image], frame_id, truth.path)
+            raise same_image(self.images[image], frame_id, self.truth.path)
         else:
             self.images[image] = frame_id
         return image
@@ -168,6 +173,8 @@ class Pairing:
     def fitted(self, image: int, found: Detections, size: Size | None) -> Detections:
         """Move detections in the pixels of `size` into those of the annotations."""
         annotated = self.truth.size(image)
+        if not annotated and found.masks is not None:
+            annotated = self.size(image, found.masks.size)
         if annotated and found.masks is not None and found.masks.size != annotated:
             error = masks_off_photo("COCO's metrics", found.masks.size, annotated)
             raise error.within(f'the frame "{self.images[image]}"')
