@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from detcli.config.tensors import ROLES
 from detcli.core.arrays import Array, Floats, Indices
-from detcli.core.decode.codes import Coder, coder_of, decode, decode_keypoints, decode_rotated
+from detcli.core.decode.codes import decode, decode_keypoints, decode_rotated
 from detcli.core.decode.prototypes import make_masks
 from detcli.core.detections import Detections
 from detcli.core.geometry import rotated
@@ -22,7 +22,7 @@ from detcli.core.nms.candidates import (
     score_matrix,
 )
 from detcli.core.nms.suppression import BoxOverflowError, Fate, Outcome, require_finite, suppress, weighted_mean
-from detcli.core.plan.plan import Plan, Route
+from detcli.core.plan.plan import Plan, Route, frame_coder
 from detcli.core.tensors.heads import read, read_codes
 from detcli.core.tensors.strides import real_values
 from detcli.errors import DetcliError
@@ -76,14 +76,6 @@ def _used_values_are_finite(plan: Plan, arrays: Sequence[Array], index: int) -> 
     used = [head.read(arrays)[: max(rows - head.first_row, 0)] for head in heads]
     used += [head.read(arrays) for head in plan.heads.prototypes if head.array == index]
     return all(np.isfinite(values).all() for values in used)
-
-
-def frame_coder(plan: Plan, arrays: Sequence[Array]) -> Coder:
-    """Return the plan's coder, with the frame's own anchors if it has any."""
-    if not plan.heads.anchors:
-        return plan.coder
-    with np.errstate(all="ignore"):
-        return coder_of(plan.config, None, read(plan.heads.anchors, arrays))
 
 
 def decode_rows(plan: Plan, arrays: Sequence[Array], rows: Indices, columns: Indices | None = None) -> Floats:

@@ -62,13 +62,13 @@ def coder_of(config: Config, anchors: Anchors | None, rows: Floats | None = None
     """Return a config's coder. Where a tensor holds the anchors, `rows` are a frame's; else one stands in for them."""
     rules = config.rules
     if isinstance(config.anchors, TensorAnchors):
-        anchors = _from_tensor(config.anchors, np.ones((1, 4), np.float32) if rows is None else rows)
+        anchors = anchors_from_tensor(config.anchors, np.ones((1, 4), np.float32) if rows is None else rows)
         rules = replace(rules, refuse_flipped_anchors=False)  # unused rows may hold anything
     angle = config.angle if config.tensors.has("angle") else None
     return make_coder(config.decode, anchors, rules, config.model.input_size, config.keypoints, angle)
 
 
-def _from_tensor(source: TensorAnchors, rows: Floats) -> Anchors:
+def anchors_from_tensor(source: TensorAnchors, rows: Floats) -> Anchors:
     boxes = swap_axes(rows[:, :4]) if is_y_first(source.format) else rows[:, :4]
     anchors = Anchors(boxes=boxes, centred=is_centred(source.format), pixels=source.unit == "pixels")
     if isinstance(source.variances, tuple):

@@ -11,11 +11,11 @@ from detcli.config.schema import Config
 from detcli.config.values import Size
 from detcli.core.anchors.table import Anchors
 from detcli.core.arrays import Array
-from detcli.core.decode.codes import Coder
+from detcli.core.decode.codes import Coder, coder_of
 from detcli.core.decode.prototypes import Masking
 from detcli.core.geometry.resize import Space, Transform, extent, stretches, transform
 from detcli.core.nms.selection import Selection, make_selection
-from detcli.core.tensors.heads import Heads
+from detcli.core.tensors.heads import Heads, read
 from detcli.core.tensors.locate import locate
 from detcli.errors import DetcliError
 
@@ -53,6 +53,14 @@ def make_plan(config: Config, anchors: Anchors | None, coder: Coder, arrays: Seq
         selection = replace(selection, floors=np.maximum(selection.floors, tiny), least_floor=float(tiny))
     selection = _with_levels(selection, anchors, heads)
     return Plan(config, heads, coder, selection, Masking.of(config, heads.prototype_grid))
+
+
+def frame_coder(plan: Plan, arrays: Sequence[Array]) -> Coder:
+    """Return the plan's coder, with the frame's own anchors if it has any."""
+    if not plan.heads.anchors:
+        return plan.coder
+    with np.errstate(all="ignore"):
+        return coder_of(plan.config, None, read(plan.heads.anchors, arrays))
 
 
 def _with_levels(selection: Selection, anchors: Anchors | None, heads: Heads) -> Selection:

@@ -104,6 +104,7 @@ class Heads(msgspec.Struct, frozen=True):
     count: tuple[Head, ...] = ()
     prototypes: tuple[Head, ...] = ()  # a row for each cell of `prototype_grid`, line by line
     prototype_grid: Size | None = None
+    grids: tuple[Size | None, ...] = ()  # each array's real cells, where its layout has a grid
     listed_classes: int = 0  # in the layout by_class, the rows fall into this many equal runs, one for each class
     partial: bool = False  # the arrays have unused values, which need not be finite
     padding: float | None = None  # a row whose scores all have this value is unused
@@ -119,6 +120,11 @@ class Heads(msgspec.Struct, frozen=True):
     @property
     def detection_list(self) -> DetectionList | None:
         return self.scores[0].detection_list
+
+    @property
+    def are_listed(self) -> bool:
+        """Whether the rows are room for an NMS's results, and so nearly all unused."""
+        return bool(self.listed_classes or self.detection_list)
 
     @property
     def class_columns(self) -> int:

@@ -45,6 +45,7 @@ def _in_list(tensor: Tensor, array: Array) -> Heads:
         scores=(table.columns(4, 1),),
         class_ids=(table.columns(5, 1),),
         count=(replace(table, offset=0, shape=(1, 1, 1)),),
+        grids=(None,),
         partial=True,
     )
 
@@ -70,6 +71,7 @@ class _Locator:
             "anchors": 4,
         }
         self.found: dict[str, list[Head]] = {}  # by the key under `tensors`, so `fused` is one
+        self.grids: list[Size | None] = [None] * len(arrays)
 
     def locate(self) -> Heads:
         tensors, fields = self.config.tensors, []
@@ -85,6 +87,7 @@ class _Locator:
         heads = Heads(
             **self._fitted(roles),
             listed_classes=self.found["fused"][0].shape[0] if tensors.by_class else 0,
+            grids=tuple(self.grids),
             partial=self._has_unused_values(),
             padding=self.config.scores.padding,
             prototype_grid=None,
@@ -115,6 +118,7 @@ class _Locator:
     def _add(self, source: Source) -> dict[str, Head]:
         """Return the array's heads by role. A fused one whose rows are anchors is still whole."""
         cells = self._with_columns(source, cells_of(source, self.config, self.widths["boxes"]))
+        self.grids[source.index] = Size(cells.width, cells.height) if "H" in source.tensor.layout else None
         shared = self.config.scores.shared and source.role in ("fused", "scores")
         if shared or source.tensor.group_by == "field":
             heads = self._from_whole_cells(source, cells)

@@ -14,16 +14,18 @@ from detcli.config.decode import DecodeSpec, Scales
 from detcli.config.schema import AnchorConfig, Config, Model
 from detcli.config.values import BoxFormat, Quantization, Size, Variances
 from detcli.core.anchors.table import Anchors
-from detcli.core.decode.codes import Coder, make_coder
+from detcli.core.decode.codes import Coder, anchors_from_tensor, make_coder
+from detcli.core.tensors.heads import read
 from detcli.errors import DetcliError
 from detcli.guess import known
 from detcli.guess.boxes.pyramid import Pyramid
-from detcli.guess.tensors.reading import bins_of, with_strides
+from detcli.guess.tensors.reading import Reading, bins_of, with_strides
 from detcli.readers.anchors import load_anchors
 
 Centred = Literal["cxcywh", "cycxhw"]
 CENTRED: tuple[Centred, ...] = ("cxcywh", "cycxhw")
 SWAPPED: dict[str, BoxFormat] = {"xyxy": "yxyx", "yxyx": "xyxy", "cxcywh": "cycxhw", "cycxhw": "cxcywh"}
+_ALSO_SWAPPED = {"xywh": "yxhw", "yxhw": "xywh", "xxyy": "yyxx", "yyxx": "xxyy"}  # only decoded boxes have these
 
 
 class BoxCoding(msgspec.Struct, frozen=True, kw_only=True):
@@ -74,10 +76,17 @@ class BoxCoding(msgspec.Struct, frozen=True, kw_only=True):
 class Coders:
     """Makes the engine's anchors and coders. Many codings share their anchors, which are made once."""
 
-    def __init__(self) -> None:
+    def __init__(self, reading: Reading | None = None) -> None:
+        self._reading = reading  # its first frame gives any anchors that a tensor holds
         self._anchors: dict[object, Anchors | DetcliError | None] = {}
 
     def anchors(self, coding: BoxCoding) -> Anchors | None:
+        if (
+            isinstance(coding.anchors, generators.TensorAnchors)
+            and (reading := self._reading)
+            and reading.heads.anchors
+        ):
+            return anchors_from_tensor(coding.anchors, read(reading.heads.anchors, reading.arrays[0]))
         key = (coding.anchors, coding.input_size, coding.compat)
         if key not in self._anchors:
             if len(self._anchors) > 32:
@@ -129,7 +138,7 @@ def center_size(box_format: Centred, variances: Variances) -> decoders.CenterSiz
 
 
 def swapped(decode: DecodeSpec) -> DecodeSpec:
-    return replace(decode, format=SWAPPED[decode.format])
+    return replace(decode, format={**SWAPPED, **_ALSO_SWAPPED}[decode.format])
 
 
 def with_rounded_anchors(coding: BoxCoding) -> BoxCoding | None:

@@ -89,12 +89,12 @@ def _centres(boxes: Array, corners: bool) -> Array:
 
 
 def _is_by_score(reading: Reading) -> bool:
-    return bool(reading.heads.listed_classes) or all((np.diff(frame.best) <= 0).all() for frame in reading.frames[:4])
+    return reading.heads.are_listed or all((np.diff(frame.best) <= 0).all() for frame in reading.frames[:4])
 
 
 def _has_classes_apart(reading: Reading) -> bool:
     """TensorFlow and Hailo do, and they put y first, in corners that are fractions of the input."""
-    return bool(reading.config.tensors.class_ids or reading.heads.listed_classes)
+    return bool(reading.config.tensors.class_ids or reading.heads.are_listed)
 
 
 def _unit(centres: Array, in_grid_order: bool, few: bool) -> Unit | None:

@@ -23,7 +23,7 @@ from detcli.guess.tensors.rows import SampledRows
 
 def check_decoded(config: Config, boxes: DecodedBoxes | None) -> Iterator[Finding]:
     spec = config.decode
-    if not isinstance(spec, decoders.Decoded) or boxes is None:
+    if not isinstance(spec, decoders.Decoded) or boxes is None or config.boxes_in_image:
         return
     misses_edge = spec.unit == "normalized" and abs(np.log(boxes.reach)).max() > thresholds.OTHER_EDGE
     if boxes.in_grid_order and spec.format != boxes.decode.format:
@@ -47,7 +47,7 @@ def check_boxes(config: Config, evidence: Evidence, has_support: bool) -> Iterat
         yield Finding.warning("anchor_axes_swapped", {"anchors.format": SWAPPED[anchors.format]})
     if share := _uncovered(evidence):
         yield Finding.error("anchors_miss_input", share=share)
-    elif evidence.inside < thresholds.INSIDE:
+    elif evidence.inside < thresholds.INSIDE and not config.boxes_in_image:
         is_sure = evidence.inside < thresholds.OUTSIDE and best > thresholds.SURE
         yield Finding.of(is_sure, "boxes_outside", share=evidence.inside)
     elif has_support and (finding := _disagreement(config, evidence)):

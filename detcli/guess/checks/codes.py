@@ -10,7 +10,7 @@ from detcli.config.schema import Config
 from detcli.config.values import BoxFormat
 from detcli.core.arrays import Array
 from detcli.core.decode.codes import Coder
-from detcli.core.geometry.boxes import is_centred, is_y_first, swap_axes
+from detcli.core.geometry.boxes import is_centred, is_y_first, swap_axes, to_xyxy
 from detcli.guess import thresholds
 from detcli.guess.checks.findings import Finding, value_range
 from detcli.guess.numbers import middle
@@ -57,6 +57,8 @@ def _decoded_format(config: Config, decode: decoders.Decoded, codes: Array) -> I
     if are_undecoded(codes):
         yield Finding.error("not_decoded", **value_range(codes[:, :2]))
         return
+    if decode.format not in get_args(BoxFormat):  # the checks below know only corners and centres
+        codes, decode = to_xyxy(codes, decode.format), decoders.Decoded(format="xyxy", unit=decode.unit)
     ordered, y_first = ordered_share(codes), is_y_first(decode.format)
     if is_centred(decode.format) and are_corners(codes) and len(codes) >= thresholds.FIRM_SUPPORT:
         yield Finding.error("corners_as_centres", {"decode.format": "yxyx" if y_first else "xyxy"}, share=ordered)
@@ -66,5 +68,5 @@ def _decoded_format(config: Config, decode: decoders.Decoded, codes: Array) -> I
     typical, size = middle(codes.max(axis=1)), config.model.input_size
     unit = "pixels" if typical > thresholds.PIXELS else "normalized"
     is_unclear = thresholds.FRACTIONS < typical <= thresholds.PIXELS or min(size.width, size.height) <= 16
-    if unit != decode.unit and not is_unclear:
+    if (unit == "normalized") != (decode.unit == "normalized") and not is_unclear:
         yield Finding.error("other_unit", {"decode.unit": unit}, coordinate=typical)

@@ -10,6 +10,7 @@ from detcli.config.changes import changes
 from detcli.config.schema import Config, Keypoints
 from detcli.core.arrays import Array
 from detcli.core.tensors.heads import read
+from detcli.core.tensors.strides import real_values
 from detcli.guess import thresholds
 from detcli.guess.boxes.agreement import Evidence
 from detcli.guess.boxes.coding import is_decoded
@@ -27,7 +28,7 @@ def unread_columns(config: Config, reading: Reading) -> int:
     box = heads.boxes[0]
     used = sum(head.shape[2] for head in (box, *heads.keypoints[:1]) if head.array == box.array)
     tensor = config.tensors.all()[box.array]
-    width = tensor.channels or reading.arrays[0][box.array].size // box.rows
+    width = tensor.channels or real_values(tensor, reading.arrays[0][box.array]).size // box.rows
     return width - used if config.tensors.boxes and tensor.layout in ("NC", "CN") else 0
 
 

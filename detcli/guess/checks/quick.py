@@ -7,6 +7,7 @@ import numpy as np
 from detcli.api import Pipeline
 from detcli.config.loading import override
 from detcli.core.arrays import Array
+from detcli.core.plan.plan import frame_coder
 from detcli.errors import DetcliError
 from detcli.guess.checks.codes import check_codes
 from detcli.guess.checks.findings import Finding, errors
@@ -40,14 +41,14 @@ def quick_warning(pipeline: Pipeline, frames: Sequence[Sequence[Array]]) -> str 
 
 
 def _first_error(pipeline: Pipeline, arrays: Sequence[Array]) -> Finding | None:
-    config, heads = pipeline.config, pipeline.plan(arrays).heads
-    rows = SampledRows.of(heads, [arrays], _QUICK_VALUES)
+    config, plan = pipeline.config, pipeline.plan(arrays)
+    rows = SampledRows.of(plan.heads, [arrays], _QUICK_VALUES)
     if not all(np.isfinite(table).all() for table in (rows.codes, rows.scores, rows.objectness) if table is not None):
         return None
     with np.errstate(all="ignore"):
         found = [
             *check_scores(config, rows),
-            *check_codes(config, pipeline.coder, rows),
+            *check_codes(config, frame_coder(plan, arrays), rows),
             *check_threshold(config, rows),
         ]
     return next(iter(errors(found)), None)

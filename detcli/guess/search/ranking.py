@@ -63,7 +63,7 @@ class Ranking:
 
     def __init__(self, reading: Reading, facts: Facts) -> None:
         self.reading, self.facts = reading, facts
-        self.decoded, self.coders = find_decoded(reading), Coders()
+        self.decoded, self.coders = find_decoded(reading), Coders(reading)
         self.pyramids: list[Pyramid] = []  # the likeliest, which whoever proposes the codings leaves here
         self._trials: dict[object, Trial | None] = {}
 

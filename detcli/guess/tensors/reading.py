@@ -15,7 +15,6 @@ from detcli.config.values import Size
 from detcli.core.anchors.table import Anchors, Level
 from detcli.core.arrays import Array, Indices
 from detcli.core.tensors.heads import Heads
-from detcli.core.tensors.layouts import Cells, axes_of, fit_rank
 from detcli.core.tensors.locate import locate
 from detcli.errors import DetcliError
 from detcli.frames.sampler import Sample
@@ -60,7 +59,7 @@ class Reading(msgspec.Struct, frozen=True, eq=False, dict=True):
         heads = locate(with_unit_scales(config, arrays), anchors, arrays)
         if not heads.rows:
             raise DetcliError("the tensors have no rows.")
-        return Reading(config, _levels(config, heads, arrays), samples)
+        return Reading(config, _levels(heads), samples)
 
     def but(self, config: Config, penalty: float = 0.0) -> "Reading":
         return replace(self, config=config, penalty=self.penalty + penalty)
@@ -151,14 +150,9 @@ class Reading(msgspec.Struct, frozen=True, eq=False, dict=True):
         return np.concatenate(list(map(take, self.arrays, self.top.rows.reshape(len(self.samples), -1))))
 
 
-def _levels(config: Config, heads: Heads, arrays: list[Array]) -> tuple[Level, ...]:
+def _levels(heads: Heads) -> tuple[Level, ...]:
     levels = []
     for head in max((getattr(heads, role) for role in ROLES), key=len):
-        tensor, grid = config.tensors.all()[head.array], Size(head.rows, 1)
-        if "H" in tensor.layout:
-            axes, array = axes_of(tensor), arrays[head.array]
-            array = fit_rank(array, len(axes))
-            cells = Cells.of(array if array.ndim == len(axes) else np.expand_dims(array, axes.index("C")), axes)
-            grid = Size(cells.width, cells.height)
+        grid = heads.grids[head.array] or Size(head.rows, 1)
         levels.append(Level(grid, head.rows // (grid.width * grid.height), (1, 1)))
     return tuple(levels)

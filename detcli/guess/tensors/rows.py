@@ -47,7 +47,7 @@ class SampledRows(msgspec.Struct, frozen=True, eq=False):
         count = min(heads.rows, max(values // (width * len(frames)), thresholds.ENOUGH_ROWS))
         spaced = np.arange(count) * heads.rows // max(count, 1)
         numbers = [spaced[used_rows(heads, arrays)[spaced]] for arrays in frames]
-        if heads.listed_classes:  # nearly all of these rows are padding
+        if heads.are_listed:  # nearly all of these rows are padding
             numbers = [np.flatnonzero(read(heads.scores, arrays))[:count] for arrays in frames]
 
         def take(role: Sequence[Head]) -> Floats:
@@ -65,7 +65,7 @@ class SampledRows(msgspec.Struct, frozen=True, eq=False):
     @property
     def are_dense(self) -> bool:
         """Whether most rows must see nothing. A model's final detections may hold only objects."""
-        few = self.heads.rows < thresholds.ENOUGH_ROWS or bool(self.heads.listed_classes)
+        few = self.heads.rows < thresholds.ENOUGH_ROWS or self.heads.are_listed
         return not (few or (self.heads.classes_chosen and self.heads.rows <= thresholds.FEW_ROWS))
 
     @property
