@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
+from detcli.analysis.compare.gate import Limits
 from detcli.analysis.quantization.report import compare_dumps
 
 from tests.support.quantized import Dump, calibrate, real_dump
@@ -54,7 +55,7 @@ def trials(case: str, held_out: bool):
 
 def judge(dump: Dump, changes: dict, expected: tuple[str, str] | None, verbose: bool) -> str:
     with tempfile.TemporaryDirectory() as folder:
-        costs = compare_dumps(*dump.write(Path(folder), calibrate(dump, changes)), None)
+        costs, _ = compare_dumps(*dump.write(Path(folder), calibrate(dump, changes)), Limits(quantized=True))
     found = [(finding.tensor, finding.cause) for finding in costs.findings]
     if verbose:
         print("   ", costs.detections, {each.name: each.changed for each in costs.tensors}, found)

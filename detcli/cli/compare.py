@@ -1,15 +1,16 @@
 """detcli compare"""
 
 import os
-from typing import Annotated
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from detcli.analysis.compare.aligning import Aligned, align
-from detcli.analysis.compare.gallery import compared
+from detcli.analysis.compare.accuracy import measure_accuracy
+from detcli.analysis.compare.aligning import align
 from detcli.analysis.compare.gate import Limits
-from detcli.analysis.compare.pairing import PairedFrame
-from detcli.analysis.compare.report import compare
+from detcli.analysis.compare.report import Comparison, Judged, compare
+from detcli.analysis.result_sets import short_names
 from detcli.cli import terminal
 from detcli.cli.compare_report import print_comparison
 from detcli.cli.gallery import GalleryOption, save_gallery
@@ -20,10 +21,15 @@ from detcli.config.schema import Input
 from detcli.errors import DetcliError
 from detcli.files.guard import check_folder, check_target
 from detcli.files.writing import safe_name
-from detcli.frames.results import open_results
+from detcli.frames.results import ResultSet, open_results
 from detcli.frames.sizes import ImageSizes
+from detcli.readers.results.formats import FORMATS
 
-_KINDS = "a result folder, JSON Lines, COCO results, TFLite's four output tensors or DetectionOutput rows"
+if TYPE_CHECKING:
+    from detcli.analysis.evaluate.truth import GroundTruth
+    from detcli.analysis.quantization.report import Costs
+
+_KINDS = ", ".join(["a result folder", *(format.words for format in FORMATS)])
 
 
 def command(
@@ -37,6 +43,14 @@ def command(
             "coordinates within 0.01 pixels and scores within 0.00001.",
         ),
     ] = False,
+    quantized: Annotated[
+        bool,
+        typer.Option(
+            "--quantized",
+            help="The gate for float against int8: B must keep the confident boxes, and keep them in place.",
+        ),
+    ] = False,
+    subset: Annotated[bool, typer.Option("--subset", help="Judge only the frames that both sets have.")] = False,
     min_match: Annotated[
         float | None, limit_option("--min-match", "SHARE", "The share of all boxes that must match. Default: 0.98.")
     ] = None,
@@ -58,17 +72,24 @@ def command(
     min_mask_iou: Annotated[
         float | None, limit_option("--min-mask-iou", "IOU", "The IoU that every pair of masks must reach.")
     ] = None,
+    max_ap_loss: Annotated[
+        float | None, limit_option("--max-ap-loss", "AP", "How much AP B may lose, as in 0.01; needs --annotations.")
+    ] = None,
     config: Annotated[
         str | None,
         typer.Option(
             "--config",
             "-c",
             metavar="FILE|PRESET",
-            help="A and B are tensor dumps of one model, such as float and int8: find the tensor that costs accuracy.",
+            help="A and B are tensor dumps of one model, such as float and int8: judge them as --quantized does, "
+            "and find the tensor that costs accuracy.",
         ),
     ] = None,
     annotations: Annotated[
-        str | None, typer.Option(metavar="FILE", help="With --config: COCO annotations, for each tensor's cost in AP.")
+        str | None,
+        typer.Option(
+            metavar="FILE", help="Ground truth, for the AP of A and B; with --config, also each tensor's cost."
+        ),
     ] = None,
     settings: SetOption = None,
     draw: Annotated[
@@ -83,6 +104,7 @@ def command(
     """Check that two sets of results agree and say how they differ; or, with --config, two tensor dumps."""
     limits = Limits.given(
         exact,
+        quantized or (config is not None and not exact),
         min_match=min_match,
         min_class_match=min_class_match,
         min_iou=min_iou,
@@ -90,15 +112,14 @@ def command(
         max_box_error=max_box_error,
         max_keypoint_error=max_keypoint_error,
         min_mask_iou=min_mask_iou,
+        max_ap_loss=max_ap_loss,
     )
-    if config is not None:
-        from detcli.cli.compare_dumps import report_costs
-
-        if limits != Limits() or draw or gallery:
-            raise DetcliError("--config compares tensors, so it takes no limit, --exact, --draw or --gallery.")
-        raise report_costs(a, b, config_from(config, settings, None, images, sizes, None), annotations, as_json)
-    if annotations or settings:
-        raise DetcliError("--annotations and --set belong to --config.", "to score results, use `detcli eval`.")
+    if settings and config is None:
+        raise DetcliError("--set changes a config, but none is given.", "add --config.")
+    if max_ap_loss is not None and not annotations:
+        raise DetcliError("--max-ap-loss needs the ground truth.", "give it with --annotations.")
+    loaded = None if config is None else config_from(config, settings, None, images, sizes, None)
+    images = loaded.input.images if loaded else images
     if draw and not images:
         raise DetcliError("--draw needs the photos.", "name their folder with --images.")
     if draw and images and os.path.realpath(draw) == os.path.realpath(images):
@@ -106,36 +127,56 @@ def command(
     if gallery is not None:
         check_folder(gallery, overwrite)
     photos = ImageSizes(Input(images=images, sizes=sizes))
-    # The readers get only what names the frames; `align` looks sizes up once both sets have said what they know.
-    named = photos if photos.annotated else None
-    sets = open_results(a, named), open_results(b, named)
-    aligned = align(*sets, photos)
-    comparison, frames = compare(aligned, limits)
-    for warning in comparison.warnings:
+    truth = _ground_truth(annotations) if annotations else None
+    if loaded:
+        from detcli.analysis.quantization.report import compare_dumps
+        from detcli.cli.compare_dumps import print_costs, tell_costs
+
+        costs, judged = compare_dumps(a, b, loaded, limits, truth, subset)
+        tell_costs(costs)
+        report: Comparison | Costs = costs
+        sets: Sequence[ResultSet] = ()
+    else:
+        # The readers get only what names the frames; `align` looks sizes up once both sets have said what they know.
+        sets = [open_results(path, photos if photos.annotated else None) for path in (a, b)]
+        aligned = align(sets[0], sets[1], photos, subset)
+        judged = compare(aligned, limits, measure_accuracy(aligned, truth, subset) if truth else None)
+        report = judged.report
+    for warning in report.warnings:
         terminal.warn(warning)
     if draw:
-        _draw(aligned, frames[: len(comparison.worst_frames)], photos, draw, overwrite)
+        _draw(judged, photos, draw, overwrite)
     if gallery:
-        save_gallery(gallery, compared(aligned, frames, limits, (a, b)), images, *sets)
+        from detcli.analysis.compare.gallery import compared
+
+        save_gallery(gallery, compared(judged, short_names(a, b)), images, *sets)
     with while_read():
         if as_json:
-            terminal.print_json(comparison)
+            terminal.print_json(report)
+        elif loaded:
+            print_costs(costs)
         else:
-            print_comparison(comparison)
-    raise typer.Exit(0 if comparison.agree else 1)
+            print_comparison(judged.report)
+    raise typer.Exit(0 if report.agree else 1)
 
 
-def _draw(aligned: Aligned, worst: list[PairedFrame], photos: ImageSizes, folder: str, overwrite: bool) -> None:
+def _ground_truth(path: str) -> "GroundTruth":
+    from detcli.analysis.evaluate.truth import GroundTruth
+
+    return GroundTruth(path)
+
+
+def _draw(judged: Judged, photos: ImageSizes, folder: str, overwrite: bool) -> None:
     from detcli.analysis.compare.picture import draw_both
     from detcli.drawing.annotating import save_picture
 
-    paths = [os.path.join(folder, f"{safe_name(each.both.id)}.jpg") for each in worst]
+    worst = [judged.aligned.frames[at] for at in judged.order[: len(judged.report.worst_frames)]]
+    paths = [os.path.join(folder, f"{safe_name(frame.id)}.jpg") for frame in worst]
     for path in paths:
         check_target(path, overwrite)
-    for each, path in zip(worst, paths, strict=True):
-        frame, pairs = each.both, each.match
+    for frame, path in zip(worst, paths, strict=True):
         if photo := photos.photo(frame.id):
-            save_picture(draw_both(frame, pairs, aligned.names, photo), path)
+            save_picture(draw_both(frame, judged.pairing.of(frame)[1], judged.aligned.names, photo), path)
             terminal.note(f"wrote {path}")
         else:
             terminal.warn(f'{photos.input.images} has no photo named "{frame.id}", so it is not drawn.')

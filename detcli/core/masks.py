@@ -73,6 +73,10 @@ class Masks:
             return list(kernels.run_lengths(self.windows, self.pixels, self.size.width, self.size.height))
         return [run_lengths.from_patch(*patch, self.size) for patch in self.patches()]
 
+    def coded(self) -> "Masks":
+        """Return the same masks as run-length codes, which are small to keep."""
+        return _CodedMasks(self.size, self.codes())
+
     def rle(self) -> list[dict[str, Any]]:
         """Return each mask in COCO's run-length code: `{"size": [height, width], "counts": "..."}`."""
         return [{"size": [int(self.size.height), int(self.size.width)], "counts": code} for code in self.codes()]

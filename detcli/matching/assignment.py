@@ -19,10 +19,14 @@ class Places(msgspec.Struct, frozen=True, eq=False):
     boxes: Array
     groups: Indices
 
+    def __getitem__(self, rows: Indices) -> "Places":
+        return Places(self.boxes[rows], self.groups[rows])
+
     @staticmethod
     def around(points: Array, reach: Array | float, groups: Indices) -> "Places":
+        """`points` are [2, rows]: all x, and all y."""
         with np.errstate(invalid="ignore"):
-            return Places(np.hstack([points - reach, points + reach]), groups)
+            return Places(np.concatenate([points - reach, points + reach]).T, groups)
 
 
 def assign(a: Places, b: Places, cost: Cost, most_pairs: bool = False) -> Pairs:
@@ -32,7 +36,7 @@ def assign(a: Places, b: Places, cost: Cost, most_pairs: bool = False) -> Pairs:
     """
     partners, owners = np.full(len(a.groups), -1), np.full(len(b.groups), -1)
     edges, costs, crowded = [np.empty((2, 0), np.int64)], [np.empty(0)], [np.empty(0, np.int64)]
-    for rows, columns, values in _possible(a, b, cost, np.arange(len(partners)), np.arange(len(owners))):
+    for rows, columns, values in _possible(a, b, cost):
         if (rows[_CHOICES:] == rows[:-_CHOICES]).any():
             order = np.lexsort((columns, values, rows))
             ranks = np.arange(len(rows)) - np.searchsorted(rows, rows)
@@ -47,24 +51,23 @@ def assign(a: Places, b: Places, cost: Cost, most_pairs: bool = False) -> Pairs:
     # In a pile of like rows, a row's few choices may all be taken. It then takes the cheapest that is still free.
     piled = np.concatenate(crowded)
     if len(waiting := piled[partners[piled] < 0]):
-        for rows, columns, own_costs in _possible(a, b, cost, waiting, np.flatnonzero(owners < 0)):
-            _take_in_turn(np.stack([rows, columns])[:, np.lexsort((columns, own_costs, rows))], partners, owners)
+        free = np.flatnonzero(owners < 0)
+        for rows, columns, own_costs in _possible(a[waiting], b[free], lambda i, j: cost(waiting[i], free[j])):
+            _take_in_turn(
+                np.stack([waiting[rows], free[columns]])[:, np.lexsort((columns, own_costs, rows))], partners, owners
+            )
     if most_pairs and (partners[choices[0]] < 0).any() and (owners[choices[1]] < 0).any():
         _add_pairs(_cheapest_first(choices, values), partners, owners)
     paired = np.flatnonzero(partners >= 0)
     return paired, partners[paired]
 
 
-def _possible(
-    a: Places, b: Places, cost: Cost, rows: Indices, columns: Indices
-) -> Iterator[tuple[Indices, Indices, Array]]:
-    """Yield the possible pairs among these rows and their costs, some rows at a time, in the order of the rows."""
-    sweep = Sweep(b.boxes.take(columns, axis=0), b.groups[columns])
-    for in_a, in_b in sweep.pairs(a.boxes.take(rows, axis=0), a.groups[rows]):
-        if len(in_a):
-            values = cost(rows[in_a], columns[in_b])
-            finite = np.flatnonzero(np.isfinite(values))
-            yield rows[in_a[finite]], columns[in_b[finite]], values[finite]
+def _possible(a: Places, b: Places, cost: Cost) -> Iterator[tuple[Indices, Indices, Array]]:
+    """Yield the possible pairs and their costs, some rows at a time, in the order of the rows."""
+    for rows, columns in Sweep(b.boxes, b.groups).pairs(a.boxes, a.groups):
+        if len(rows):
+            finite = np.flatnonzero(np.isfinite(values := cost(rows, columns)))
+            yield rows[finite], columns[finite], values[finite]
 
 
 def _cheapest_first(choices: Indices, values: Array) -> Indices:

@@ -2,30 +2,78 @@
 
 Two correct implementations differ in the order of equal scores, in which of two tied boxes survives, and in the boxes
 that lie at the score threshold or at the cap. Such boxes are `borderline`, and count neither for nor against.
+
+Many frames are paired at one time, as a `Batch`: a frame alone is too little work for a call of NumPy.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from detcli import limits
 from detcli.core.arrays import Array, Indices
 from detcli.core.detections import Detections
-from detcli.core.geometry.boxes import to_cxcywh
 from detcli.core.geometry.overlap import Overlap
 from detcli.core.geometry.sweep import Pairs
 from detcli.matching.assignment import Places, assign
+from detcli.matching.borderline import Cuts, Extremes, Noise
 
 MIN_IOU = 0.5
 MAX_SCORE_GAP = 0.25
-_SCORE_STEP = 1 / 255  # of an 8-bit score
-_MAX_SLACK = 0.05  # a score further than this from a cut is not "at" it, however noisy the sets are
 _TIE_IOU = 0.3  # boxes that overlap less rarely suppress each other
 
 
+class Batch(msgspec.Struct, frozen=True, eq=False):
+    """The boxes of several frames, one frame after another. Of the optional columns, only rotated boxes are kept."""
+
+    found: Detections
+    frames: Indices  # each box's
+    counts: Indices  # each frame's boxes
+
+    @staticmethod
+    def of(frames: Sequence[Detections]) -> "Batch":
+        counts = np.array([len(frame.scores) for frame in frames], np.int64)
+        parts = [frame for frame in frames if len(frame.scores)] or [Detections.empty()]
+        names = ["xyxy", "scores", "class_ids", "anchors"]
+        names += ["rotated"] if all(part.rotated is not None for part in parts) else []
+        columns: dict[str, Any] = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
+        return Batch(Detections(**columns), np.repeat(np.arange(len(frames)), counts), counts)
+
+    def __len__(self) -> int:
+        return len(self.frames)
+
+    def __getitem__(self, rows: Indices) -> "Batch":
+        """`rows` are in rising order."""
+        return Batch(self.found[rows], self.frames[rows], self.per_frame(rows))
+
+    def per_frame(self, rows: Indices, values: Array | None = None) -> Array:
+        """Return how many of these rows each frame has, or the sum of their `values`."""
+        return np.bincount(self.frames[rows], values, len(self.counts))
+
+    def but(self, rows: Indices) -> Indices:
+        """Return all the other rows."""
+        return np.flatnonzero(np.bincount(rows, minlength=len(self)) == 0)
+
+    @property
+    def ranks(self) -> Indices:
+        """Each box's row in its own frame."""
+        return np.arange(len(self)) - (np.cumsum(self.counts) - self.counts)[self.frames]
+
+    def best(self, count: int) -> "Batch":
+        return self[np.flatnonzero(self.ranks < count)]
+
+    def lowest_scores(self) -> Array:
+        """Return each frame's lowest score; infinity for an empty frame."""
+        lowest = np.full(len(self.counts), np.inf, self.found.scores.dtype)
+        np.minimum.at(lowest, self.frames, self.found.scores)
+        return lowest
+
+
 class Match(msgspec.Struct, frozen=True, eq=False):
-    """One frame, as indices: `a[i]` pairs with `b[i]`; `lost` are only in A, and `new` only in B."""
+    """Rows of two batches: `a[i]` pairs with `b[i]`; `lost` are only in A, and `new` only in B."""
 
     a: Indices
     b: Indices
@@ -35,25 +83,42 @@ class Match(msgspec.Struct, frozen=True, eq=False):
     borderline_b: Indices
 
     @property
-    def faults(self) -> int:
-        return len(self.lost) + len(self.new)
+    def rate(self) -> float:
+        return match_rate(len(self.a), len(self.lost), len(self.new))
+
+    def excuses(self) -> Indices:
+        """Return, for each set, how many more boxes are borderline than not. Most of a set is never borderline."""
+        a, b = len(self.borderline_a) - len(self.lost), len(self.borderline_b) - len(self.new)
+        return np.array([a - len(self.a), b - len(self.a)])
 
 
 class Agreement(msgspec.Struct, frozen=True, eq=False):
-    """All frames. The errors have an entry for each pair: B's score less A's, and B's xyxy less A's."""
+    """All frames. The errors have an entry for each pair: B's score less A's, and the IoU."""
 
-    frames: list[Match]
-    matched: int
-    lost: int
-    new: int
-    borderline: int
+    match: Match
+    frames: int
     score_errors: Array
-    box_errors: Array
     ious: Array
 
     @property
+    def matched(self) -> int:
+        return len(self.match.a)
+
+    @property
+    def lost(self) -> int:
+        return len(self.match.lost)
+
+    @property
+    def new(self) -> int:
+        return len(self.match.new)
+
+    @property
+    def borderline(self) -> int:
+        return len(self.match.borderline_a) + len(self.match.borderline_b)
+
+    @property
     def rate(self) -> float:
-        return match_rate(self.matched, self.lost, self.new)
+        return self.match.rate
 
 
 def match_rate(matched: int, lost: int, new: int) -> float:
@@ -85,28 +150,55 @@ def overlaps(a: Detections, b: Detections, rows: Indices, columns: Indices) -> A
     return iou(a.xyxy.take(rows, axis=0), b.xyxy.take(columns, axis=0))
 
 
+def box_errors(a: Detections, b: Detections, rows: Indices, columns: Indices) -> Array:
+    """Return how far the worst coordinate of each pair's upright boxes is off."""
+    x1, y1, x2, y2 = abs(a.xyxy.take(rows, axis=0).astype(float) - b.xyxy.take(columns, axis=0)).T
+    return np.asarray(np.maximum(np.maximum(x1, y1), np.maximum(x2, y2)))
+
+
 def pair(
     a: Detections, b: Detections, min_iou: float = MIN_IOU, max_score_gap: float = MAX_SCORE_GAP, by_class: bool = True
 ) -> Pairs:
-    """Return one frame's pairs, in A's order. The most alike, in box and score, pair first. `min_iou` is above 0."""
+    """Return one frame's pairs."""
+    return pair_batches(Batch.of([a]), Batch.of([b]), min_iou, max_score_gap, by_class)
+
+
+def pair_batches(
+    a: Batch, b: Batch, min_iou: float = MIN_IOU, max_score_gap: float = MAX_SCORE_GAP, by_class: bool = True
+) -> Pairs:
+    """Return the pairs in A's order. The most alike, in box and score, pair first. `min_iou` is above 0."""
+    own, others = a.found, b.found
+    if not len(a) or not len(b):
+        return a.frames[:0], b.frames[:0]
 
     def cost(rows: Indices, columns: Indices) -> Array:
-        shared, gaps = overlaps(a, b, rows, columns), abs(a.scores[rows] - b.scores[columns])
+        shared, gaps = overlaps(own, others, rows, columns), abs(own.scores[rows] - others.scores[columns])
         return np.where((shared >= min_iou) & (gaps <= max_score_gap + 1e-7), 1 - shared + gaps, np.inf)
 
     with np.errstate(invalid="ignore"):
-        own, others = (to_cxcywh(found.xyxy.astype(float)) for found in (a, b))
+        corners, other_corners = (found.xyxy.T.astype(float, order="C") for found in (own, others))
+        centres, sides = (corners[:2] + corners[2:]) / 2, abs(corners[2:] - corners[:2])
         # At this IoU, the centres are within a fixed multiple of the box's side. The rest allows for rounding.
-        sides = abs(own[:, 2:])
-        reach = sides * (1.01 / min_iou - 1) / 2 + 1e-5 * abs(own[:, :2])
-        if a.rotated is not None:  # the other box touches this one, and its sides are at most this diagonal / IoU
-            reach += 2 * np.hypot(*sides.T)[:, None] / min_iou
-    groups = class_groups(a, b) if by_class else (np.zeros(len(a), np.int64), np.zeros(len(b), np.int64))
-    return assign(Places.around(own[:, :2], reach, groups[0]), Places.around(others[:, :2], 0, groups[1]), cost)
+        reach = sides * ((1.01 / min_iou - 1) / 2) + 1e-5 * abs(centres)
+        if own.rotated is not None:  # the other box touches this one, and its sides are at most this diagonal / IoU
+            reach += 2 * np.hypot(*sides) / min_iou
+        other_centres = (other_corners[:2] + other_corners[2:]) / 2
+    groups = class_groups(a, b) if by_class else (a.frames, b.frames)
+    return assign(Places.around(centres, reach, groups[0]), Places.around(other_centres, 0, groups[1]), cost)
 
 
-def class_groups(a: Detections, b: Detections) -> Pairs:
-    groups = np.unique(np.concatenate([a.class_ids, b.class_ids]), return_inverse=True)[1]
+def pair_the_rest(a: Batch, b: Batch, rest: Pairs, min_iou: float, max_score_gap: float) -> Pairs:
+    """Return the pairs among some rows of each batch."""
+    rows, columns = pair_batches(a[rest[0]], b[rest[1]], min_iou, max_score_gap)
+    return rest[0][rows], rest[1][columns]
+
+
+def class_groups(a: Batch, b: Batch) -> Pairs:
+    """Return a number for each box that only the boxes of its class and frame share."""
+    class_ids = np.concatenate([a.found.class_ids, b.found.class_ids])
+    if class_ids.min() < 0 or class_ids.max() > limits.CLASSES:
+        class_ids = np.unique(class_ids, return_inverse=True)[1]
+    groups = np.concatenate([a.frames, b.frames]) * (class_ids.max() + 1) + class_ids
     return groups[: len(a)], groups[len(a) :]
 
 
@@ -117,92 +209,49 @@ def match(
     max_score_gap: float = MAX_SCORE_GAP,
     by_class: bool = True,
 ) -> Agreement:
-    """Pair the detections of each frame, and sort those left over into lost, new and borderline."""
-    pairs = [pair(one, other, min_iou, max_score_gap, by_class) for one, other in zip(a, b, strict=True)]
-    return agreement_of(a, b, pairs)
+    """Pair the detections of each frame, and sort those left over into lost, new and borderline.
+
+    This is for a search, which has yet to find the thresholds and caps: each set's lowest score and fullest frame
+    stand in for them. A gate must not suppose that; it calls `sort_out` with `cuts_of`.
+    """
+    return match_batches(Batch.of(a), Batch.of(b), min_iou, max_score_gap, by_class)
 
 
-def agreement_of(
-    a: Sequence[Detections], b: Sequence[Detections], pairs: Sequence[Pairs], borderline: bool = True
+def match_batches(
+    a: Batch, b: Batch, min_iou: float = MIN_IOU, max_score_gap: float = MAX_SCORE_GAP, by_class: bool = True
 ) -> Agreement:
-    """Return the agreement of frames that are paired already. Without `borderline`, every other box is lost or new."""
-    ious = [overlaps(one, other, *indices) for one, other, indices in zip(a, b, pairs, strict=True)]
-    a, b = list(map(boxes_only, a)), list(map(boxes_only, b))
-    left = Detections.join([frame[indices] for frame, (indices, _) in zip(a, pairs, strict=True)])
-    right = Detections.join([frame[indices] for frame, (_, indices) in zip(b, pairs, strict=True)])
-    score_errors, box_errors = right.scores - left.scores, right.xyxy - left.xyxy
-    noise = _Noise(
-        score=min(1.5 * float(np.quantile(abs(score_errors), 0.95)), _MAX_SLACK) if len(left) else 0.0,
-        box=float(np.median(abs(box_errors).max(axis=1))) if len(left) else np.inf,
-    )
-    cuts = (_Cuts.of(a), _Cuts.of(b)) if borderline else None
-    frames = [_sort_out(one, other, indices, cuts, noise) for one, other, indices in zip(a, b, pairs, strict=True)]
-    return Agreement(
-        frames=frames,
-        matched=len(left),
-        lost=sum(len(frame.lost) for frame in frames),
-        new=sum(len(frame.new) for frame in frames),
-        borderline=sum(len(frame.borderline_a) + len(frame.borderline_b) for frame in frames),
-        score_errors=score_errors,
-        box_errors=box_errors,
-        ious=np.concatenate([np.empty(0), *ious]),
-    )
+    rows, columns = pairs = pair_batches(a, b, min_iou, max_score_gap, by_class)
+    score_errors, noise = b.found.scores[columns] - a.found.scores[rows], Noise()
+    if len(rows):
+        median = float(np.median(box_errors(a.found, b.found, rows, columns)))
+        noise = Noise.of(float(np.quantile(abs(score_errors), 0.95)), median)
+    own, others = (Extremes().add(side.found.scores, side.counts).supposed() for side in (a, b))
+    found = sort_out(a, b, pairs, (own, others), noise)
+    if found.excuses().max() > 0:
+        found = sort_out(a, b, pairs, None, noise)
+    return Agreement(found, len(a.counts), score_errors, overlaps(a.found, b.found, rows, columns))
 
 
-def boxes_only(found: Detections) -> Detections:
-    """Return the detections without their optional columns, which are slow to index and to join."""
-    return Detections(xyxy=found.xyxy, scores=found.scores, class_ids=found.class_ids, anchors=found.anchors)
-
-
-def score_step(scores: Array) -> float:
-    """Return the step between a set's lowest scores, which is how coarsely they are quantised there."""
-    steps = np.diff(np.unique(scores)[:6])
-    return float(np.clip(steps.max(initial=0), _SCORE_STEP, _MAX_SLACK))
-
-
-class _Noise(msgspec.Struct, frozen=True):
-    """How far paired scores differ at most, and paired boxes as a rule."""
-
-    score: float
-    box: float
-
-
-class _Cuts(msgspec.Struct, frozen=True):
-    """What a set shows of its own limits. Its threshold lies at `floor`, or up to `leeway` below."""
-
-    floor: float
-    leeway: float
-    cap: int
-
-    @staticmethod
-    def of(frames: Sequence[Detections]) -> "_Cuts":
-        scores = Detections.join(frames).scores
-        lowest = np.sort(scores)[:6]
-        if not len(lowest):
-            return _Cuts(np.nan, 0.0, 0)
-        spacing = float(np.diff(lowest).mean()) if len(lowest) > 1 else 0.0
-        return _Cuts(float(lowest[0]), min(max(3 * spacing, score_step(scores)), _MAX_SLACK), max(map(len, frames)))
-
-    def drop(self, scores: Array, noise: _Noise, frame: Detections, full: bool) -> NDArray[np.bool_]:
-        """Return which scores this set may have cut, at its threshold or, if its `frame` is full, at its cap."""
-        at_cut = (scores < self.floor + noise.score) & (scores >= self.floor - self.leeway - noise.score)
-        if full and len(frame) == self.cap:
-            at_cut |= abs(scores - frame.scores.min()) <= noise.score
-        return np.asarray(at_cut)
-
-
-def _sort_out(a: Detections, b: Detections, pairs: Pairs, cuts: tuple[_Cuts, _Cuts] | None, noise: _Noise) -> Match:
-    lost, new = np.delete(np.arange(len(a)), pairs[0]), np.delete(np.arange(len(b)), pairs[1])
+def sort_out(a: Batch, b: Batch, pairs: Pairs, cuts: tuple[Cuts, Cuts] | None, noise: Noise) -> Match:
+    """Sort the boxes that have no partner. Without `cuts`, each is lost or new."""
+    lost, new = a.but(pairs[0]), b.but(pairs[1])
     if not cuts or not len(lost) + len(new):
         return Match(*pairs, lost, new, lost[:0], new[:0])
     # Ties and caps touch a frame's fringe: they excuse nothing in a frame that differs for the most part.
-    alike = len(pairs[0]) > 0 and len(pairs[0]) >= min(len(lost), len(new))
-    spared_a = cuts[1].drop(a.scores[lost], noise, b, alike and len(b) >= len(a))
-    spared_b = cuts[0].drop(b.scores[new], noise, a, alike and len(a) >= len(b))
-    if alike and len(lost) and len(new):
-        tied_a, tied_b = pair(a[lost], b[new], _TIE_IOU, noise.score)
-        # A tie swaps one box for another; a fault moves them all, this one no more than the rest.
-        swapped = abs(a.xyxy[lost[tied_a]] - b.xyxy[new[tied_b]]).max(axis=1) > 8 * noise.box
-        swapped &= iou(a.xyxy[lost[tied_a]], b.xyxy[new[tied_b]]) < MIN_IOU
-        spared_a[tied_a[swapped]] = spared_b[tied_b[swapped]] = True
+    matched = a.per_frame(pairs[0])
+    alike = (matched > 0) & (matched >= np.minimum(a.per_frame(lost), b.per_frame(new)))
+    spared_a, spared_b = _at_cut(a, lost, b, cuts[1], alike, noise), _at_cut(b, new, a, cuts[0], alike, noise)
+    tied = pair_the_rest(a, b, (lost[alike[a.frames[lost]]], new), _TIE_IOU, noise.score)
+    # A tie swaps one box for another; a fault moves them all, this one no more than the rest.
+    swapped = box_errors(a.found, b.found, *tied) > 8 * noise.box
+    swapped &= iou(a.found.xyxy[tied[0]], b.found.xyxy[tied[1]]) < MIN_IOU
+    spared_a[lost.searchsorted(tied[0][swapped])] = spared_b[new.searchsorted(tied[1][swapped])] = True
     return Match(*pairs, lost[~spared_a], new[~spared_b], lost[spared_a], new[spared_b])
+
+
+def _at_cut(own: Batch, rows: Indices, other: Batch, cuts: Cuts, alike: Array, noise: Noise) -> Array:
+    """Return which of these rows the other set may have cut: at its threshold or, in a full frame, at its cap."""
+    scores, frames = own.found.scores[rows], own.frames[rows]
+    is_full = alike & (other.counts == (cuts.cap or -1)) & (other.counts >= own.counts)
+    at_cap = is_full[frames] & (abs(scores - other.lowest_scores()[frames]) <= noise.score)
+    return np.asarray(cuts.at_threshold(scores, own.found.class_ids[rows], noise) | at_cap)

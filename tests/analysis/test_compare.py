@@ -2,10 +2,10 @@ import json
 
 import numpy as np
 import pytest
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 from PIL import Image
 
-from detcli import Postprocessor, Size, load_config
+from detcli import Postprocessor, Size, load_config, nms
 from detcli.analysis.compare.aligning import Aligned, Both, align
 from detcli.analysis.compare.gate import Limits
 from detcli.analysis.compare.report import compare
@@ -21,7 +21,7 @@ EXACT = Limits(exact=True)
 
 def compared(a, b, sizes=SIZES):
     frames = [Both(frame, a[frame], b[frame], (sizes[frame].width, sizes[frame].height)) for frame in a]
-    return compare(Aligned("pixels", frames, {}, {}, {}, []), Limits())[0]
+    return compare(Aligned("pixels", frames), Limits()).report
 
 
 def kinds(a, b, sizes=SIZES):
@@ -40,6 +40,18 @@ def boxes(change):
 def resized(xyxy, factors):
     centres, halves = (xyxy[:, :2] + xyxy[:, 2:]) / 2, (xyxy[:, 2:] - xyxy[:, :2]) / 2 * factors
     return np.hstack([centres - halves, centres + halves])
+
+
+def letterboxed(width, height, centred=True):
+    def change(xyxy, sides):
+        gain = min(width / sides[0], height / sides[1])
+        return xyxy * gain + centred * (np.array([width, height] * 2) - gain * sides) / 2
+
+    return boxes(change)
+
+
+def mirrored(*axes):
+    return boxes(lambda b, sides: np.where(np.isin([0, 1, 0, 1], axes), (sides - b)[:, [2, 3, 0, 1]], b))
 
 
 def coarser(step, rounding=np.round):
@@ -62,6 +74,11 @@ PLANTED = {
     "corners as xywh": (boxes(lambda b, _: np.hstack([b[:, :2], b[:, 2:] + b[:, :2]])), "corners", {}),
     "cxcywh": (boxes(lambda b, _: np.hstack([(b[:, :2] + b[:, 2:]) / 2, b[:, 2:] - b[:, :2]])), "corners", {}),
     "letterbox": (boxes(lambda b, sides: b * sides / sides.max()), "letterbox", {}),
+    "letterbox left in": (letterboxed(320, 320), "letterbox", {}),
+    "wide letterbox left in": (letterboxed(640, 384), "letterbox", {}),
+    "top-left letterbox left in": (letterboxed(416, 416, centred=False), "letterbox", {}),
+    "y from the bottom": (mirrored(1), "mirror", {}),
+    "x from the right": (mirrored(0), "mirror", {}),
     "larger": (boxes(lambda b, _: resized(b, [1.5, 1.25])), "size", {"width": 1.5, "height": 1.25}),
     "half sizes": (boxes(lambda b, _: resized(b, 0.5)), "size", {"width": 0.5, "height": 0.5}),
     "top-left letterbox": (boxes(lambda b, sides: b + (sides.max() - sides) / 2), "letterbox_position", {}),
@@ -197,7 +214,8 @@ def folder(tmp_path_factory):
 
 @pytest.mark.parametrize("other", ["ours/detections.coco.json", "ours/tflite", "ours/detection-output", "unsized"])
 def test_every_kind_of_results_agrees_with_ours(folder, other):
-    report, _ = compare(align(open_results(folder / "ours"), open_results(folder / other), ImageSizes(Input())), EXACT)
+    aligned = align(open_results(folder / "ours"), open_results(folder / other), ImageSizes(Input()))
+    report = compare(aligned, EXACT).report
     assert (report.agree, report.matched, report.patterns) == (True, 50, [])
     assert report.box_error.max < 1e-3
 
@@ -268,6 +286,48 @@ def test_nms_across_classes_against_within(change):
 
 def test_another_iou_threshold_is_not_taken_for_nms_across_classes():
     assert "class_agnostic" not in kinds(*(ssd_results(FAST, {"nms.iou_threshold": limit}) for limit in (0.8, 0.3)))
+
+
+def with_nms(candidates, misread=np.asarray):
+    return {
+        frame: one[nms(misread(one.xyxy), one.scores, 0.5, class_ids=one.class_ids)]
+        for frame, one in candidates.items()
+    }
+
+
+@pytest.mark.parametrize(
+    ("misread", "kind", "words"),
+    [
+        (lambda b: np.hstack([b[:, :2], b[:, :2] + b[:, 2:]]), "nms_box_format", "takes them for x, y, w, h"),
+        (lambda b: np.hstack([b[:, :2] - b[:, 2:] / 2, b[:, :2] + b[:, 2:] / 2]), "nms_box_format", "for cx, cy, w, h"),
+        (np.zeros_like, "nms_threshold", "check that B has an NMS"),  # as when sizes are taken for corners
+    ],
+)
+def test_an_nms_that_misreads_its_boxes(misread, kind, words):
+    settings = {"nms.method": "none", "nms.score_threshold": 0.2, "nms.max_detections": None}
+    right = with_nms(ssd_results(REGULAR, settings))
+    (pattern,) = compared(right, with_nms(ssd_results(REGULAR, settings, coarser(2)), misread)).patterns
+    assert (pattern.kind, words in pattern.message) == (kind, True)
+
+
+def test_clipped_box_codes_are_not_taken_for_another_nms():
+    clipped = ssd_results(change=lambda name, array: array.clip(175, 207) if name == "boxes" else array)
+    assert kinds(ssd_results(), clipped) == []
+
+
+def test_a_letterbox_that_was_left_in_is_named_on_photos_of_one_size():
+    sizes, results = dict.fromkeys(SIZES, Size(640, 480)), ssd_results()
+    (pattern,) = compared(results, plant(results, letterboxed(320, 320), sizes), sizes).patterns
+    assert "B's boxes are in the pixels of a 320x320 input" in pattern.message
+
+
+def test_frames_in_many_batches_give_the_spreads_of_all_their_pairs():
+    gaps = np.random.default_rng(0).integers(0, 1000, 300) / 64
+    a = dict.fromkeys(map(str, range(300)), found([0, 0, 100, 50, 0.9, 0]))
+    b = {str(at): found([0, 0, 100 + gap, 50, 0.9, 0]) for at, gap in enumerate(gaps)}
+    report = compared(a, b, dict.fromkeys(a, Size(640, 480)))
+    assert astuple(report.box_error) == pytest.approx((gaps.mean(), np.quantile(gaps, 0.95), gaps.max()))
+    assert report.worst_frames[0].id == str(gaps.argmax())
 
 
 def test_a_wrong_scale_of_the_size_codes_is_a_pattern_of_sizes():

@@ -1,9 +1,12 @@
 import json
+import re
+import shutil
 from functools import cache
 
 import numpy as np
 import pytest
 
+from detcli.analysis.compare.gate import Limits
 from detcli.analysis.quantization.report import compare_dumps
 from detcli.config.loading import override
 from detcli.config.overrides import to_plain
@@ -22,8 +25,12 @@ def written(folder, dump, changes=None):
     return dump.write(folder, calibrate(dump, changes or {}))
 
 
+def costs_of(*dumps_and_config):
+    return compare_dumps(*dumps_and_config, Limits(quantized=True))[0]
+
+
 def causes(*dumps_and_config):
-    return [(finding.tensor, finding.cause) for finding in compare_dumps(*dumps_and_config, None).findings]
+    return [(finding.tensor, finding.code) for finding in costs_of(*dumps_and_config).findings]
 
 
 def rewrite(folder, change):
@@ -115,7 +122,7 @@ def test_prototypes_cost_mask_ap_and_no_box_ap(tmp_path):
 
 def test_the_stated_remedy_for_a_wrong_scale_is_the_true_scale(tmp_path):
     true = calibrate(yolox(), {})["boxes0"][1]
-    [finding] = compare_dumps(*written(tmp_path, yolox(), {"boxes0": {"stated": (3, -40)}}), None).findings
+    [finding] = costs_of(*written(tmp_path, yolox(), {"boxes0": {"stated": (3, -40)}})).findings
     assert f"scale {true['scale']:.4g} and zero_point {true['zero_point']}." in finding.message
 
 
@@ -123,8 +130,8 @@ def test_a_config_for_the_float_dump_serves_in_either_order(tmp_path):
     floats, integers, config = written(tmp_path, yolox(), {"boxes0": {"span": (-1, 1)}})
     plain = override(config, {"tensors": yolox().tree["tensors"]})
     for first, second in ((floats, integers), (integers, floats)):
-        costs = compare_dumps(first, second, plain, None)
-        assert [(finding.tensor, finding.cause) for finding in costs.findings] == [("boxes0", "clipped")]
+        costs = costs_of(first, second, plain)
+        assert [(finding.tensor, finding.code) for finding in costs.findings] == [("boxes0", "clipped")]
         assert sum("fitted to the floats" in warning for warning in costs.warnings) == 3
 
 
@@ -132,7 +139,7 @@ def test_a_config_for_the_float_dump_serves_in_either_order(tmp_path):
 def test_names_that_differ_are_paired_by_values(tmp_path, side):
     dumps = written(tmp_path, sample_dump("ultraface", "ultraface-rfb-320", by_level=True))
     rewrite(tmp_path / side, lambda arrays: {f"out{at}": array for at, array in enumerate([*arrays.values()][::-1])})
-    costs = compare_dumps(*dumps, None)
+    costs = costs_of(*dumps)
     assert costs.agree
     assert costs.tensors[0].name == {"float": "boxes0", "int": "out7"}[side]
 
@@ -145,13 +152,13 @@ def test_raw_floats_are_read_with_a_config_for_raw_integers(tmp_path):
         path.unlink()
     shapes = {"boxes": 4, "objectness": 1, "scores": 80}
     stated = {f"tensors.{role}": {"dtype": "int8", "shape": [3549, width]} for role, width in shapes.items()}
-    assert compare_dumps(floats, integers, override(config, stated), None).agree
+    assert costs_of(floats, integers, override(config, stated)).agree
 
 
 def test_values_in_another_order_under_the_same_shape(tmp_path):
     dumps = written(tmp_path, yolox())
     rewrite(tmp_path / "int", lambda arrays: arrays | {"boxes0": arrays["boxes0"].T.reshape(-1, 4)})
-    [finding] = compare_dumps(*dumps, None).findings
+    [finding] = costs_of(*dumps).findings
     assert "lie as [4, 3549], but the config reads [3549, 4] (CN, not NC)" in finding.message
 
 
@@ -169,7 +176,26 @@ def test_a_bad_frame_costs_only_itself_and_other_mistakes_are_named(tmp_path):
     (tmp_path / "int" / "chelsea.npz").write_bytes(b"cut short")
     done = call("compare", floats, integers, "-c", path, status=1)
     assert 'frame "chelsea" is skipped' in done.stderr
-    assert "No tensor is at fault" in done.stdout
+    assert "No tensor is at fault" not in done.stdout
+    assert "No tensor is at fault" in call("compare", floats, integers, "-c", path, "--subset").stdout
     assert "no array has the size" in call("compare", floats, SAMPLES / "ssd", "-c", path, status=2).stderr
-    assert "takes no limit" in call("compare", floats, integers, "-c", path, "--exact", status=2).stderr
-    assert "belong to --config" in call("compare", floats, integers, "--annotations", "x", status=2).stderr
+    assert "add --config" in call("compare", floats, integers, "--set", "a=1", status=2).stderr
+    assert "--annotations" in call("compare", floats, integers, "--max-ap-loss", 0.1, status=2).stderr
+
+
+def test_harm_that_is_spread_over_all_tensors_fails_and_points_to_the_input(tmp_path):
+    """In one frame of five, B saw another photo. No tensor changes a third of the detections."""
+    floats, integers, config = written(tmp_path, sample_dump("ssd", "ssd-mobilenet-v1"))
+    shutil.copy(tmp_path / "int" / "rocket.npz", tmp_path / "int" / "chelsea.npz")
+    costs = costs_of(floats, integers, config)
+    assert (costs.agree, costs.comparison.agree, [each.code for each in costs.findings]) == (False, False, ["noise"])
+
+
+def test_two_runs_whose_configs_differ_are_told(tmp_path):
+    for name, channels in (("a", "rgb"), ("b", "bgr")):
+        shutil.copytree(SAMPLES / "ssd", tmp_path / name / "tensors")
+        (tmp_path / name / "config.yaml").write_text(f"extends: ssd-mobilenet-v1\npreprocess: {{channels: {channels}}}")
+        call("postprocess", "-c", tmp_path / name / "config.yaml", SAMPLES / "ssd", "-o", tmp_path / name / "results")
+    for question in (["a", "b", "--config", "ssd-mobilenet-v1"], ["a/results", "b/results"]):
+        told = call("compare", tmp_path / question[0], tmp_path / question[1], *question[2:]).stderr
+        assert re.search("the configs of A and B differ: preprocess.channels is .* in A and bgr in B.", told)

@@ -161,7 +161,7 @@ def test_unusable_limits(gate):
         (first(box=[100, 50, 300, 206]), "--max-box-error", 6, 5.9, "a box is off by 6"),
         (moved_points([3, 4, 0]), "--max-keypoint-error", 5, 4.9, "a keypoint is off by 5"),
         (lambda frames: frames[1]["detections"].pop(), "--min-class-match", 0.5, 0.51, "50% of the giraffe boxes"),
-        (lambda frames: frames.pop(1), "--min-class-match", 0, 0.01, "0% of the giraffe boxes"),
+        (lambda frames: frames[1]["detections"].clear(), "--min-class-match", 0, 0.01, "0% of the giraffe boxes"),
     ],
 )
 def test_each_limit_for_a_quantised_model(gate, change, flag, passes, fails, words):
@@ -175,6 +175,12 @@ def test_a_keypoint_limit_needs_keypoints_on_both_sides(gate):
     without = every(lambda one: one.pop("keypoints"))
     assert "B has no keypoints" in gate(without, status=0).stderr
     assert "B has no keypoints" in gate(without, "--max-keypoint-error", 99, status=1).stdout
+
+
+@pytest.mark.parametrize("limit", [("--max-keypoint-error", 99), ("--min-mask-iou", 0)])
+def test_a_limit_on_a_column_that_neither_set_has_fails(gate, limit):
+    frames = [frame("one", detection([100, 50, 300, 200], 0.9, 0, keypoints=None))]
+    assert f"nothing shows that {limit[0]} is kept" in gate(first(), *limit, status=1, frames=frames).stdout
 
 
 def test_scores_keypoints_and_classes_are_always_reported(gate):

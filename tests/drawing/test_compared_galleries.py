@@ -45,11 +45,13 @@ def along_the_top(page, box, picture="#panes .picture"):
 
 
 def test_compare_shows_the_worst_first_and_tells_kinds_apart_without_colour(page, sets, photos, tmp_path):
-    call("compare", *sets, "--gallery", tmp_path, "--images", photos, status=1)
+    told = call("compare", *sets, "--gallery", tmp_path, "--images", photos, status=1).stdout
+    assert "2 matched (1 exactly), 2 lost (only in A), 1 new" in told
+    assert str(sets[0].parent) not in (tmp_path / "index.html").read_text("utf-8")
     page.open(tmp_path, "#tags=0")
-    assert page.texts(".name") == ["off", "same", "alone"]
+    assert page.texts(".name") == ["off", "alone", "same"]
     assert page.texts("#views button") == ["All 3", "Different 1", "Alike 1", "In one set only 1"]
-    assert page.texts("#kinds button") == ["\u2212lost 1", "+new 1", "=matched 2"]
+    assert page.texts("#kinds button") == ["\u2212lost 2", "+new 1", "=matched 2"]  # as the report has them
     page.type("#score-number", "0.61")  # between the two scores of a pair
     assert page.texts("#kinds .count") == ["2", "1", "0"]
     page.click("#kinds .new")
@@ -122,5 +124,5 @@ def test_the_folder_is_guarded_and_missing_photos_are_told(sets, tmp_path):
     (tmp_path / "off.jpg").write_bytes(b"damaged")
     Image.new("RGB", SIZE).save(tmp_path / "same.png")
     options = "--overwrite", "--images", tmp_path
-    assert 'no readable photo for 1 frame, such as "off"' in call(*command, *options, status=1).stderr
+    assert 'no readable photo for 2 frames, such as "off"' in call(*command, *options, status=1).stderr
     assert "is an input" in call(*command, "--overwrite", "--images", tmp_path / "out/gallery-photos", status=2).stderr

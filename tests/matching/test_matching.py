@@ -93,7 +93,7 @@ def test_the_search_by_place_pairs_as_trying_every_pair_does(min_iou):
 
 
 def around(points, reach):
-    return Places.around(points, reach, np.zeros(len(points), int))
+    return Places.around(points.T, reach, np.zeros(len(points), int))
 
 
 def test_the_pairs_that_are_tried_grow_with_the_boxes_and_not_with_their_square():

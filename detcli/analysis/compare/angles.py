@@ -1,19 +1,18 @@
 """Ways in which B's rotated boxes can differ from A's in their angles alone."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 from msgspec.structs import replace
 
-from detcli.analysis.compare.aligning import Both
-from detcli.analysis.compare.geometry import Pattern
+from detcli.analysis.compare.couples import Pattern
 from detcli.core.arrays import Array
 from detcli.core.detections import Detections
 from detcli.core.geometry.boxes import to_xyxy
 from detcli.core.geometry.rotated import hull
-from detcli.matching.pairs import boxes_only, pair, rotated_iou
+from detcli.matching.pairs import MAX_SCORE_GAP, MIN_IOU, Batch, pair_the_rest, rotated_iou
 
-_FRAMES, _BOXES = 300, 30  # the sample: frames, and the best boxes of each
+_BOXES = 30  # the best of a frame
 _CLEAR = 0.4  # of the error, at most this much may remain once a rule is undone
 
 # What B does, and the way from its angles back to A's.
@@ -27,37 +26,31 @@ _RULES: dict[str, Callable[[Array], Array]] = {
 }
 
 
-def find_angle_rule(frames: Sequence[Both]) -> tuple[Pattern, list[Both]] | None:
-    """Return the pattern, and the frames with B's angles corrected."""
-    own, others = [], []
-    for frame in frames[:: len(frames) // _FRAMES + 1]:
-        if frame.a.rotated is not None and frame.b.rotated is not None:
-            rows, columns = pair(_squares(frame.a, frame.a.rotated), _squares(frame.b, frame.b.rotated))
-            own.append(frame.a.rotated[rows])
-            others.append(frame.b.rotated[columns])
-    if sum(map(len, own)) < 2:
+def find_angle_rule(own: Batch, others: Batch) -> tuple[Pattern, Detections] | None:
+    """Return the pattern, and B's boxes with their angles corrected."""
+    if own.found.rotated is None or others.found.rotated is None:
         return None
-    a, b = np.concatenate(own), np.concatenate(others)
+    rotated = others.found.rotated
+    best_a, best_b = np.flatnonzero(own.ranks < _BOXES), np.flatnonzero(others.ranks < _BOXES)
+    squares = _squares(own, own.found.rotated), _squares(others, rotated)
+    rows, columns = pair_the_rest(*squares, (best_a, best_b), MIN_IOU, MAX_SCORE_GAP)
+    if len(rows) < 2:
+        return None
+    a, b = own.found.rotated[rows], rotated[columns]
     misfits = {text: 1 - rotated_iou(a, _turned(b, undo)).mean() for text, undo in _RULES.items()}
     best = min(misfits, key=misfits.__getitem__)
     if misfits[best] + 1e-4 > _CLEAR * (1 - rotated_iou(a, b).mean()):
         return None
-    corrected = [replace(frame, b=_corrected(frame.b, _RULES[best])) for frame in frames]
-    return Pattern("angle", f"different angles: {best}"), corrected
+    corrected = _turned(rotated, _RULES[best])
+    return Pattern("angle", f"different angles: {best}"), replace(others.found, xyxy=hull(corrected), rotated=corrected)
 
 
-def _squares(found: Detections, rotated: Array) -> Detections:
-    """Return the best boxes as upright squares of the same centre and area, which no angle changes."""
+def _squares(batch: Batch, rotated: Array) -> Batch:
+    """Return the boxes as upright squares of the same centre and area, which no angle changes."""
     sides = np.sqrt(abs(rotated[:, 2:3] * rotated[:, 3:4]))
-    return replace(boxes_only(found), xyxy=to_xyxy(np.hstack([rotated[:, :2], sides, sides]), "cxcywh"))[:_BOXES]
+    xyxy = to_xyxy(np.hstack([rotated[:, :2], sides, sides]), "cxcywh")
+    return replace(batch, found=replace(batch.found, xyxy=xyxy, rotated=None))
 
 
 def _turned(rotated: Array, undo: Callable[[Array], Array]) -> Array:
     return np.hstack([rotated[:, :4], undo(rotated[:, 4:])])
-
-
-def _corrected(found: Detections, undo: Callable[[Array], Array]) -> Detections:
-    if found.rotated is None:
-        return found
-    rotated = _turned(found.rotated, undo)
-    return replace(found, xyxy=hull(rotated), rotated=rotated)

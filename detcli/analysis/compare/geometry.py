@@ -1,98 +1,50 @@
 """Ways in which B's boxes can differ from A's by rule. A rule is named only if undoing it removes most of the error."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from itertools import product
 
-import msgspec
 import numpy as np
 
-from detcli.analysis.compare.aligning import Both
+from detcli.analysis.compare.couples import Couples, Pattern, Rule, Undo
+from detcli.analysis.compare.letterboxes import find_letterboxes
 from detcli.config.values import Size
 from detcli.core.arrays import Array
 from detcli.core.geometry.boxes import swap_axes, to_cxcywh, to_xyxy
-from detcli.matching.pairs import iou
 
-# From B's boxes and their photos' extents, each [boxes, 4], to the boxes as A would have them.
-Undo = Callable[[Array, Array], Array]
-
-_FRAMES, _BOXES, _CHOICES = 300, 12, 6  # the sample: frames, A's best boxes in each, and partners for each of those
-_SCORE_GAP = 0.1
-_GUESSES = 60
+_GUESSES = 60  # at a scale and a shift
+_FEW = 120  # couples, on which a rule is tried first
 _CLEAR = 0.4  # of the error, at most this much may remain; of the bias of truncated coordinates, half does
 _ROUNDED = 0.03  # of IoU: what the rounding of a letterbox can cost small boxes
 _VISIBLE = 2e-4  # of a typical coordinate: a smaller error is rounding
+_MIRRORS = {(1,): "y from the bottom", (0,): "x from the right", (0, 1): "x from the right and y from the bottom"}
 
 
-class Pattern(msgspec.Struct, frozen=True):
-    """`values` are the numbers in the message."""
-
-    kind: str
-    message: str
-    values: dict[str, float] = {}
-
-
-class Rule(msgspec.Struct, frozen=True):
-    patterns: list[Pattern]
-    undo: Undo
-
-
-class Couples:
-    """A's best boxes, each with those of B that have a like score. That holds whatever was done to the boxes."""
-
-    def __init__(self, frames: Sequence[Both]) -> None:
-        sample = [frame for frame in frames if len(frame.a) and len(frame.b)]
-        rows = []
-        for frame in sample[:: len(sample) // _FRAMES + 1]:
-            for at in range(min(len(frame.a), len(frame.b), _BOXES)):
-                gaps = abs(frame.b.scores - frame.a.scores[at])
-                order = np.argsort(gaps + 0.02 * (frame.b.class_ids != frame.a.class_ids[at]), kind="stable")[:_CHOICES]
-                if gaps[order[0]] <= _SCORE_GAP:
-                    partners = np.resize(order[gaps[order] <= _SCORE_GAP], _CHOICES)
-                    rows.append((frame.a.xyxy[at], frame.b.xyxy[partners], np.tile(frame.extent or (1, 1), 2)))
-        self.a = np.array([row[0] for row in rows], float).reshape(-1, 4)
-        self.b = np.array([row[1] for row in rows], float).reshape(-1, _CHOICES, 4)
-        self.extents = np.array([row[2] for row in rows], float).reshape(-1, 4)
-        self.has_extents = all(frame.extent for frame in sample)
-
-    def overlaps(self, undo: Undo) -> Array:
-        """Return the IoU of each box with each of its partners, once the rule is undone."""
-        with np.errstate(all="ignore"):
-            return iou(self.a[:, None], undo(self.b, self.extents[:, None]))
-
-    def misfit(self, undo: Undo) -> float:
-        return float(1 - self.overlaps(undo).max(axis=1).mean())
-
-    def partners(self, undo: Undo) -> tuple[Array, Array]:
-        """Return which boxes have a partner once the rule is undone, and the partner of every box, as it is in B."""
-        overlaps = self.overlaps(undo)
-        return overlaps.max(axis=1) >= 0.5, self.b[np.arange(len(self.b)), overlaps.argmax(axis=1)]
-
-
-def find_rule(frames: Sequence[Both], unit: str, input_size: Size | None) -> Rule | None:
-    couples = Couples(frames)
+def find_rule(couples: Couples, unit: str, input_size: Size | None) -> Rule | None:
     if not len(couples.a) or (before := couples.misfit(_same)) < 1e-6:
         return None
-    rules, alignments = [*_layouts(), *_linear(couples, unit, relative=False)], []
+    rules = [*_layouts(), *_linear(couples, unit, relative=False), *_mirrors(couples)]
+    telling: list[Rule] = []
     if couples.has_extents and unit == "pixels":
-        rules += [*_layouts_of_fractions(), *_linear(couples, unit, relative=True), *_letterboxes()]
-        alignments = list(_alignments(input_size))
-    best, least = None, 0.6 * before
-    for rule in rules:  # a later rule is a less plain one, and must do clearly better
-        if (misfit := couples.misfit(rule.undo)) < min(least, 0.5):
-            best, least = rule, 0.8 * misfit - 1e-4
-    # On photos of one size, this is a constant shift too; but it names the cause.
+        letterboxes, telling = find_letterboxes(couples, input_size)
+        rules += [*_layouts_of_fractions(), *_linear(couples, unit, relative=True), *letterboxes]
+    best = _best_of(rules, couples, min(0.6 * before, 0.5))
     least = min(couples.misfit(best.undo) + _ROUNDED if best else 0.5, 0.6 * before)
-    best = next((rule for rule in alignments if couples.misfit(rule.undo) < least), best)
+    best = _best_of(telling, couples, least) or best
     resized = _resized(couples)
     return resized if resized and not (best and couples.misfit(best.undo) <= couples.misfit(resized.undo)) else best
 
 
+def _best_of(rules: list[Rule], couples: Couples, least: float) -> Rule | None:
+    """Return the best rule with a misfit under `least`. A later rule is less plain, and must do clearly better."""
+    best, few = None, couples.thinned(_FEW)
+    for rule in rules:
+        if few.misfit(rule.undo) < least + 0.15 and (misfit := couples.misfit(rule.undo)) < least:
+            best, least = rule, 0.8 * misfit - 1e-4
+    return best
+
+
 def _same(boxes: Array, _: Array) -> Array:
     return boxes
-
-
-def _rule(kind: str, message: str, undo: Undo) -> Rule:
-    return Rule([Pattern(kind, message)], undo)
 
 
 def _corners(sign: int) -> Undo:
@@ -100,21 +52,23 @@ def _corners(sign: int) -> Undo:
 
 
 def _layouts() -> Iterator[Rule]:
-    yield _rule("swap", "x and y are swapped", lambda boxes, _: swap_axes(boxes))
+    yield Rule.of("swap", "x and y are swapped", lambda boxes, _: swap_axes(boxes))
     lead, kind = "different box formats", "corners"
-    yield _rule(kind, f"{lead}: B has x, y, w, h where A has x1, y1, x2, y2", _corners(1))
-    yield _rule(kind, f"{lead}: A has x, y, w, h where B has x1, y1, x2, y2", _corners(-1))
-    yield _rule(kind, f"{lead}: B has cx, cy, w, h where A has corners", lambda boxes, _: to_xyxy(boxes, "cxcywh"))
-    yield _rule(kind, f"{lead}: A has cx, cy, w, h where B has corners", lambda boxes, _: to_cxcywh(boxes))
+    yield Rule.of(kind, f"{lead}: B has x, y, w, h where A has x1, y1, x2, y2", _corners(1))
+    yield Rule.of(kind, f"{lead}: A has x, y, w, h where B has x1, y1, x2, y2", _corners(-1))
+    yield Rule.of(kind, f"{lead}: B has cx, cy, w, h where A has corners", lambda boxes, _: to_xyxy(boxes, "cxcywh"))
+    yield Rule.of(kind, f"{lead}: A has cx, cy, w, h where B has corners", lambda boxes, _: to_cxcywh(boxes))
 
 
 def _layouts_of_fractions() -> Iterator[Rule]:
-    yield _rule("swap", "x and y are swapped, as fractions of the photo", lambda b, sides: swap_axes(b / sides) * sides)
-    yield _rule("scale", "a scale: B has fractions of the photo where pixels are expected", np.multiply)
-    yield _rule("scale", "a scale: A has fractions of the photo where pixels are expected", np.divide)
+    yield Rule.of(
+        "swap", "x and y are swapped, as fractions of the photo", lambda b, sides: swap_axes(b / sides) * sides
+    )
+    yield Rule.of("scale", "a scale: B has fractions of the photo where pixels are expected", np.multiply)
+    yield Rule.of("scale", "a scale: A has fractions of the photo where pixels are expected", np.divide)
     for axis, (name, side) in enumerate((("x", "height"), ("y", "width"))):
-        yield _rule("scale", f"a scale on {name}: B multiplies {name} by the photo's {side}", _other_side([axis]))
-    yield _rule("scale", "a scale on each axis: B swaps the photo's width and height", _other_side([0, 1]))
+        yield Rule.of("scale", f"a scale on {name}: B multiplies {name} by the photo's {side}", _other_side([axis]))
+    yield Rule.of("scale", "a scale on each axis: B swaps the photo's width and height", _other_side([0, 1]))
 
 
 def _other_side(axes: list[int]) -> Undo:
@@ -122,28 +76,31 @@ def _other_side(axes: list[int]) -> Undo:
     return lambda boxes, sides: np.where(chosen, boxes / swap_axes(sides) * sides, boxes)
 
 
-def _letterboxes() -> Iterator[Rule]:
-    """A square letterbox, left in place or undone once too often, scales each photo's shorter axis by its own ratio."""
-    for (centred, word), (power, side) in product(((1, "centred"), (0, "top-left")), ((1, "A"), (-1, "B"))):
+def _mirrors(couples: Couples) -> Iterator[Rule]:
+    """An axis may run the other way in the photo, in a top-left letterbox, or in a frame whose size is not known."""
+    sums = couples.a[:, :2] + couples.a[:, 2:] + couples.b[:, 0, :2] + couples.b[:, 0, 2:]
+    fitted = np.tile(np.median(sums, axis=0) / 2, 2)
+    lengths: list[Callable[[Array], Array]] = [
+        np.asarray,
+        lambda sides: sides.max(axis=-1, keepdims=True),
+        lambda _: fitted,
+    ]
+    for length, (axes, words) in product(lengths, _MIRRORS.items()):
 
-        def undo(boxes: Array, sides: Array, centred: int = centred, power: int = power) -> Array:
-            middle = centred * sides / 2
-            return np.asarray((boxes - middle) * (sides.max(axis=-1, keepdims=True) / sides) ** power + middle)
+        def undo(
+            boxes: Array, sides: Array, length: Callable[[Array], Array] = length, axes: tuple[int, ...] = axes
+        ) -> Array:
+            return np.where(np.isin([0, 1, 0, 1], axes), (length(sides) - boxes)[..., [2, 3, 0, 1]], boxes)
 
-        yield _rule("letterbox", f"a scale on the shorter axis: only {side} undoes a {word} letterbox", undo)
+        yield Rule.of("mirror", f"a mirrored axis: one set measures {words}", undo)
+    for sign in (1, -1):
 
+        def undo_corner(boxes: Array, sides: Array, sign: int = sign) -> Array:
+            heights = (boxes[..., 3:] - boxes[..., 1:2]) * sign
+            return np.where([False, True] * 2, (sides - boxes)[..., [2, 3, 0, 1]] + heights, boxes)
 
-def _alignments(input_size: Size | None) -> Iterator[Rule]:
-    """One set takes the padding of a letterbox to lie on both sides, and the other on the right or at the bottom."""
-    shapes = [(1, 1), *([(input_size.width, input_size.height)] if input_size else [])]
-    for shape, (sign, centred, other) in product(shapes, ((1, "A", "B"), (-1, "B", "A"))):
-
-        def undo(boxes: Array, sides: Array, shape: tuple[int, int] = shape, sign: int = sign) -> Array:
-            padded = (sides / np.tile(shape, 2)).max(axis=-1, keepdims=True) * np.tile(shape, 2)
-            return np.asarray(boxes - sign * (padded - sides) / 2)
-
-        message = f"a different letterbox: {centred} takes it to be centred, and {other} to be at the top left"
-        yield _rule("letterbox_position", message, undo)
+        message = "a mirrored axis: one set measures y from the bottom, and takes a box's top edge for its bottom edge"
+        yield Rule.of("mirror", message, undo_corner)
 
 
 def _resized(couples: Couples) -> Rule | None:
@@ -171,7 +128,7 @@ def _resized(couples: Couples) -> Rule | None:
     if couples.misfit(undo) > 0.6 * couples.misfit(_same):
         message = f"{lead}, by a factor that varies from box to box (see the decoding of sizes)"
         # Quantisation does that too, on a small scale, where sizes are stored as logarithms.
-        return _rule("size", message, _same) if np.median(size_errors) > 0.12 else None
+        return Rule.of("size", message, _same) if np.median(size_errors) > 0.12 else None
     message = f"{lead}: B's boxes are {ratios[0]:.3g} times as wide as A's, and {ratios[1]:.3g} times as high"
     return Rule([Pattern("size", message, {"width": float(ratios[0]), "height": float(ratios[1])})], undo)
 
@@ -190,7 +147,8 @@ def _linear(couples: Couples, unit: str, relative: bool) -> Iterator[Rule]:
         for one, other in list(zip(a, couples.b[:, 0] / sides, strict=True))[:: len(a) // _GUESSES + 1]:
             scales = (other[2:] - other[:2]) / (one[2:] - one[:2])
             guesses.append((scales, other[:2] - scales * one[:2]))
-    guess = min(guesses, key=lambda guess: couples.misfit(undoing(*guess)))
+    few = couples.thinned(_FEW)
+    guess = min(guesses, key=lambda guess: few.misfit(undoing(*guess)))
     for _ in range(2):
         found, partners = couples.partners(undoing(*guess))
         if found.sum() < max(len(a) / 2, 2):

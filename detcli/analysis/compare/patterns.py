@@ -1,90 +1,136 @@
-"""Names the rules by which two sets differ. Each that is found is undone, so that the next can show."""
+"""Names the rules by which two sets differ, from a sample. Each that is found is undone, so that the next can show."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
-from detcli.analysis.compare.aligning import Aligned, Both
+from detcli.analysis.compare.aligning import Aligned
 from detcli.analysis.compare.angles import find_angle_rule
-from detcli.analysis.compare.geometry import Pattern, Undo, find_rule
+from detcli.analysis.compare.couples import Couples, Pattern
+from detcli.analysis.compare.geometry import find_rule
 from detcli.analysis.compare.losses import Losses
-from detcli.analysis.compare.pairing import PairedFrame
+from detcli.analysis.compare.summary import Tally
+from detcli.analysis.compare.suppression import find_suppression
+from detcli.core.arrays import Array
 from detcli.core.detections import Detections
-from detcli.matching.pairs import Agreement, boxes_only, match, pair
+from detcli.matching.pairs import Agreement, Batch, match_batches, pair_batches
 
-_BEST = 30  # boxes of a frame that are looked at for classes
-_SAMPLE = 500  # frames
-
-
-def find_patterns(aligned: Aligned, agreement: Agreement, min_iou: float) -> tuple[list[Pattern], Agreement]:
-    """Return the patterns, and the agreement once those in the boxes and classes are undone."""
-    frames, patterns = aligned.frames, []
-    if angles := find_angle_rule(frames):
-        patterns.append(angles[0])
-        frames = angles[1]
-    frames = [Both(frame.id, boxes_only(frame.a), boxes_only(frame.b), frame.extent) for frame in frames]
-    if rule := find_rule(frames, aligned.unit, aligned.input_size):
-        patterns += rule.patterns
-        frames = [msgspec.structs.replace(frame, b=_moved(frame, rule.undo)) for frame in frames]
-    if classes := _classes(frames):
-        patterns.append(classes[0])
-        frames = [msgspec.structs.replace(frame, b=_renumbered(frame.b, classes[1])) for frame in frames]
-    a, b = [frame.a for frame in frames], [frame.b for frame in frames]
-    if patterns:
-        agreement = match(a, b, min_iou)
-    if aligned.label_difference and not classes:
-        patterns.append(Pattern("labels", aligned.label_difference.removesuffix(".")))
-    if scores := _scores(frames):
-        return [*patterns, scores], agreement
-    noise = 1.5 * float(np.quantile(abs(agreement.score_errors), 0.95)) if agreement.matched else 0.0
-    if agreement.matched or not any(len(frame.a) and len(frame.b) for frame in frames):
-        patterns += Losses(a, b, [frame.a for frame in agreement.frames], noise, "B").patterns(aligned)
-        patterns += Losses(b, a, [frame.b for frame in agreement.frames], noise, "A").patterns(aligned)
-    return patterns, agreement
+_FRAMES, _BOXES = 300, 20_000  # the sample: frames, and boxes of a set
+_BEST = 30  # boxes of a frame that are looked at for classes and scores
+# These can leave a set without a class, or a frame without a box.
+_WIPING = {"class_offset", "class_numbering", "scores", "cap", "threshold"}
+_IN_PLACE = 0.92  # the mean IoU of the best pairs
+_BY_OVERLAP = {"nms_box_format", "nms_threshold"}
 
 
-def column_patterns(frames: Sequence[PairedFrame]) -> Iterator[Pattern]:
+class Found(msgspec.Struct, frozen=True):
+    patterns: list[Pattern]
+    frames: int  # of the sample
+    match_rate_undone: float | None = None  # once the patterns in the boxes and classes are undone
+
+
+def find_patterns(aligned: Aligned, tally: Tally, worst: Sequence[int], min_iou: float) -> Found:
+    """The sample is spread over the frames that both sets have, and takes in the `worst` of them."""
+    shared, boxes = tally.pairing.shared, tally.total("matched") + max(tally.total("lost"), tally.total("new"))
+    step = max(-(-shared // _FRAMES), -(-boxes // _BOXES), 1)
+    places = sorted({*range(0, shared, step), *(at for at in worst if at < shared)})
+    labels = [Pattern("labels", aligned.label_difference.removesuffix("."))] if aligned.label_difference else []
+    if not places or not (tally.borderline or any(map(tally.total, ("unequal", "lost", "new")))):
+        return Found(labels, shared)
+    a, b, extents = _sample(aligned, places)
+    patterns, b = _undo(a, b, extents, aligned)
+    agreement = match_batches(a, b, min_iou)
+    undone = agreement.rate if patterns else None
+    if not any(pattern.kind in ("class_offset", "class_numbering") for pattern in patterns):
+        patterns += labels
+    if scores := _scores(a, b):
+        patterns.append(scores)
+    elif agreement.matched:
+        losses = _losses(a, b, agreement, tally, places, extents if aligned.unit == "pixels" else None)
+        # Boxes that are out of place, or were of other sizes, overlap otherwise in any NMS.
+        best = np.argsort(-a.found.scores[agreement.match.a])[:_BEST]
+        are_off = agreement.ious[best].mean() < _IN_PLACE or any(pattern.kind == "size" for pattern in patterns)
+        patterns += (pattern for pattern in losses if not (are_off and pattern.kind in _BY_OVERLAP))
+    if _WIPING.isdisjoint(pattern.kind for pattern in patterns) and (
+        agreement.matched or not (a.counts * b.counts).any()
+    ):
+        patterns += (pattern for side in tally.wipeouts for pattern in side.patterns(aligned))
+    return Found([*patterns, *column_patterns(tally)], len(places), undone)
+
+
+def column_patterns(tally: Tally) -> Iterator[Pattern]:
     """Name masks or keypoints that are far off where the boxes agree. Quantisation moves them far less."""
-    far_off: dict[str, list[bool]] = {"masks": [], "keypoints": []}
-    for frame in frames:
-        if len((errors := frame.errors).mask) or len(errors.keypoint):
-            boxes = frame.both.a.xyxy[frame.match.a]
-            sides = abs(boxes[:, 2:] - boxes[:, :2]).max(axis=1)
-            agree = errors.box < 0.1 * sides
-            far_off["masks"] += (errors.mask[agree] > 0.5).tolist() if len(errors.mask) else []
-            far_off["keypoints"] += (errors.keypoint > sides / 4)[agree].tolist() if len(errors.keypoint) else []
-    for kind, how in (("masks", "have a mask IoU under 0.5"), ("keypoints", "have one off by a quarter of the box")):
-        if (count := sum(far_off[kind])) > 0.2 * (total := len(far_off[kind])):
-            yield Pattern(kind, f"different {kind} in the same boxes: {count:,} of {total:,} {how}", {"pairs": count})
+    for error, how in (("mask", "have a mask IoU under 0.5"), ("keypoint", "have one off by a quarter of the box")):
+        total, count = map(int, tally.far_off.get(error, (0, 0)))
+        if count > 0.2 * total:
+            message = f"different {error}s in the same boxes: {count:,} of {total:,} {how}"
+            yield Pattern(f"{error}s", message, {"pairs": count})
 
 
-def _moved(frame: Both, undo: Undo) -> Detections:
-    with np.errstate(all="ignore"):
-        xyxy = undo(frame.b.xyxy.astype(float), np.tile(frame.extent or (1, 1), 2)).astype(np.float32)
-    return msgspec.structs.replace(frame.b, xyxy=xyxy)
+def _sample(aligned: Aligned, places: Sequence[int]) -> tuple[Batch, Batch, Array | None]:
+    """Return both sets' boxes, and each frame's extent if all are known."""
+    a, b, extents = [], [], []
+    for frame in map(aligned.frames.__getitem__, places):
+        a.append(replace(frame.a, masks=None))
+        b.append(replace(frame.b, masks=None))
+        extents.append(frame.extent if len(frame.a) and len(frame.b) else frame.extent or (1, 1))
+    return Batch.of(a), Batch.of(b), np.array(extents, float) if all(extents) else None
 
 
-def _renumbered(found: Detections, back: Callable[[int], int]) -> Detections:
-    return msgspec.structs.replace(found, class_ids=np.array(list(map(back, found.class_ids.tolist())), np.int64))
+def _undo(a: Batch, b: Batch, extents: Array | None, aligned: Aligned) -> tuple[list[Pattern], Batch]:
+    """Return the patterns in the angles, the boxes and the classes, and B without them."""
+    patterns, found = [], b.found
+    if angles := find_angle_rule(a, b):
+        patterns, found = [angles[0]], angles[1]
+    found = replace(found, rotated=None)
+    if rule := find_rule(Couples(a, replace(b, found=found), extents), aligned.unit, aligned.input_size):
+        patterns += rule.patterns
+        with np.errstate(all="ignore"):
+            sides = np.ones(4) if extents is None else np.tile(extents[b.frames], 2)
+            found = replace(found, xyxy=rule.undo(found.xyxy.astype(float), sides).astype(np.float32))
+    if classes := _classes(a, replace(b, found=found)):
+        patterns.append(classes[0])
+        found = replace(found, class_ids=np.array(list(map(classes[1], found.class_ids.tolist())), np.int64))
+    return patterns, replace(b, found=found) if patterns else b
 
 
-def _pairs(frames: Sequence[Both], max_score_gap: float, by_class: bool) -> tuple[Detections, Detections]:
-    """Return the best boxes of a sample of the frames that lie in the same place, as A and as B has them."""
-    left, right = [], []
-    for frame in frames[:: len(frames) // _SAMPLE + 1]:
-        a, b = frame.a[:_BEST], frame.b[:_BEST]
-        in_a, in_b = pair(a, b, 0.7, max_score_gap, by_class)
-        left.append(a[in_a])
-        right.append(b[in_b])
-    return Detections.join(left), Detections.join(right)
+def _losses(
+    a: Batch, b: Batch, agreement: Agreement, tally: Tally, places: Sequence[int], extents: Array | None
+) -> Iterator[Pattern]:
+    noise = 1.5 * float(np.quantile(abs(agreement.score_errors), 0.95))
+    rows, columns = agreement.match.a, agreement.match.b
+    sides = Losses(a, b, (rows, columns), noise, "B"), Losses(b, a, (columns, rows), noise, "A")
+    for losses, wipeouts in zip(sides, tally.wipeouts, strict=True):
+        classes, frames = wipeouts.groups(only_sure=True)
+        losses.unexplained &= (
+            ~np.isin(losses.full.found.class_ids, classes) & ~np.isin(places, frames)[losses.full.frames]
+        )
+    found = [find_suppression(losses, extents) for losses in sides]
+    if found[0] and found[1] and found[0].kind == found[1].kind:  # neither set is then the one that differs
+        found = [None, None]
+    # An NMS that misreads boxes also keeps some that it should drop.
+    is_misread = any(pattern and pattern.kind == "nms_box_format" for pattern in found)
+    for losses, pattern in zip(sides, found, strict=True):
+        if pattern and not (is_misread and pattern.kind == "nms_threshold"):
+            yield pattern
+        if not pattern or pattern.kind not in _BY_OVERLAP:  # those drop the weaker boxes, as a cut does
+            yield from losses.cuts()
 
 
-def _classes(frames: Sequence[Both]) -> tuple[Pattern, Callable[[int], int]] | None:
-    a, b = _pairs(frames, 0.1, by_class=False)
+def _pairs(a: Batch, b: Batch, max_score_gap: float, by_class: bool) -> tuple[Detections, Detections]:
+    """Return the best boxes that lie in the same place, as A and as B has them."""
+    a, b = a.best(_BEST), b.best(_BEST)
+    rows, columns = pair_batches(a, b, 0.7, max_score_gap, by_class)
+    return a.found[rows], b.found[columns]
+
+
+def _classes(own: Batch, others: Batch) -> tuple[Pattern, Callable[[int], int]] | None:
+    a, b = _pairs(own, others, 0.1, by_class=False)
     pairs = list(zip(a.class_ids.tolist(), b.class_ids.tolist(), strict=True))
-    if len(pairs) < 2 or len(_pairs(frames, 0.1, by_class=True)[0]) >= 0.8 * len(pairs):
+    if len(pairs) < 2 or len(_pairs(own, others, 0.1, by_class=True)[0]) >= 0.8 * len(pairs):
         return None
     step, votes = Counter(other - one for one, other in pairs).most_common(1)[0]
     table = {other: one for (one, other), _ in reversed(Counter(pairs).most_common())}
@@ -102,8 +148,8 @@ def _classes(frames: Sequence[Both]) -> tuple[Pattern, Callable[[int], int]] | N
     return None
 
 
-def _scores(frames: Sequence[Both]) -> Pattern | None:
-    a, b = _pairs(frames, np.inf, by_class=True)
+def _scores(own: Batch, others: Batch) -> Pattern | None:
+    a, b = _pairs(own, others, np.inf, by_class=True)
     if len(a) < 8:
         return None
     gaps = b.scores - a.scores

@@ -1,18 +1,25 @@
-"""The comparison of two result sets."""
+"""The comparison of two sets of frames: the judgment of the whole, and then the patterns in what differs."""
+
+from collections.abc import Iterator
 
 import msgspec
+from msgspec.structs import replace
 
+from detcli.analysis.compare.accuracy import Accuracy
 from detcli.analysis.compare.aligning import Aligned
-from detcli.analysis.compare.gate import Limits, column_differences, exact_failures, limit_failures
-from detcli.analysis.compare.geometry import Pattern
-from detcli.analysis.compare.pairing import PairedFrame, pair_frames
-from detcli.analysis.compare.patterns import column_patterns, find_patterns
-from detcli.analysis.compare.summary import ClassReport, FrameReport, Spread, class_reports, share
+from detcli.analysis.compare.couples import Pattern
+from detcli.analysis.compare.failures import exact_failures, limit_failures, missing_frames
+from detcli.analysis.compare.gate import Limits
+from detcli.analysis.compare.pairing import Pairing, Spread
+from detcli.analysis.compare.patterns import find_patterns
+from detcli.analysis.compare.quantized import FEW_BOXES, Confident
+from detcli.analysis.compare.summary import ClassReport, FrameReport, Tally
 from detcli.config.values import Unit
 from detcli.errors import DetcliError
 from detcli.matching.pairs import match_rate
 
 _WORST = 5
+_NO_BOXES = "there are no detections, so nothing was compared."
 
 
 class Comparison(msgspec.Struct, frozen=True, kw_only=True):
@@ -20,6 +27,7 @@ class Comparison(msgspec.Struct, frozen=True, kw_only=True):
 
     agree: bool
     exact: bool
+    quantized: bool
     failures: list[str]  # why they do not agree
     match_rate: float
     min_match: float
@@ -31,89 +39,95 @@ class Comparison(msgspec.Struct, frozen=True, kw_only=True):
     lost: int
     new: int
     borderline: int
+    confident: Confident
     unit: Unit
     score_error: Spread | None
     box_error: Spread | None  # of each pair's worst coordinate
     keypoint_error: Spread | None  # of each pair's worst keypoint
     mask_error: Spread | None  # 1 - IoU
     mean_iou: float | None
+    AP: Accuracy | None
     classes: list[ClassReport]  # the worst first
     patterns: list[Pattern]
-    match_rate_undone: float | None  # in the shared frames, with the patterns in boxes and classes undone
+    pattern_frames: int  # the sample in which patterns were looked for
+    match_rate_undone: float | None  # in that sample, with the patterns in boxes and classes undone
     worst_frames: list[FrameReport]
     warnings: list[str]
 
 
-def compare(aligned: Aligned, limits: Limits) -> tuple[Comparison, list[PairedFrame]]:
-    """Return the report, and every shared frame with its pairs. The report's `worst_frames` are the first of them."""
+class Judged(msgspec.Struct, frozen=True, eq=False):
+    """The report, and what the pictures are drawn from. The report's `worst_frames` are the first of `order`."""
+
+    report: Comparison
+    aligned: Aligned
+    limits: Limits
+    pairing: Pairing
+    order: list[int]  # the places of all frames, the worst first
+    is_harmed: bool  # whether the detections break a limit; missing frames alone do not make this true
+
+
+def compare(aligned: Aligned, limits: Limits, accuracy: Accuracy | None = None) -> Judged:
+    """Judge any two sources of frames. `limits.max_ap_loss` needs `accuracy`."""
     if aligned.unit != "pixels" and (limits.max_box_error, limits.max_keypoint_error) != (None, None):
         raise DetcliError(
             "a limit is in pixels, but neither set says how large the photos are.", "give --images or --sizes."
         )
-    frames, shared = pair_frames(aligned, limits.min_iou, limits.exact)
-    patterns, undone = find_patterns(aligned, shared, limits.min_iou)
-    patterns += column_patterns(frames)
-    classes = class_reports(aligned, frames)
-    lost, new = sum(one.lost for one in classes), sum(one.new for one in classes)
-    rate = match_rate(shared.matched, lost, new)
-
-    failures = list(exact_failures(aligned, frames) if limits.exact else limit_failures(frames, classes, limits))
-    warnings = _warnings(aligned, frames, patterns, limits)
-    if not classes:
-        failures.append("there are no detections, so nothing was compared.")
-        warnings.append(failures[-1])
-    elif not limits.exact and not rate >= limits.min_match:
-        failures.insert(0, f"{share(rate)} of the boxes match, and {limits.min_match * 100:g}% must.")
-
-    reports = list(map(FrameReport.of, frames))
-    badness = [_badness(frame, report, limits) for frame, report in zip(frames, reports, strict=True)]
-    order = sorted(range(len(frames)), key=badness.__getitem__, reverse=True)
-    errors = [frame.errors for frame in frames]
-    comparison = Comparison(
+    assert accuracy or limits.max_ap_loss is None
+    pairing = Pairing(aligned, limits.min_iou, limits.exact)
+    tally = Tally(pairing, limits)
+    classes, (order, differing) = tally.classes(aligned.names), tally.ranked()
+    accuracy = accuracy and replace(accuracy, score_threshold=pairing.highest_threshold())
+    harm = list(
+        exact_failures(aligned, tally) if limits.exact else limit_failures(aligned, tally, classes, limits, accuracy)
+    )
+    failures = [*missing_frames(aligned, pairing), *(harm if classes else [_NO_BOXES])]
+    worst = order[: min(differing, _WORST)]
+    found = find_patterns(aligned, tally, worst, limits.min_iou)
+    matched, lost, new = map(tally.total, ("matched", "lost", "new"))
+    report = Comparison(
         agree=not failures,
         exact=limits.exact,
+        quantized=limits.quantized,
         failures=failures,
-        match_rate=rate,
-        min_match=1.0 if limits.exact else limits.min_match,
-        frames=len(frames),
-        only_in_a=list(aligned.only_in_a),
-        only_in_b=list(aligned.only_in_b),
-        matched=shared.matched,
-        equal=shared.matched - sum(frame.unequal for frame in frames),
+        match_rate=match_rate(matched, lost, new),
+        min_match=limits.least_match,
+        frames=pairing.shared,
+        only_in_a=pairing.only_in["A"],
+        only_in_b=pairing.only_in["B"],
+        matched=matched,
+        equal=matched - tally.total("unequal"),
         lost=lost,
         new=new,
-        borderline=shared.borderline,
+        borderline=tally.borderline,
+        confident=tally.confident,
         unit=aligned.unit,
-        score_error=Spread.of([one.score for one in errors] + [frame.score_jumps for frame in frames]),
-        box_error=Spread.of([one.box for one in errors]),
-        keypoint_error=Spread.of([one.keypoint for one in errors]),
-        mask_error=Spread.of([one.mask for one in errors]),
-        mean_iou=float(shared.ious.mean()) if shared.matched else None,
+        score_error=pairing.spread("score", with_jumps=True),
+        box_error=pairing.spread("box"),
+        keypoint_error=pairing.spread("keypoint"),
+        mask_error=pairing.spread("mask"),
+        mean_iou=float(tally.frames["iou"].sum() / matched) if matched else None,
+        AP=accuracy,
         classes=classes,
-        patterns=patterns,
-        match_rate_undone=None if undone is shared else undone.rate,
-        worst_frames=[reports[at] for at in order[:_WORST] if any(badness[at])],
-        warnings=[warning for warning in warnings if not classes or warning not in failures],
+        patterns=found.patterns,
+        pattern_frames=found.frames,
+        match_rate_undone=found.match_rate_undone,
+        worst_frames=list(map(tally.frame, worst)),
+        warnings=list(_warnings(aligned, tally, found.patterns, limits)) + ([] if classes else [_NO_BOXES]),
     )
-    return comparison, [frames[at] for at in order]
+    return Judged(report, aligned, limits, pairing, order, is_harmed=bool(classes and harm))
 
 
-def _badness(frame: PairedFrame, report: FrameReport, limits: Limits) -> tuple[int, float]:
-    """Rank frames by the boxes that fail, and then by how little the pairs overlap."""
-    over = frame.unequal if limits.exact else sum(map(len, limits.over(frame).values()))
-    return report.lost + report.new + over, round(1 - (report.mean_iou or 1), 4) if frame.unequal else 0
-
-
-def _warnings(aligned: Aligned, frames: list[PairedFrame], patterns: list[Pattern], limits: Limits) -> list[str]:
-    warnings = [*aligned.warnings, *filter(None, [aligned.size_difference]), *column_differences(frames)]
-    if aligned.mixed_ids and any(pattern.kind.startswith("class") for pattern in patterns):
-        warnings.append(
-            "COCO results hold category ids, and the other set has no labels to turn its class ids into them."
-        )
+def _warnings(aligned: Aligned, tally: Tally, patterns: list[Pattern], limits: Limits) -> Iterator[str]:
+    """Yield what is worth knowing, and is no failure under these limits."""
+    yield from aligned.warnings
+    if aligned.size_difference and not limits.exact:
+        yield aligned.size_difference
+    limited = {"keypoints": limits.max_keypoint_error, "masks": limits.min_mask_iou}
+    if not (limits.exact or limits.quantized):
+        yield from (sentence for name, sentence in tally.pairing.columns.sentences.items() if limited.get(name) is None)
+    if limits.quantized and 0 < (count := tally.confident.matched + tally.confident.lost) < FEW_BOXES:
+        yield f"A has only {count} confident boxes, so chance may decide the verdict. Use more frames."
+    if aligned.mixed_ids and any(pattern.kind in ("class_offset", "class_numbering") for pattern in patterns):
+        yield "COCO results hold category ids, and the other set has no labels to turn its class ids into them."
     if limits.exact and aligned.unlabelled:
-        warnings.append(f"{aligned.unlabelled} has no labels, so only the class ids were compared.")
-    sides = [side for frame in aligned.frames for side in (frame.a, frame.b)]
-    for column, limit in (("keypoints", limits.max_keypoint_error), ("masks", limits.min_mask_iou)):
-        if limit is not None and all(getattr(side, column) is None for side in sides):
-            warnings.append(f"neither set has {column}, so the limit for them checks nothing.")
-    return warnings
+        yield f"{aligned.unlabelled} has no labels, so only the class ids were compared."

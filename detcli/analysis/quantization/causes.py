@@ -1,6 +1,6 @@
 """Why a tensor of B is at fault, in a sentence that says what to do."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
 import msgspec
@@ -20,12 +20,23 @@ _RANGE_SHARE = 0.03  # a clipped or a wasted range
 _SHARED_SHARE = 0.1  # a shared scale, which takes a change to the model
 _HEAVY_SHARE = 0.35  # a sound range
 _LEAST_CHANGED = 2
+_EARLIER = (
+    "so the error arises earlier. Check that both models got the same input (the order of the channels, the resize "
+    "and the scaling); then calibrate again, or give the earlier layers more bits."
+)
 
 
 class Finding(msgspec.Struct, frozen=True):
+    """`code` and `cause` are the same: every command's findings have a code, and this one's had a cause first."""
+
     tensor: str
+    code: Cause
     cause: Cause
     message: str
+
+    @staticmethod
+    def of(tensor: str, code: Cause, message: str) -> "Finding":
+        return Finding(tensor, code, code, message)
 
 
 class Evidence(msgspec.Struct, frozen=True, kw_only=True):
@@ -43,12 +54,24 @@ class Evidence(msgspec.Struct, frozen=True, kw_only=True):
         return count >= max(_LEAST_CHANGED, share * self.detections)
 
 
-def diagnose(evidence: Evidence) -> Finding | None:
-    """Return the first cause that holds. Each rules out those after it."""
-    for check in (_wrong_scale, _clipped, _few_levels, _heavy_error):
-        if found := check(evidence):
-            return Finding(evidence.name, *found)
-    return None
+def diagnose(tensors: Sequence[Evidence], is_harmed: bool) -> list[Finding]:
+    """Return each tensor's first cause that holds, for the one that changes most first.
+
+    A wrong scale or range is a fault by itself. A plain error is looked at only if the whole `is_harmed`.
+    """
+    tensors, findings = sorted(tensors, key=lambda each: -each.change.changed), []
+    for evidence in tensors:
+        found = _wrong_scale(evidence) or _clipped(evidence) or _few_levels(evidence)
+        if not found and is_harmed and evidence.matters(evidence.change.changed, _HEAVY_SHARE):
+            found = _plain_error(evidence)
+        findings += [Finding.of(evidence.name, *found)] if found else []
+    if findings or not is_harmed or not tensors[0].change.changed:
+        return findings
+    # The harm is spread over the tensors.
+    worst = tensors[0]
+    if len(tensors) > 1 and not any(field.is_rounded for each in tensors for field in each.fields.values()):
+        return [Finding.of(worst.name, "noise", f"Every tensor differs by more than its own rounding, {_EARLIER}")]
+    return [Finding.of(worst.name, *_plain_error(worst))]
 
 
 def _straightened(sums: Sums, step: float) -> Line | None:
@@ -113,9 +136,7 @@ def _few_levels(evidence: Evidence) -> tuple[Cause, str] | None:
     return "coarse", f'Requantise "{evidence.name}" with a finer scale: it is too coarse. {reason}'
 
 
-def _heavy_error(evidence: Evidence) -> tuple[Cause, str] | None:
-    if not evidence.matters(evidence.change.changed, _HEAVY_SHARE):
-        return None
+def _plain_error(evidence: Evidence) -> tuple[Cause, str]:
     name, fields = evidence.name, evidence.fields.values()
     if all(field.is_rounded for field in fields):
         step = max(field.step for field in fields)
@@ -128,7 +149,4 @@ def _heavy_error(evidence: Evidence) -> tuple[Cause, str] | None:
             "unrelated",
             f'"{name}" does not resemble A\'s tensor. Are both from one model and one photo?',
         )
-    return "noise", (
-        f'"{name}" differs by more than its own rounding, so the error arises earlier. Check that both models got the '
-        "same input; then calibrate again, or give the layers before it more bits."
-    )
+    return "noise", f'"{name}" differs by more than its own rounding, {_EARLIER}'

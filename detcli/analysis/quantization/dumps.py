@@ -40,10 +40,12 @@ class Dump:
 
     def __init__(self, path: str, config: Config) -> None:
         self.path = path
-        self.stated: dict[str | None, Quantization | None] = {}  # by a `run` folder's own config
+        self.own_config: Config | None = None  # of a `run` folder
         if os.path.isfile(own := os.path.join(path, CONFIG_FILE)) and os.path.isdir(os.path.join(path, TENSORS_FOLDER)):
             path = os.path.join(path, TENSORS_FOLDER)
-            self.stated = {tensor.name: tensor.quantization for tensor in load_config(own).tensors.all()}
+            self.own_config = load_config(own)
+        stated = self.own_config.tensors.all() if self.own_config else ()
+        self.stated = {tensor.name: tensor.quantization for tensor in stated}
         input = replace(config.input, path=(path,))
         self.names: Sequence[str | None] = [None] * len(config.tensors.all())
         try:
@@ -101,6 +103,10 @@ class DumpPair:
         self.a, self.b = self.b, self.a
         self.ids = [ids[::-1] for ids in self.ids]
         self.sample = [FramePair(frame.id, frame.b, frame.a) for frame in self.sample]
+
+    def only_in(self, dump: Dump) -> list[str]:
+        shared = {ids[dump is self.b] for ids in self.ids}
+        return [frame_id for frame_id in dump.sources if frame_id not in shared]
 
     def names(self, dump: Dump) -> Sequence[str | None]:
         return dump.names if dump is self.leader else [counterpart.name for counterpart in self.counterparts]

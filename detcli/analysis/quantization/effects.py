@@ -1,12 +1,16 @@
 """How the detections change when some tensors are taken from B."""
 
+from collections.abc import Sequence
+
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
-from detcli.analysis.compare.errors import measure
+from detcli.analysis.compare.aligning import Aligned, Both
+from detcli.analysis.compare.pairing import Pairing
 from detcli.core.detections import Detections
-from detcli.core.geometry.sweep import Pairs
-from detcli.matching.pairs import agreement_of, boxes_only, pair
+from detcli.matching.borderline import Cuts
+from detcli.matching.pairs import MIN_IOU
 
 MIN_SCORE = 0.1  # fainter detections come and go with any noise
 # A matched detection has changed if it is off by more than one of these. Sound 8-bit tensors stay within them.
@@ -29,29 +33,16 @@ def visible(found: Detections) -> Detections:
     return found[found.scores >= MIN_SCORE]
 
 
-class Effect:
-    """Collects each frame's detections from A, and those with a change made."""
-
-    def __init__(self) -> None:
-        self._frames: list[tuple[Detections, Detections, Pairs]] = []
-        self._altered = self.slightly_altered = 0
-
-    def add(self, a: Detections, b: Detections) -> None:
-        rows, columns = pairs = pair(a, b)
-        errors = measure(a, b, rows, columns)
-        reach = _SIDE_CHANGE * abs(a.xyxy[rows, 2:] - a.xyxy[rows, :2]).max(axis=1, initial=1)
-        shares = [errors.score / _SCORE_CHANGE, errors.box / reach]
-        shares += [errors.keypoint / reach] if len(errors.keypoint) else []
-        shares += [errors.mask / _MASK_CHANGE] if len(errors.mask) else []
-        worst = np.max(shares, axis=0)
-        self._altered += int((worst > 1).sum())
-        self.slightly_altered += int((worst > _SLIGHT).sum())
-        self._frames.append((boxes_only(a), boxes_only(b), pairs))
-
-    def total(self) -> Change:
-        if not self._frames:
-            return Change()
-        a, b, pairs = zip(*self._frames, strict=True)
-        found = agreement_of(a, b, pairs)
-        replaced = sum(max(len(frame.lost), len(frame.new)) for frame in found.frames)
-        return Change(replaced + self._altered, found.lost, found.new, self._altered)
+def effect(frames: Sequence[Both], cuts: Cuts) -> tuple[Change, int]:
+    """Return the change from each frame's A to its B, and how many matched detections are slightly off or more."""
+    cuts = replace(cuts, threshold=max(cuts.threshold or 0, MIN_SCORE))
+    replaced = lost = new = altered = slightly_altered = 0
+    for paired, match in Pairing(Aligned("pixels", frames, cuts=(cuts, cuts)), MIN_IOU):
+        boxes = paired.a.found.xyxy[match.a]
+        reach = _SIDE_CHANGE * abs(boxes[:, 2:] - boxes[:, :2]).max(axis=1, initial=1)
+        limits = {"score": _SCORE_CHANGE, "box": reach, "keypoint": reach, "mask": _MASK_CHANGE}
+        worst = np.fmax.reduce([paired.errors[name] / limits[name] for name in limits.keys() & paired.errors.keys()])
+        altered, slightly_altered = altered + int((worst > 1).sum()), slightly_altered + int((worst > _SLIGHT).sum())
+        replaced += int(np.maximum(paired.a.per_frame(match.lost), paired.b.per_frame(match.new)).sum())
+        lost, new = lost + len(match.lost), new + len(match.new)
+    return Change(replaced + altered, lost, new, altered), slightly_altered

@@ -21,6 +21,7 @@ class Reader:
 
     def __init__(self, config: Config, pair: DumpPair, dump: Dump) -> None:
         self.notes: list[str] = []
+        self._levels: dict[object, dict[str, Levels | None]] = {}
         own, other = ([getattr(frame, side) for frame in pair.sample] for side in ("ab" if dump is pair.a else "ba"))
         samples = list(zip(*own, strict=True))
         names, others = pair.names(dump), list(zip(*other, strict=True))
@@ -50,23 +51,21 @@ class Reader:
         )
         return replace(tensor, quantization=fitted)
 
-    def fields(self, arrays: Sequence[Array], index: int) -> dict[str, Floats]:
-        """Return each role's real values in one tensor, as [tiles, rows, columns]."""
+    def fields(self, arrays: Sequence[Array], index: int) -> dict[str, list[Floats]]:
+        """Return each role's real values in one tensor, as [rows, columns] for each tile."""
         tiles = self.pipeline.tiles(arrays)
-        return {role: np.stack([head.read(tile) for tile in tiles]) for role, head in self._heads(arrays, index)}
+        return {role: [head.read(tile) for tile in tiles] for role, head in self._heads(arrays, index)}
 
     def levels(self, arrays: Sequence[Array], index: int) -> dict[str, Levels | None]:
         """Return what each role of one tensor can hold; None where it is not quantised."""
         stored = self.pipeline.tiles(arrays)[0][index]
         if stored.dtype.kind == "f" or self.tensors[index].quantization is None:
             return {role: self._float_levels[index] for role, _ in self._heads(arrays, index)}
-        limits, found = np.iinfo(stored.dtype), {}
-        for role, head in self._heads(arrays, index):
-            low, high = (_read(head, np.full_like(stored, end)) for end in (limits.min, limits.max))
-            found[role] = Levels(low, high, (high - low) / np.float32(limits.max - limits.min))
-        return dict(found)
+        if (key := (index, stored.shape, stored.dtype)) not in self._levels:
+            self._levels[key] = {role: _levels(head, stored) for role, head in self._heads(arrays, index)}
+        return self._levels[key]
 
-    def as_floats(self, arrays: Sequence[Array], index: int, fields: Mapping[str, Floats]) -> Floats:
+    def as_floats(self, arrays: Sequence[Array], index: int, fields: Mapping[str, Sequence[Floats]]) -> Floats:
         """Return a float32 tensor that holds these values. It is the reverse of `fields`."""
         tiles = self.pipeline.tiles(arrays)
         places = np.arange(tiles[0][index].size)
@@ -80,6 +79,14 @@ class Reader:
         heads = self.pipeline.plan(arrays).heads
         for role in (*ROLES, *FRAME_ROLES):
             yield from ((role, head) for head in getattr(heads, role, ()) if head.array == index)
+
+
+def _levels(head: Head, stored: Array) -> Levels:
+    limits = np.iinfo(stored.dtype)
+    low, high = (_read(head, np.full_like(stored, end)) for end in (limits.min, limits.max))
+    if low.size and not np.ptp(low) and not np.ptp(high):  # one scale serves all channels
+        low, high = low[0, 0], high[0, 0]
+    return Levels(low, high, (high - low) / np.float32(limits.max - limits.min))
 
 
 def _read(head: Head, array: Array) -> Floats:

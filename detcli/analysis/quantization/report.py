@@ -1,27 +1,31 @@
-"""Takes each tensor from B in turn, and measures what that does to the values, the detections and the AP."""
+"""Judges two dumps as a whole. To find the cause it takes each tensor from B in turn, and measures what that does."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 import msgspec
-import numpy as np
 from msgspec.structs import replace
 
+from detcli.analysis.compare.accuracy import Accuracy
+from detcli.analysis.compare.aligning import Aligned, Both, Side
+from detcli.analysis.compare.gate import Limits
+from detcli.analysis.compare.report import Comparison, Judged, compare
 from detcli.analysis.evaluate.truth import GroundTruth
 from detcli.analysis.evaluate.variants import Aps, Variants
 from detcli.analysis.quantization.causes import Evidence, Finding, diagnose
 from detcli.analysis.quantization.dumps import Dump, DumpPair, FramePair
-from detcli.analysis.quantization.effects import MIN_SCORE, Change, Effect, visible
+from detcli.analysis.quantization.effects import Change, effect, visible
 from detcli.analysis.quantization.reading import Reader
 from detcli.analysis.quantization.values import Field, Sums
+from detcli.analysis.result_sets import config_difference, stated_cuts
+from detcli.analysis.spool import Spool
+from detcli.config.overrides import to_plain
 from detcli.config.schema import Config
 from detcli.core.arrays import Array
 from detcli.core.detections import Detections
 from detcli.errors import DetcliError
 from detcli.frames.sizes import ImageSizes
 from detcli.readers.results.runs import FailedFrame
-
-_FEW_DETECTIONS = 20
 
 
 class TensorReport(Change, frozen=True, kw_only=True):
@@ -38,7 +42,8 @@ class TensorReport(Change, frozen=True, kw_only=True):
 
 
 class Costs(msgspec.Struct, frozen=True, kw_only=True):
-    agree: bool  # no tensor is at fault, and there were detections to show one
+    agree: bool  # the whole keeps to its limits, and no tensor is at fault
+    comparison: Comparison  # of the whole
     frames: int
     detections: int  # in A, from MIN_SCORE up
     findings: list[Finding]  # the one that changes most detections first
@@ -51,7 +56,10 @@ class Costs(msgspec.Struct, frozen=True, kw_only=True):
     warnings: list[str]
 
 
-def compare_dumps(a: str, b: str, config: Config, truth: GroundTruth | None) -> Costs:
+def compare_dumps(
+    a: str, b: str, config: Config, limits: Limits, truth: GroundTruth | None = None, subset: bool = False
+) -> tuple[Costs, Judged]:
+    """With `subset`, the frames that a dump lacks are left out."""
     config = replace(config, output=replace(config.output, coordinates="pixels"))
     pair, notes = DumpPair(Dump(a, config), Dump(b, config), config), []
     if _integers(pair.sample[0].a) > _integers(pair.sample[0].b):
@@ -71,22 +79,26 @@ def compare_dumps(a: str, b: str, config: Config, truth: GroundTruth | None) -> 
         raise DetcliError(f"every frame fails; the first: {failed[0].error}", failed[0].hint)
 
     ap = study.average_precisions()
+    skipped = len(study.variants.pairing.skipped) if study.variants and not subset else 0
+    accuracy = Accuracy(a=ap["a"], b=ap["b"], frames_without_annotations=skipped) if truth else None
+    judged = compare(study.whole([frame.id for frame in failed], subset), limits, accuracy)
     measured = [study.conclude(index, ap) for index in range(len(config.tensors.all()))]
-    by_effect = sorted(measured, key=lambda each: -each[0].changed)
-    findings = [*_misplaced(pair, config), *filter(None, (diagnose(evidence) for _, evidence in by_effect))]
-    return Costs(
-        agree=not findings and study.detections > 0,
+    findings = [*_misplaced(pair, config), *diagnose([evidence for _, evidence in measured], judged.is_harmed)]
+    costs = Costs(
+        agree=judged.report.agree and not findings,
+        comparison=judged.report,
         frames=study.frames,
         detections=study.detections,
         findings=findings,
         tensors=[report for report, _ in measured],
-        all_tensors=study.effects["b"].total(),
+        all_tensors=study.effect("b")[0],
         AP_a=ap["a"],
         AP_b=ap["b"],
         failed=failed,
         notes=[*notes, *_renamed(pair)],
-        warnings=[*study.a.notes, *study.b.notes, *_cautions(pair, study)],
+        warnings=[*study.a.notes, *study.b.notes, *_cautions(pair, study), *judged.report.warnings],
     )
+    return costs, judged
 
 
 def _integers(arrays: Sequence[Array]) -> int:
@@ -99,7 +111,9 @@ class _Study:
     def __init__(self, config: Config, pair: DumpPair, truth: GroundTruth | None) -> None:
         self.a, self.b = Reader(config, pair, pair.a), Reader(config, pair, pair.b)
         self.frames = self.detections = 0
-        self.effects: dict[object, Effect] = defaultdict(Effect)
+        self._whole: Spool[Both] = Spool()
+        self._changed: dict[object, Spool[Both]] = defaultdict(Spool)  # A, and each variant
+        self._cuts = stated_cuts(self.a.pipeline.config.nms, self.a.pipeline.labels)
         self.variants = Variants(truth) if truth else None
         self._pair, self._sizes = pair, ImageSizes(config.input)
         self._fields: list[dict[str, Field]] = [defaultdict(Field) for _ in self.b.tensors]
@@ -107,9 +121,11 @@ class _Study:
     def add(self, frame: FramePair) -> None:
         size = self._sizes.lookup(frame.id)
         size = self.variants.size(frame.id, size) if self.variants else size
+        extent = size or self.a.pipeline.config.model.input_size
 
         def detect(reader: Reader, arrays: Sequence[Array]) -> Detections:
-            return reader.pipeline.run(arrays, size or reader.pipeline.config.model.input_size)
+            found = reader.pipeline.run(arrays, extent)
+            return found if found.masks is None else replace(found, masks=found.masks.coded())
 
         found: dict[object, Detections] = {"a": detect(self.a, frame.a), "b": detect(self.b, frame.b)}
         floats = [
@@ -125,25 +141,46 @@ class _Study:
         reference = visible(found["a"])
         for variant, detections in found.items():
             if variant != "a":
-                self.effects[variant].add(reference, visible(detections))
+                self._changed[variant].append(Both(frame.id, reference, visible(detections), None))
+        self._whole.append(Both(frame.id, found["a"], found["b"], (extent.width, extent.height)))
         self.frames += 1
         self.detections += len(reference)
+
+    def whole(self, failed: list[str], subset: bool) -> Aligned:
+        """Return both dumps' own detections. A frame that only one has is listed, but not processed."""
+        sides: dict[Side, Dump] = {} if subset else {"A": self._pair.a, "B": self._pair.b}
+        for side, dump in sides.items():
+            for frame_id in self._pair.only_in(dump):
+                self._whole.append(Both(frame_id, Detections.empty(), Detections.empty(), None, only_in=side))
+        labels = self.a.pipeline.labels
+        return Aligned(
+            unit="pixels",
+            frames=self._whole,
+            names={at - labels.offset: name for at, name in enumerate(labels.names) if name},
+            cuts=(self._cuts, self._cuts),
+            failed=[] if subset else failed,
+            input_size=self.a.pipeline.config.model.input_size,
+        )
+
+    def effect(self, variant: object) -> tuple[Change, int]:
+        return effect(self._changed[variant], self._cuts)
 
     def _compare_values(self, frame: FramePair, index: int) -> Array | None:
         """Measure one tensor. Return A's, clipped to B's range, if that changes it."""
         a, b, levels = self.a.fields(frame.a, index), self.b.fields(frame.b, index), self.b.levels(frame.b, index)
-        tiles = ((role, pair) for role in a for pair in zip(a[role], b[role], strict=True))  # sums take much memory
+        tiles = ((role, pair) for role in a for pair in zip(a[role], b[role], strict=True))
         clipped = [self._fields[index][role].add(*pair, levels[role]) for role, pair in tiles]
         if not any(clipped):
             return None
-        limited = {role: np.clip(a[role], each.low, each.high) for role, each in levels.items() if each}
+        limited = {role: [tile.clip(own.low, own.high) for tile in a[role]] for role, own in levels.items() if own}
         return self.a.as_floats(frame.a, index, limited)
 
     def average_precisions(self) -> dict[object, Aps]:
         return self.variants.score(self.a.pipeline.labels) if self.variants else defaultdict(dict)
 
     def conclude(self, index: int, ap: dict[object, Aps]) -> tuple[TensorReport, Evidence]:
-        fields, stored, change = self._fields[index], self._pair.sample[0].b[index], self.effects[index].total()
+        fields, stored = self._fields[index], self._pair.sample[0].b[index]
+        change, slightly_altered = self.effect(index)
         whole = sum((field.all for field in fields.values()), Sums())
         count, quantised = max(whole.count, 1), any(field.step for field in fields.values())
         tensor, names = self.b.tensors[index], [name or "" for name in self._pair.names(self._pair.b)]
@@ -155,8 +192,8 @@ class _Study:
             is_integer=stored.dtype.kind != "f",
             fields=fields,
             change=change,
-            by_clipping=self.effects["clipped", index].total(),
-            slightly_altered=self.effects[index].slightly_altered,
+            by_clipping=self.effect(("clipped", index))[0],
+            slightly_altered=slightly_altered,
             detections=self.detections,
         )
         report = TensorReport(
@@ -181,13 +218,13 @@ def _misplaced(pair: DumpPair, config: Config) -> Iterator[Finding]:
         name = counterpart.name
         if picked not in (None, name):
             message = f'In {side}, {tensor.title} is in the array "{name}", but the config reads it from "{picked}".'
-            yield Finding(name, "swapped", f"{message} Check the order of that model's outputs.")
+            yield Finding.of(name, "swapped", f"{message} Check the order of that model's outputs.")
         if counterpart.order:
             message = (
                 f'"{name}" is in another layout in {side}: {counterpart.describe(shape, array.shape, tensor.layout)}. '
                 "The figures below are for its values put back in order."
             )
-            yield Finding(name, "layout", message)
+            yield Finding.of(name, "layout", message)
 
 
 def _renamed(pair: DumpPair) -> Iterator[str]:
@@ -197,12 +234,10 @@ def _renamed(pair: DumpPair) -> Iterator[str]:
 
 
 def _cautions(pair: DumpPair, study: _Study) -> Iterator[str]:
-    for dump in (pair.a, pair.b):
-        if lone := len(dump.sources) - len(pair.ids):
-            yield f"frames that are only in {dump.path} were left out: {lone:,}."
+    a, b = pair.a.own_config, pair.b.own_config
+    if a and b and (difference := config_difference(to_plain(a), to_plain(b))):
+        yield difference
     if study.variants:
         if skipped := study.variants.pairing.skipped:
             yield f"the AP leaves out the frames without annotations: {len(skipped):,}."
         yield from study.variants.warnings
-    if study.detections < _FEW_DETECTIONS:
-        yield f"A has only {study.detections} detections from a score of {MIN_SCORE}, so a fault may not show."

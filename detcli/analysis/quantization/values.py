@@ -1,7 +1,7 @@
 """One tensor's values in both dumps: their scales, and how far B's are from A's."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import msgspec
 import numpy as np
@@ -10,6 +10,8 @@ from detcli.config.values import Quantization
 from detcli.core.arrays import Array, Floats
 
 _SAMPLED = 1 << 22  # values of each frame, from which a scale or an order of axes is found
+_BLOCK = 1 << 14  # values that are summed at one time, which stay in the cache as float64
+_ONES = np.ones(_BLOCK)
 _MOST_LEVELS = 256  # a float tensor with no more distinct values than this was quantised, and dequantised again
 
 
@@ -31,11 +33,20 @@ class Sums:
     def __add__(self, other: "Sums") -> "Sums":
         return Sums(self.products + other.products)
 
+    def __sub__(self, other: "Sums") -> "Sums":
+        return Sums(self.products - other.products)
+
     @staticmethod
     def of(a: Array, b: Array) -> "Sums":
-        columns = np.array([np.ones(a.size), a.reshape(-1), b.reshape(-1)], np.float64)
-        columns[2] -= columns[1]  # a small error would be lost if it came from the difference of two large sums
-        return Sums(columns @ columns.T)
+        a, b = a.reshape(-1), b.reshape(-1)
+        totals = np.zeros(5)
+        for start in range(0, a.size, _BLOCK):
+            own, errors = (values[start : start + _BLOCK].astype(np.float64) for values in (a, b))
+            errors -= own  # a small error would be lost if it came from the difference of two large sums
+            ones = _ONES[: len(own)]
+            totals += own @ ones, errors @ ones, own @ own, own @ errors, errors @ errors
+        sum_a, sum_e, aa, ae, ee = totals
+        return Sums(np.array([[a.size, sum_a, sum_e], [sum_a, aa, ae], [sum_e, ae, ee]]))
 
     @property
     def count(self) -> float:
@@ -97,7 +108,8 @@ class Levels(NamedTuple):
 
 def float_levels(arrays: Sequence[Array]) -> Levels | None:
     """Return the levels that a float tensor shows, if it was quantised. The true range may be wider."""
-    if len(np.unique(thinned(arrays))) > _MOST_LEVELS + 3:  # NaN and the infinities
+    glimpses = arrays[0].reshape(-1)[:4096], thinned(arrays)  # the first is enough for most
+    if any(len(np.unique(values)) > _MOST_LEVELS + 3 for values in glimpses):  # NaN and the infinities
         return None
     values = np.unique(np.concatenate([np.unique(array[np.isfinite(array)]) for array in arrays])).astype(np.float32)
     if not 1 < len(values) <= min(_MOST_LEVELS, sum(array.size for array in arrays) // 8):
@@ -123,20 +135,24 @@ class Field(msgspec.Struct):
         """Take one frame's values, and return whether any is clipped."""
         if not a.size:
             return False
-        sums, errors = Sums.of(a, b), abs(b - a)
+        # Values are taken in the order in which they lie, which for channels first is column by column.
+        order: Literal["C", "F"] = "F" if a.flags.f_contiguous else "C"
+        a, b = a.ravel(order), b.ravel(order)
+        sums, errors, least, most = Sums.of(a, b), b - a, float(a.min()), float(a.max())
         self.all += sums
-        self.largest_error = max(self.largest_error, float(errors.max()))
-        self.least, self.most = min(self.least, float(a.min())), max(self.most, float(a.max()))
+        self.inside += sums
+        self.largest_error = max(self.largest_error, float(errors.max()), -float(errors.min()))
+        self.least, self.most = min(self.least, least), max(self.most, most)
         if levels is None:
-            self.inside += sums
             return False
-        low, high, step = levels
+        low, high, step = (each.ravel(order) if each.ndim else each for each in levels)
         self.low, self.high, self.step = float(low.min()), float(high.max()), float(np.median(step))
-        inside, beyond = (b > low + step / 2) & (b < high - step / 2), (a < low - step) | (a > high + step)
-        self.inside += Sums.of(a[inside], b[inside])
-        self.clipped += int(beyond.sum())
-        self.rounding_error += float(np.square(errors[~beyond], dtype=np.float64).sum())
-        return bool(beyond.any())
+        at_ends = np.flatnonzero((b <= low + step / 2) | (b >= high - step / 2))
+        self.inside -= Sums.of(a[at_ends], b[at_ends])
+        beyond = errors[(a < low - step) | (a > high + step)].astype(np.float64)
+        self.clipped += len(beyond)
+        self.rounding_error += float(sums.products[2, 2] - beyond @ beyond)
+        return len(beyond) > 0
 
     @property
     def levels_used(self) -> float:

@@ -8,7 +8,7 @@ from detcli.core.arrays import Array, Indices, ranges
 
 Pairs = tuple[Indices, Indices]  # rows of one table, and their partners in another
 
-_BLOCK = 50_000  # pairs that are tested at one time
+_BLOCK = 16_000  # pairs that are tested at one time, which stay in the cache
 _FAR = 1e6  # an x beyond this is sorted as if it were here, which leaves each group a stretch of the axis to itself
 
 
@@ -23,7 +23,7 @@ class Sweep:
         self._rows = np.argsort(lefts)
         self._lefts = lefts[self._rows]
         self._farthest = np.fmax.accumulate(_along(boxes[:, 2], groups)[self._rows])  # the right edge so far
-        self._sides = boxes.take(self._rows, axis=0).T.copy()
+        self._sides = boxes.T.take(self._rows, axis=1)
 
     def near(self, box: Array) -> Indices:
         """Return the rows that meet one box, in order. This is for boxes without groups."""
@@ -34,7 +34,7 @@ class Sweep:
 
     def pairs(self, boxes: Array, groups: Indices | int = 0) -> Iterator[Pairs]:
         """Yield rows of `boxes`, in order, and the rows here that they meet. A row's pairs all come at one time."""
-        left, top, right, bottom = boxes.T.copy()
+        left, top, right, bottom = np.ascontiguousarray(boxes.T)
         x1, y1, x2, y2 = self._sides
         starts = self._farthest.searchsorted(_along(left, groups))
         counts = np.maximum(self._lefts.searchsorted(_along(right, groups), "right") - starts, 0)

@@ -34,6 +34,7 @@ class Scene(msgspec.Struct, frozen=True, eq=False, kw_only=True):
     pairs: Sequence[tuple[int, int]] = ()  # a row of the first set, and its match in the second
     changed: Collection[int] = ()  # places in `pairs`
     excused: tuple[Collection[int], Collection[int]] = ((), ())  # rows of each set
+    only_in: str | None = None  # the one set that has this frame, if the other lacks it
 
     def __post_init__(self) -> None:
         for found in self.sets:

@@ -27,20 +27,23 @@ _FILTERED_BY = ("found", "lost", "new", "changed")
 def write_gallery(folder: str, contents: Contents) -> None:
     """Write all of a gallery but its photos."""
     index, details = _Pieces(folder, "index", _INDEX_BYTES), _Pieces(folder, "frames", _FRAMES_BYTES)
-    counts, has_masks = _Totals(), False
+    counts, has_masks, lone = _Totals(), False, 0
     for frame in contents.frames:
-        index.add((Raw(string(frame.id)), counts.add(frame)))
+        entry = Raw(string(frame.id)), counts.add(frame)
+        index.add((*entry, {"onlyIn": frame.only_in}) if frame.only_in else entry)
+        lone += frame.only_in is not None
         sets, photo = [shapes(found) for found in frame.sets], frame.photo and quote(os.fsencode(frame.photo))
         details.add((frame.size.width, frame.size.height, photo, sets, frame.pairs, frame.changed, frame.excused))
         has_masks |= any(found.masks is not None for found in frame.sets)
     for failure in contents.failed:
-        index.add((Raw(string(failure.id)), (), failure.error, failure.hint))
+        index.add((Raw(string(failure.id)), (), {"error": failure.error, "hint": failure.hint}))
     summary = {
         "subject": contents.subject,
         "sources": [Raw(string(path)) for path in contents.sources],
         "threshold": None if contents.threshold is None else level_of(contents.threshold),
         "frames": details.count,
         "failed": index.count - details.count,
+        "lone": lone,
         "indexStarts": index.close(),
         "frameStarts": details.close(),
         "classes": [_class(each, contents.names.get(each)) for each in sorted({key[0] for key in counts.groups})],

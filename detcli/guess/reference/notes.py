@@ -77,9 +77,9 @@ def agreement_fields(agreement: Agreement) -> dict[str, Any]:
 
 
 def describe_agreement(agreement: Agreement) -> str:
-    frames = len(agreement.frames)
-    total = agreement.matched + agreement.lost + sum(len(frame.borderline_a) for frame in agreement.frames)
-    extra = agreement.new + sum(len(frame.borderline_b) for frame in agreement.frames)
+    frames = agreement.frames
+    total = agreement.matched + agreement.lost + len(agreement.match.borderline_a)
+    extra = agreement.new + len(agreement.match.borderline_b)
     overlap = f", with a mean IoU of {agreement.ious.mean():.4f}" if agreement.matched else ""
     return (
         f"{agreement.matched} of the reference's {total} detections in {frames} frame{'s' * (frames > 1)} are "

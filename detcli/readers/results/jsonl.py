@@ -43,7 +43,7 @@ class _Line(msgspec.Struct, Generic[T], gc=False):
 
 def _lines(path: str, item: type[T]) -> Iterator[tuple[int, _Line[T]]]:
     decode = msgspec.json.Decoder(_Line[item], strict=False).decode  # type: ignore[valid-type]
-    with open(path, "rb") as file:
+    with open(path, "rb", buffering=1 << 18) as file:
         for number, text in enumerate(read_lines(file, limits.JSON_BYTES), 1):
             if not (content := text.removeprefix(codecs.BOM_UTF8).strip()):
                 continue

@@ -61,8 +61,8 @@ function loadPiece(name) {
 
 async function loadIndex(onFirstPiece) {
   for (const piece of run.indexStarts.keys()) {
-    for (const [id, spans, error, hint] of await loadPiece(`index-${piece}`)) {
-      frames.push({ id, position: frames.length, spans, error, hint });
+    for (const [id, spans, more] of await loadPiece(`index-${piece}`)) {
+      frames.push({ id, position: frames.length, spans, ...more });
     }
     if (piece === 0) onFirstPiece();
   }

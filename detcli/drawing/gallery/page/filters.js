@@ -25,7 +25,7 @@ function filterFrames() {
     failed: [],
   };
   for (const frame of views.all)
-    views[frame.error !== undefined ? "failed" : hasSome(frame.spans) ? "found" : "empty"].push(frame);
+    views[frame.error !== undefined || frame.onlyIn ? "failed" : hasSome(frame.spans) ? "found" : "empty"].push(frame);
   return views;
 }
 
