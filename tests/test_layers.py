@@ -12,7 +12,7 @@ from detcli.native import kernels
 from tests.support import ROOT, SAMPLES
 
 LAYERS = [
-    *("errors", "limits", "inputs", "verdict"),
+    *("errors", "limits", "inputs", "verdict", "samples"),
     *("config", "presets", "native", "core", "ops", "matching", "files", "readers", "frames", "writers", "drawing"),
     *("api", "batch", "embed", "importers", "models", "analysis", "guess", "run", "cli", "__main__"),
 ]

@@ -21,7 +21,7 @@ _JOBS = {
     "Get detections": ("run", "postprocess", "export"),
     "Write and check a config": ("init", "inspect", "doctor", "anchors", "schema"),
     "Judge the results": ("explain", "compare", "eval", "tune"),
-    "Ship it on a board": ("embed",),
+    "Ship it on a board": ("cut", "embed"),
     "Other tensor operators": ("squeeze", "correlate"),
 }
 COMMANDS = {name: job for job, names in _JOBS.items() for name in names}

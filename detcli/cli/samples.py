@@ -9,9 +9,9 @@ import typer
 from detcli.cli import terminal
 from detcli.files.guard import check_folder
 from detcli.files.writing import filling
+from detcli.samples import HOME
 
 _FOLDERS = ("configs", "sample_data")
-_PACKAGE = Path(__file__).parents[1]
 
 
 def command(
@@ -20,9 +20,8 @@ def command(
 ) -> None:
     """Copy the sample photos, tensors and configs into a folder. The examples in the manual run there."""
     check_folder(folder, overwrite)
-    home = _PACKAGE if (_PACKAGE / "sample_data").is_dir() else _PACKAGE.parent  # in a wheel, or in the source tree
     with filling(folder) as scratch:
         for name in _FOLDERS:
-            shutil.copytree(home / name, Path(scratch, name))
+            shutil.copytree(Path(HOME, name), Path(scratch, name))
     terminal.note(f"wrote {Path(folder, 'configs')} and {Path(folder, 'sample_data')}")
     terminal.note("in that folder, try: detcli postprocess --config configs/ssd_fast.yaml --output out")

@@ -12,6 +12,7 @@ NoteCode = Literal[
     "not_in_tensors",  # a reference would show it
     "not_in_reference",  # the reference allows other values too
     "usual_for_values",  # the values suggest it, but allow another reading
+    "not_in_graph",  # the model's graph leaves it open
     "close_rival",  # another value fits nearly as well
     "poor_fit",  # it fits best, but not well
     "guessed_shape",  # of a file without a header
@@ -30,6 +31,16 @@ NoteCode = Literal[
     "does_not_fit",  # the config fails a check on the dump
     "reference_unused",
     "reference_differs",
+    # What a model's graph shows of a config
+    "no_decode",  # the graph does not decode its boxes
+    "inexpressible",  # no config does what the tail does
+    "kept_in_model",  # the cut leaves a step in the model, since no config has it
+    "sample_photos",  # the search saw only the photos that come with detcli
+    "not_checked",  # the graph cannot be run, or the config's tensors are not found in it
+    "rows_differ",
+    "size_differs",
+    "scale_differs",
+    "setting_differs",
     # Remarks
     "reference_agreement",
     "reference_changed",

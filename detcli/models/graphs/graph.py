@@ -103,6 +103,12 @@ class Graph(ABC):
     def writer(self, name: str) -> Node | None:
         return next((node for node in self.nodes if name in node.outputs), None)
 
+    def node_name(self, name: str) -> str:
+        """Return the name of the node that computes a tensor, before any that only quantise it."""
+        while (node := self.writer(name)) and node.kind == "storage":
+            name = node.inputs[0]
+        return node.name if node else ""
+
     def readers(self, name: str) -> list[Node]:
         """Return the nodes that read a tensor's values."""
         return [node for node in self.nodes if name in node.inputs and node.kind != "shape"]

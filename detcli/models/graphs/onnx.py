@@ -76,10 +76,11 @@ class OnnxGraph(Graph):
         read = {*outputs, *(name for node in nodes for name in node.inputs)}
         # Where no input is read at all, the first one stays, so that the model still takes a photo.
         inputs = [value for value in source.input if value.name in read] or source.input[:1]
+        own = {value.name: value for value in source.output}
         return self._serialized(
             [self._protos[node] for node in nodes],
             [_value(value.name, examples[value.name]) if value.name in examples else value for value in inputs],
-            [_value(name, examples.get(name)) for name in outputs],
+            [_value(name, examples[name]) if name in examples else own.get(name, _value(name)) for name in outputs],
             [tensor for tensor in source.initializer if tensor.name in read],
         )
 

@@ -1,0 +1,1 @@
+"""The config that reproduces a tail, section by section."""
