@@ -242,7 +242,7 @@ Input:
   pattern: How the tensor files are named, such as "{name}-{id}.npy".
   list: Qualcomm's input list, which names the frames of the Result_N folders.
   images: The folder of photos, each named after its frame.
-  sizes: A file with the photos' sizes, such as COCO annotations.
+  sizes: The photos' sizes, as annotations in any format or a JSON map.
   image_size: One size for all photos.
 Output:
   path: The result folder, or - for standard output.

@@ -193,10 +193,10 @@ def test_the_gallery_has_each_frame_once_and_no_absolute_path(tmp_path):
     Path("dump").mkdir()
     for path in (SAMPLES / "ssd").iterdir():
         Path("dump", path.name).write_bytes(b"broken" if path.name == "rocket.scores.npy" else path.read_bytes())
-    call("postprocess", "-c", FAST, "dump", "--no-annotate", "-o", "run", status=1)
+    call("postprocess", "-c", FAST, tmp_path / "dump", "--no-annotate", "-o", "run", status=1)
     for options, counts in ([], '"frames":4,"failed":1'), (["--all-images"], '"frames":5,"failed":0'):
         call("eval", tmp_path / "run", "--annotations", ANNOTATIONS, "--gallery", "page", "--overwrite", *options)
-        page = Path("page/index.html").read_text("utf-8")
+        page = "".join(path.read_text("utf-8") for path in [Path("page/index.html"), *Path("page").rglob("*.js")])
         assert (counts in page, str(tmp_path) in page, str(SAMPLES) in page) == (True, False, False)
 
 

@@ -1,6 +1,5 @@
 """What `eval --gallery` shows: each frame's annotations and detections, matched as COCO does at IoU 0.5."""
 
-import os
 from collections import ChainMap, defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -10,6 +9,7 @@ from msgspec.structs import replace
 
 from detcli.analysis.evaluate.metrics import IGNORED, run_lengths
 from detcli.analysis.evaluate.report import Evaluated
+from detcli.analysis.result_sets import short_names
 from detcli.core.arrays import Array, Indices
 from detcli.core.detections import Detections
 from detcli.core.masks import Masks
@@ -25,7 +25,7 @@ def evaluated(run: Evaluated, results: ResultSet) -> Contents:
     worst_first = sorted(_matched(run), key=lambda frame: -frame.scene.differences(threshold))
     return Contents(
         subject="eval",
-        sources=tuple(os.path.basename(os.path.abspath(path)) for path in (truth.path, results.path)),
+        sources=short_names(truth.path, results.path),
         threshold=threshold,
         frames=(_with_shapes(frame, run) for frame in worst_first),
         names={category.id: category.name for category in truth.categories},

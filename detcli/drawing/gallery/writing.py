@@ -21,6 +21,8 @@ from detcli.files.writing import replacing
 from detcli.writers.jsonl import string
 
 _INDEX_BYTES, _FRAMES_BYTES = 1 << 20, 1 << 17  # at which a piece ends
+# A gallery is sent on, so a message keeps only the last part of an absolute path. Folders' names may hold spaces.
+_ABSOLUTE_FOLDER = re.compile(r"""(?<![^\s"'(])(?:[A-Za-z]:)?[/\\]+[^\s/\\](?:(?!: )[^"\n])*[/\\]""")
 _FILTERED_BY = ("found", "lost", "new", "changed")
 
 
@@ -36,7 +38,8 @@ def write_gallery(folder: str, contents: Contents) -> None:
         details.add((frame.size.width, frame.size.height, photo, sets, frame.pairs, frame.changed, frame.excused))
         has_masks |= any(found.masks is not None for found in frame.sets)
     for failure in contents.failed:
-        index.add((Raw(string(failure.id)), (), {"error": failure.error, "hint": failure.hint}))
+        error, hint = (text and _ABSOLUTE_FOLDER.sub("", text) for text in (failure.error, failure.hint))
+        index.add((Raw(string(failure.id)), (), {"error": error, "hint": hint}))
     summary = {
         "subject": contents.subject,
         "sources": [Raw(string(path)) for path in contents.sources],
