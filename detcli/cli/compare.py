@@ -139,6 +139,8 @@ def command(
     else:
         # The readers get only what names the frames; `align` looks sizes up once both sets have said what they know.
         sets = [open_results(path, photos if photos.annotated else None) for path in (a, b)]
+        if annotations and not sizes and any(each.kind == "coco" for each in sets):  # their ids are the annotations'
+            sets = [open_results(path, annotations) for path in (a, b)]
         aligned = align(sets[0], sets[1], photos, subset)
         judged = compare(aligned, limits, measure_accuracy(aligned, truth, subset) if truth else None)
         report = judged.report

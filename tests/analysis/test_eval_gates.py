@@ -134,6 +134,14 @@ def test_frames_in_folders():
     assert scored(results, truth)["AR100"] == scored("r.json", truth)["AR100"] == pytest.approx(2 / 3)
 
 
+def test_compare_pairs_coco_results_by_their_image_ids():
+    truth, results = numbered_truth(["a/2", "b/1"]), lines({"a/2": box(2), "b/1": box(1)})
+    call("export", results, "-f", "coco", "-o", "r.json", "--sizes", truth)
+    for other in ("r.json", results):
+        done = call("compare", "r.json", other, "--annotations", truth, "--max-ap-loss", 0, "--json")
+        assert json.loads(done.stdout)["accuracy"]["b"] == pytest.approx({"box": 1})
+
+
 def test_a_photo_that_was_annotated_on_its_side():
     truth = numbered_truth("12")
     results = write_lines(Path("r.jsonl"), {"1": box(1), "2": box(2)}, {"1": SIZE, "2": Size(48, 64)})

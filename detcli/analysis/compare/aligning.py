@@ -96,8 +96,10 @@ class _Set:
             self._add(frame, found)
 
     def _add(self, frame: FrameResult, found: Detections) -> None:
-        # With annotations, a COCO image id has already become its frame's id.
-        key = self.key(str(frame.image_id) if self._as_categories and not self.results.sizes.annotated else frame.id)
+        # With annotations, a COCO image id has become its image's name, which a run may spell with more folders.
+        sizes = self.results.sizes
+        image_id = sizes.image_id(frame.id) if sizes.annotated else frame.image_id
+        key = self.key(str(image_id) if self._as_categories else frame.id)
         if key in self.entries:
             raise DetcliError(f'{self.results.path}: the frame "{frame.id}" is there twice.', "keep one of them.")
         self.entries[key] = _Entry(frame.id, frame.size, frame.unit, len(self._frames), len(found) > 0)
