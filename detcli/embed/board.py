@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 
 import msgspec
+import numpy as np
 from msgspec.structs import replace
 
 from detcli.api import Pipeline
 from detcli.config.schema import Config
 from detcli.config.values import Size
+from detcli.core.anchors.table import Anchors
 from detcli.core.arrays import Array, Floats
 from detcli.core.detections import Detections
 from detcli.core.engine import Trace
@@ -17,12 +19,15 @@ from detcli.core.plan.plan import Plan
 from detcli.core.plan.structs import Tree
 from detcli.core.plan.workspace import BOARD, Budget
 from detcli.embed import literals
+from detcli.embed.anchor_tables import on_grids
 from detcli.embed.frames import GivenFrame
 from detcli.errors import DetcliError
 from detcli.readers.labels.labels import Labels
 
 # Each band of candidates costs a pass over the rows. With so many bands for all rows, time stays linear in the rows.
 _BANDS = 5
+_ANCHOR_TABLES = ("point_anchors", "references", "factors")
+_TABLE_BYTES = 6 << 10  # for tables of exp and sigmoid; with the rest, all constants then fit in 10 kB
 
 
 class StoredFrame(msgspec.Struct, frozen=True, eq=False):
@@ -103,11 +108,22 @@ def make_board(pipeline: Pipeline, given: Sequence[GivenFrame]) -> Board:
     return Board(
         config=config,
         labels=pipeline.labels,
-        plan=flatten(plan, frames[0].arrays, budget),
+        plan=with_few_constants(flatten(plan, frames[0].arrays, budget), pipeline.anchors),
         frames=frames,
         max_detections=min(config.nms.max_detections or 1, possible) * max(plan.selection.classes_per_box, 1),
         most_candidates=budget.entries if budget.entries < most_entries(plan) else None,
     )
+
+
+def with_few_constants(flat: Tree, anchors: Anchors | None) -> Tree:
+    """Compute the anchors. Where heads differ in scale, each has its own tables, and the sigmoids are computed too."""
+    tables = {name: on_grids(flat["coder"][name], anchors) for name in _ANCHOR_TABLES if anchors}
+    heads = [*flat["boxes"], *flat["scores"]]
+    by_bytes = {np.asarray(head[name]).tobytes() for head in heads for name in ("powers", "sigmoids")}
+    scores = flat["scores"]
+    if sum(map(len, by_bytes)) > _TABLE_BYTES:
+        scores = [{**head, "sigmoids": []} for head in scores]
+    return {**flat, "coder": {**flat["coder"], **tables}, "scores": scores}
 
 
 def _candidates_needed(selection: Selection, trace: Trace) -> int:

@@ -148,8 +148,8 @@ def _anchor_rows(plan: Plan) -> Tree:
     }
 
 
-def _table(rows: Floats) -> Floats:
-    return rows[:1] if (rows == rows[:1]).all() else rows
+def _table(rows: Floats) -> Tree:
+    return {**blank("AnchorTable"), "values": rows[:1] if (rows == rows[:1]).all() else rows}
 
 
 def _overlap(selection: Selection) -> Tree:

@@ -18,6 +18,7 @@ Tree = Mapping[str, Any]
 
 NUMBERS: dict[str, Any] = {
     "bool": ctypes.c_bool,
+    "int8_t": ctypes.c_int8,
     "uint8_t": ctypes.c_uint8,
     "int32_t": ctypes.c_int32,
     "uint32_t": ctypes.c_uint32,

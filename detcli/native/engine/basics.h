@@ -44,6 +44,12 @@ DETCLI_INLINE void swap(T& a, T& b) {
     b = first;
 }
 
+// Unrolled at any level of optimisation, so that four sums or vectors stay in registers.
+template <class Step>
+DETCLI_INLINE void four_times(Step step) {
+    step(0), step(1), step(2), step(3);
+}
+
 // Arrays need not be aligned.
 template <class T>
 DETCLI_INLINE T load(const void* data, ptrdiff_t index = 0) {

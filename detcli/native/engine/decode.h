@@ -1,6 +1,7 @@
 // One row's codes into a box and keypoints, with the arithmetic of core/decode/codes.py step for step.
 #pragma once
 
+#include "anchor_table.h"
 #include "frame.h"
 #include "route.h"
 
@@ -11,9 +12,8 @@ struct Decoder : Frame {
     // `column` matters where each class has a box of its own.
     Box box_of(uint32_t row, uint32_t column) const {
         float codes[4];
-        read_codes(row, column, codes);
-        float own[8];
-        const Anchor anchor = anchor_of(row, own);
+        const Anchor anchor = anchor_of(row);
+        read_codes(row, column, anchor, codes);
         const Ends x = decode_axis(anchor, 0, codes[0], codes[2]), y = decode_axis(anchor, 1, codes[1], codes[3]);
         return {x.low, y.low, x.high, y.high};
     }
@@ -28,9 +28,10 @@ struct Decoder : Frame {
             return {(box.x1 + box.x2) / 2, (box.y1 + box.y2) / 2, box.x2 - box.x1, box.y2 - box.y1, angle};
         }
         float codes[4];
-        read_codes(row, 0, codes);
+        const Anchor given = anchor_of(row);
+        read_codes(row, 0, given, codes);
         if (coder.formula == Formula::centres) return {codes[0], codes[1], codes[2], codes[3], angle};
-        const float* anchor = entry(coder.references, row);
+        const float* anchor = given.reference;
         const float u = (codes[2] - codes[0]) / 2, v = (codes[3] - codes[1]) / 2, cos = cos32(angle), sin = sin32(angle);
         const float x = unfused(u * cos) - unfused(v * sin), y = unfused(u * sin) + unfused(v * cos);
         return {x * anchor[2] + anchor[0], y * anchor[3] + anchor[1], (codes[0] + codes[2]) * anchor[2], (codes[1] + codes[3]) * anchor[3],
@@ -43,8 +44,7 @@ struct Decoder : Frame {
         const PointCoder& rule = coder.points;
         read(plan.keypoints, row, 0, rule.count * rule.values, points);
         const Box box = rule.unit == PointUnit::box ? box_of(row, 0) : Box{};
-        float own[8];
-        const Anchor anchor = anchor_of(row, own, true);
+        const Anchor anchor = anchor_of(row, true);
         for (float* point = points; point < points + rule.count * rule.values; point += rule.values) {
             if (coder.y_first) swap(point[0], point[1]);
             for (int axis = 0; axis < 2; axis++) {
@@ -68,28 +68,26 @@ private:
         float low, high;
     };
 
-    static DETCLI_INLINE const float* entry(const Span<float>& table, uint32_t row) {
-        return table.items + (table.count > 4 ? 4 * size_t(row) : 0);
-    }
-
-    // A row's four numbers from each of the coder's tables.
+    // A row's four numbers from each of the coder's tables, or from the tensor that holds the anchors.
     struct Anchor {
-        const float *reference, *factors;
+        float reference[4], factors[4];
     };
 
-    // An anchor that a tensor holds is read into `own`.
-    DETCLI_INLINE Anchor anchor_of(uint32_t row, float (&own)[8], bool for_keypoints = false) const {
+    DETCLI_INLINE Anchor anchor_of(uint32_t row, bool for_keypoints = false) const {
         const Coder& coder = plan.coder;
-        const float* factors = entry(coder.factors, row);
-        if (!plan.anchors.count) return {entry(for_keypoints ? coder.point_anchors : coder.references, row), factors};
-        read_anchor(row, for_keypoints || (coder.formula != Formula::corner && coder.formula != Formula::corner_size), own);
-        return {own, plan.anchor_rows.with_variances ? own + 4 : factors};
+        Anchor anchor = {};
+        if (plan.anchor_rows.with_variances) read(plan.anchors, row, 4, 4, anchor.factors);
+        else read_table(coder.factors, row, anchor.factors);
+        const bool centred = for_keypoints || (coder.formula != Formula::corner && coder.formula != Formula::corner_size);
+        if (plan.anchors.count) read_anchor(row, centred, anchor.reference);
+        else read_table(for_keypoints ? coder.point_anchors : coder.references, row, anchor.reference);
+        return anchor;
     }
 
-    // Writes the anchor, x first, as its centre and size or as its corners; and then any variances.
+    // Writes the anchor that a tensor holds, x first, as its centre and size or as its corners.
     void read_anchor(uint32_t row, bool centred, float* out) const {
         const AnchorRows& form = plan.anchor_rows;
-        read(plan.anchors, row, 0, form.with_variances ? 8 : 4, out);
+        read(plan.anchors, row, 0, 4, out);
         if (form.y_first) swap_axes(out);
         for (int axis = 0; axis < 2 && form.centred != centred; axis++) {
             const float first = out[axis], second = out[axis + 2], size = second - first + plan.coder.extra;
@@ -105,7 +103,7 @@ private:
     }
 
     // Writes one code for each side or size, x first.
-    DETCLI_INLINE void read_codes(uint32_t row, uint32_t column, float* codes) const {
+    DETCLI_INLINE void read_codes(uint32_t row, uint32_t column, const Anchor& anchor, float* codes) const {
         const Coder& coder = plan.coder;
         const uint32_t first = coder.per_class ? column * 4 * coder.bins : 0;
         const Head& head = head_of(plan.boxes, row);
@@ -118,7 +116,7 @@ private:
         if (coder.by_axis) swap(codes[1], codes[2]);
         if (coder.y_first) swap_axes(codes);
         if (coder.formula != Formula::distance) return;
-        for (int side = 0; side < 4; side++) codes[side] = codes[side] / coder.scales[side] * entry(coder.factors, row)[side];
+        four_times([&](size_t side) DETCLI_INLINED { codes[side] = codes[side] / coder.scales[side] * anchor.factors[side]; });
     }
 
     DETCLI_INLINE void expected_bins(const Head& head, uint32_t row, uint32_t first, float* codes) const {
@@ -151,10 +149,10 @@ private:
         double total[4] = {}, weighted[4] = {};
         const auto add_up = [&](auto byte_of) {
             for (size_t bin = bins; bin--;) {
-                for (size_t side = 0; side < 4; side++) {
+                four_times([&](size_t side) DETCLI_INLINED {
                     weighted[side] += total[side];
                     total[side] += powers[byte_of(side, bin)];
-                }
+                });
             }
         };
         const uint8_t* start = bytes.data + first * bytes.stride;

@@ -62,12 +62,6 @@ DETCLI_INLINE V loaded_once(V value) {
     return value;
 }
 
-// Unrolled at any level of optimisation, so that four vectors stay in registers.
-template <class Step>
-DETCLI_INLINE void four_times(Step step) {
-    step(0), step(1), step(2), step(3);
-}
-
 template <class T, size_t Bytes = register_bytes>
 DETCLI_INLINE Vector<Lane<T>, Bytes> load_lanes(const T* data) {
     using V = Vector<Lane<T>, Bytes>;

@@ -126,14 +126,37 @@ struct AngleCoder {
     float offset, factor;
 };
 
-// A table has four numbers for each row, or four for all rows, or none if the formula does not use it.
+struct AnchorGrid {
+    uint32_t rows, width, height, per_cell;
+};
+
+// One of a grid's four numbers along its axis: an anchor's value in the first cell plus a `step` for each cell. Those
+// float32 bits are exact, or need a correction for each cell and anchor; or else every value is listed.
+enum class Fit : uint8_t { exact, corrected, listed };
+
+struct GridColumn {
+    Fit fit;
+    uint32_t first;  // of its values
+    float step;
+    uint32_t first_correction;
+};
+
+// Without grids, `values` has four numbers for each row, or four for all rows, or none if the formula does not use it.
+struct AnchorTable {
+    Span<float> values;
+    Span<AnchorGrid> grids;
+    Span<GridColumn> columns;  // four for each grid
+    Span<int8_t> corrections;
+    bool anchor_major;
+};
+
 struct Coder {
     Formula formula;
     Activation centre_activation, size_activation;
     bool y_first, by_axis, per_class, wide;
     uint32_t bins;
     float scales[4], extra, max_log_size;
-    Span<float> point_anchors, references, factors;
+    AnchorTable point_anchors, references, factors;
     PointCoder points;
     AngleCoder angle;
 };

@@ -96,7 +96,7 @@ nb::dict struct_sizes() {
 #define DETCLI_SIZE(name) (sizes[#name] = sizeof(name))
     DETCLI_SIZE(Plan), DETCLI_SIZE(Head), DETCLI_SIZE(Channel), DETCLI_SIZE(Sweep), DETCLI_SIZE(Check), DETCLI_SIZE(ClassRule);
     DETCLI_SIZE(Level), DETCLI_SIZE(Box), DETCLI_SIZE(Candidate), DETCLI_SIZE(Block), DETCLI_SIZE(ClassState), DETCLI_SIZE(Entry);
-    DETCLI_SIZE(Waiting), DETCLI_SIZE(Turned), DETCLI_SIZE(Tap);
+    DETCLI_SIZE(Waiting), DETCLI_SIZE(Turned), DETCLI_SIZE(Tap), DETCLI_SIZE(AnchorGrid), DETCLI_SIZE(GridColumn);
     return sizes;
 }
 

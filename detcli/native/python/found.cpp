@@ -1,24 +1,16 @@
 #include "found.h"
 
-#include <memory>
-
 namespace detcli {
-namespace {
 
 // It is not cleared, so the pages that no frame needs are never touched.
-void* workspace(const Plan& plan) {
-    thread_local std::unique_ptr<char[]> memory;
-    thread_local size_t bytes = 0;
+void* Found::workspace(const Plan& plan) {
     constexpr size_t kept = 64 << 20;  // a larger one is given back when the next plan needs much less
-    if (bytes < plan.workspace.bytes || bytes > 4 * plan.workspace.bytes + kept) {
-        bytes = 0;
-        memory.reset(new char[plan.workspace.bytes]);
-        bytes = plan.workspace.bytes;
+    if (bytes_ < plan.workspace.bytes || bytes_ > 4 * plan.workspace.bytes + kept) {
+        memory_.reset(new char[plan.workspace.bytes]);
+        bytes_ = plan.workspace.bytes;
     }
-    return memory.get();
+    return memory_.get();
 }
-
-}  // namespace
 
 Status Found::detect(const Plan& plan, const void* const* arrays, Thresholds thresholds, Photo photo) {
     const auto clear = [](auto&... columns) { (columns.clear(), ...); };
@@ -43,7 +35,7 @@ Status Found::detect(const Plan& plan, const void* const* arrays, Thresholds thr
     return kernels().detect({plan, arrays, workspace(plan)}, thresholds, photo, {take, &add});
 }
 
-void Found::draw_masks(const Plan& plan, const void* const* arrays, Photo photo, uint8_t* pixels) const {
+void Found::draw_masks(const Plan& plan, const void* const* arrays, Photo photo, uint8_t* pixels) {
     for (size_t i = 0; i < windows.size(); pixels += pixels_of(windows[i++])) {
         kernels().draw_mask({plan, arrays, workspace(plan)}, photo, uint32_t(anchors[i]), mask_boxes[i], pixels);
     }

@@ -1,6 +1,7 @@
-// The engine with a heap around it: a workspace for each thread, and a frame's detections as columns.
+// The engine with a heap around it: a workspace, and a frame's detections as columns.
 #pragma once
 
+#include <memory>
 #include <vector>
 
 #include "kernels.h"
@@ -17,12 +18,17 @@ struct Found {
     size_t mask_pixels = 0;  // in all the windows
     size_t mask_size[2] = {};
 
-    // Both use this thread's workspace.
     Status detect(const Plan& plan, const void* const* arrays, Thresholds thresholds, Photo photo);
-    void draw_masks(const Plan& plan, const void* const* arrays, Photo photo, uint8_t* pixels) const;
+    void draw_masks(const Plan& plan, const void* const* arrays, Photo photo, uint8_t* pixels);
 
     // Fills in only `anchors`. The arguments are those of `Kernels::suppress_boxes`.
     Status suppress_boxes(const Plan& plan, const void* const* arrays, uint32_t count);
+
+private:
+    void* workspace(const Plan& plan);
+
+    std::unique_ptr<char[]> memory_;
+    size_t bytes_ = 0;
 };
 
 inline size_t point_width(const Plan& plan) { return size_t(plan.coder.points.count) * plan.coder.points.values; }

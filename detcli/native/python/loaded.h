@@ -14,16 +14,21 @@ Photo photo_of(nb::handle size) {
     return size.is_none() ? Photo{} : Photo{nb::cast<double>(size.attr(names.width)), nb::cast<double>(size.attr(names.height))};
 }
 
-// A thread's columns are used again for its next frame, unless that starts (in a finaliser, say) before they are read.
+// A `Found` with its memory is used again for a later frame. The GIL guards the spare ones. They are not thread_local,
+// because MinGW frees such objects before it runs their destructors (GCC's bug 83562).
 class Borrowed : public Found {
 public:
-    Borrowed() : Found(std::move(spare())) {}
-    ~Borrowed() { spare() = std::move(*this); }
+    Borrowed() {
+        if (spares().empty()) return;
+        Found::operator=(std::move(spares().back()));
+        spares().pop_back();
+    }
+    ~Borrowed() { spares().push_back(std::move(*this)); }
 
 private:
-    static Found& spare() {
-        thread_local Found found;
-        return found;
+    static std::vector<Found>& spares() {
+        static auto& kept = *new std::vector<Found>();  // daemon threads outlive the destructors of statics
+        return kept;
     }
 };
 
@@ -91,7 +96,7 @@ public:
         require(boxes.shape(0) == count && boxes.shape(1) == (plan_.workspace.turned.count ? 5 : 4), "shapes disagree");
         require(count <= plan_.workspace.band.count && (!groups || groups->size() == count), "sizes disagree");
         const void* arrays[] = {boxes.data(), scores.data(), groups ? groups->data() : nullptr};
-        Found found;
+        Borrowed found;
         const Status status = without_gil([&] { return found.suppress_boxes(plan_, arrays, uint32_t(count)); });
         return status == Status::ok ? to_numpy(found.anchors, names.int64, found.anchors.size()) : nb::none();
     }
@@ -109,8 +114,8 @@ public:
         FrameFiles reader = reader_of(templates, places);
         std::vector<int64_t> class_ids;
         {
+            Borrowed found;
             nb::gil_scoped_release release;
-            Found found;
             std::vector<uint8_t> pixels;
             for (size_t i = 0; i < paths.size(); i++) {
                 const void* const* arrays = reader.read(paths[i]);
