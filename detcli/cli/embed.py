@@ -18,6 +18,7 @@ from detcli.cli.options import (
 from detcli.embed.board import check_embeddable, make_board
 from detcli.embed.folder import check_name, write_folder
 from detcli.embed.frames import made_up_frame, read_frames
+from detcli.embed.interface import needs
 from detcli.errors import plural
 from detcli.files.guard import check_folder
 from detcli.frames.tiles import for_one_tile
@@ -54,14 +55,14 @@ def command(
     given = read_frames(Pipeline(config), frames, terminal.warn) if config.input.path else [made_up_frame(pipeline)]
     board = make_board(pipeline, given)
     write_folder(output, name, board, tiled=bool(config.tiles))
-    for line in board.needs():
+    for line in needs(board):
         terminal.say(line)
     count, found = len(board.frames), sum(len(frame.found) for frame in board.frames)
     terminal.say(
         f"self-test: {plural(count, 'frame' if config.input.path else 'made-up frame')}, {plural(found, 'detection')}"
     )
     if config.tiles:
-        terminal.warn(f"{name}_run takes one tile and that tile's size. Merging the tiles is left to your code.")
+        terminal.warn(f"{name}_detect takes one tile and that tile's size. Merging the tiles is left to your code.")
     if not found:
         terminal.warn("the self-test's frames have no detections, so it checks little. Give frames that show objects.")
     terminal.note(f"wrote {output}; its README.md says how to build it")

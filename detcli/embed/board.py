@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from detcli.api import Pipeline
 from detcli.config.schema import Config
+from detcli.config.tensors import Tensor
 from detcli.config.values import Size
 from detcli.core.anchors.table import Anchors
 from detcli.core.arrays import Array, Floats
@@ -18,7 +19,7 @@ from detcli.core.plan.flat import flatten, most_entries
 from detcli.core.plan.plan import Plan
 from detcli.core.plan.structs import Tree
 from detcli.core.plan.workspace import BOARD, Budget
-from detcli.embed import literals
+from detcli.core.tensors.strides import buffer_sizes, stated_view
 from detcli.embed.anchor_tables import on_grids
 from detcli.embed.frames import GivenFrame
 from detcli.errors import DetcliError
@@ -41,49 +42,20 @@ class StoredFrame(msgspec.Struct, frozen=True, eq=False):
 
 
 class Board(msgspec.Struct, frozen=True, eq=False):
-    config: Config
+    plan: Plan
+    flat: Tree
     labels: Labels
-    plan: Tree
     frames: list[StoredFrame]
     max_detections: int
-    most_candidates: int | None  # that the workspace holds, if a frame can have more
+    most_entries: int | None  # candidates that the workspace holds, if a frame can need more
 
-    def constants(self) -> dict[str, int]:
-        """Return the header's constants, without their prefix."""
-        keypoints, arrays = self.config.keypoints, self.frames[0].arrays
-        return {
-            "TENSORS": len(arrays),
-            **{f"TENSOR_{index}_BYTES": array.nbytes for index, array in enumerate(arrays)},
-            "WORKSPACE_BYTES": self.plan["workspace"]["bytes"],
-            "MAX_DETECTIONS": self.max_detections,
-            "KEYPOINTS": keypoints.count if keypoints else 0,
-            "KEYPOINT_VALUES": keypoints.values if keypoints else 0,
-            "ROTATED": int(self.config.tensors.has("angle")),
-            "MASKS": int(self.config.masks is not None),
-        }
 
-    def tensor_lines(self) -> list[str]:
-        lines = []
-        for index, (role, tensor) in enumerate(self.config.tensors.by_role()):
-            array, quantization = self.frames[0].arrays[index], tensor.quantization
-            name = "" if tensor.name is None else f" {literals.string(tensor.name)}"
-            line = f"tensors[{index}]{name}: {role}, {array.dtype.name} {list(array.shape)}, layout {tensor.layout}"
-            if quantization and array.dtype.kind != "f":
-                one = f"scale {quantization.scales[0]:.9g}, zero point {quantization.zero}"
-                line += ", a scale for each channel" if quantization.per_channel else f", {one}"
-            lines.append(f"{line}, {array.nbytes:,} bytes")
-        return lines
-
-    def needs(self) -> list[str]:
-        labels = sum(len((name or "").encode(errors="replace")) + 3 for name in self.labels.names)
-        lines = [
-            f"workspace: {self.plan['workspace']['bytes']:,} bytes of RAM",
-            f"constants: about {round(literals.Constant('Plan', self.plan).bytes + labels, -2):,} bytes",
-            f"results: at most {self.max_detections:,} detections",
-        ]
-        if self.most_candidates:
-            lines.append(f"candidates: at most {self.most_candidates:,}; a frame that needs more gets an error status")
-        return lines + self.tensor_lines()
+def sizes_of(tensor: Tensor, array: Array) -> range:
+    """Return the bytes that a program may pass for a tensor like this array."""
+    view, _ = stated_view(tensor, array)
+    if view is array:
+        return range(array.nbytes, array.nbytes + 1)
+    return buffer_sizes(tensor, array.itemsize, (view.shape, view.strides))
 
 
 def check_embeddable(config: Config) -> None:
@@ -105,13 +77,18 @@ def make_board(pipeline: Pipeline, given: Sequence[GivenFrame]) -> Board:
         candidates = max(candidates, _candidates_needed(pipeline.plan(frame.arrays).selection, trace))
     plan = pipeline.plan(frames[0].arrays)
     budget, possible = _budget(plan, candidates), max(plan.heads.rows * plan.heads.score_columns, 1)
+    # The engine may read anywhere in the arrays that it was planned for, so those must be the shortest.
+    shortest = [
+        array.reshape(-1)[: sizes_of(tensor, array)[0] // array.itemsize]
+        for tensor, array in zip(config.tensors.all(), frames[0].arrays, strict=True)
+    ]
     return Board(
-        config=config,
+        plan=plan,
+        flat=with_few_constants(flatten(plan, shortest, budget), pipeline.anchors),
         labels=pipeline.labels,
-        plan=with_few_constants(flatten(plan, frames[0].arrays, budget), pipeline.anchors),
         frames=frames,
         max_detections=min(config.nms.max_detections or 1, possible) * max(plan.selection.classes_per_box, 1),
-        most_candidates=budget.entries if budget.entries < most_entries(plan) else None,
+        most_entries=budget.entries if budget.entries < most_entries(plan) else None,
     )
 
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 
 from detcli import __version__
-from detcli.embed import literals
+from detcli.embed import interface, literals
 from detcli.embed.board import Board
 from detcli.embed.selftest import frames_header
 from detcli.errors import DetcliError
@@ -34,17 +34,16 @@ def check_name(name: str) -> None:
 
 
 def write_folder(path: str, name: str, board: Board, tiled: bool = False) -> None:
-    one_tile = [f"tiles: {name}_run takes one tile as if it were the photo. Your code must move and merge the results."]
+    one_tile = [
+        f"tiles: {name}_detect takes one tile as if it were the photo. Your code must move and merge the results."
+    ]
     values = {
         "licence": _LICENCE,
         "name": name,
-        "needs": "\n".join(f"    {line}" for line in board.needs() + one_tile * tiled),
-        "tensors": "\n".join(f"   {line}" for line in board.tensor_lines() + one_tile * tiled),
-        "constants": "\n".join(f"#define {name.upper()}_{key} {value}" for key, value in board.constants().items()),
-        "coordinates": "the photo's pixels"
-        if board.config.output.coordinates == "pixels"
-        else "fractions of the photo",
-        "plan": literals.Constant("Plan", board.plan).definition("fixed_plan"),
+        "needs": "\n".join(f"    {line}" for line in interface.needs(board) + one_tile * tiled),
+        "tensor_lines": "\n".join(f"   {line}" for line in interface.tensor_lines(board) + one_tile * tiled),
+        "plan": literals.Constant("Plan", board.flat).definition("fixed_plan"),
+        **interface.header_values(board, name),
         **_label_values(board.labels),
     }
     files = {_renamed(each.name, name): _filled(each.path, name, values) for each in os.scandir(_TEMPLATES)}

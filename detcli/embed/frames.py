@@ -1,21 +1,22 @@
 """The frames that give `embed` its shapes and types, and the self-test its vectors."""
 
+import math
 import struct
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from msgspec.structs import replace
 
 from detcli.api import Pipeline
-from detcli.config.tensors import Tensor
+from detcli.config.tensors import FRAME_ROLES, ROLES, Tensor
 from detcli.config.values import Size
 from detcli.core.arrays import Array
 from detcli.core.tensors.detection_lists import DetectionList
 from detcli.core.tensors.heads import Head
-from detcli.core.tensors.strides import buffer_sizes
+from detcli.core.tensors.strides import buffer_sizes, is_buffer
 from detcli.errors import DetcliError
 from detcli.frames.sampler import Sampler
+from detcli.frames.tiles import for_one_tile
 from detcli.readers.tensors.stored import check_size
 
 _FRAMES, _BYTES = 3, 1 << 20  # by default; they go into the board's flash
@@ -42,8 +43,48 @@ def read_frames(pipeline: Pipeline, count: int | None, warn: Callable[[str], Non
         )
     for frame, error in (sampler.unreadable | found.left_out).items():
         warn(f"frame {frame} is left out of the self-test: {error.message}")
-    frames = [GivenFrame(each.id, each.arrays(pipeline.config), each.image_size) for each in found.samples]
+    one_tile = Pipeline(for_one_tile(pipeline.config)) if pipeline.config.tiles else pipeline
+    frames = [
+        GivenFrame(each.id, as_on_the_board(one_tile, each.arrays(pipeline.config)), each.image_size)
+        for each in found.samples
+    ]
     return frames[: count or max(_BYTES // (sum(array.nbytes for array in frames[0].arrays) + 1), 1)]
+
+
+def as_on_the_board(pipeline: Pipeline, arrays: list[Array]) -> list[Array]:
+    """Return a frame in the types and strides that the config states. A dump often has floats, and no padding."""
+    tensors = pipeline.config.tensors.all()
+    stated = [_stated_form(tensor, array) for tensor, array in zip(tensors, arrays, strict=True)]
+    if all(new is old for new, old in zip(stated, arrays, strict=True)):
+        return arrays
+    given, wanted = pipeline.plan(arrays).heads, pipeline.plan(stated).heads
+    for role in (*ROLES, *FRAME_ROLES):
+        for source, head in zip(getattr(given, role), getattr(wanted, role), strict=True):
+            tensor, old, new = tensors[head.array], arrays[head.array], stated[head.array]
+            if new is old:
+                continue
+            values = np.nan_to_num(source.read(arrays))  # in unused rows
+            if not head.detection_list:
+                _write(head, stated, values)
+            # A preset has the scales of one quantised model, which say nothing of the user's float one.
+            if head.detection_list or not (tensor.dtype or np.allclose(head.read(stated), values, 1e-3, 1e-6)):
+                raise DetcliError(
+                    f"the config says that {tensor.title} is {new.dtype.name}, but the dump has {old.dtype.name} "
+                    "values that do not convert to that without loss.",
+                    f"give a dump from the board, or set the tensor's dtype to what the board gives: {old.dtype.name} "
+                    f"or {new.dtype.name}.",
+                )
+    return stated
+
+
+def _stated_form(tensor: Tensor, array: Array) -> Array:
+    """Return the array if it is as the config states, and otherwise an empty one that is."""
+    dtype = np.dtype(tensor.stated_type or array.dtype)
+    if tensor.byte_strides and not is_buffer(tensor, array):
+        first = int(array.size < math.prod(tensor.shape or ()))  # the stated shape may count the frames of a stack
+        sizes = buffer_sizes(tensor, dtype.itemsize, ((tensor.shape or ())[first:], tensor.byte_strides[first:]))
+        return np.zeros(sizes[-1] // dtype.itemsize, dtype)
+    return array if dtype == array.dtype else np.zeros(array.shape, dtype)
 
 
 def made_up_frame(pipeline: Pipeline) -> GivenFrame:
@@ -104,7 +145,12 @@ def _stored(values: Array, dtype: np.dtype[np.generic], scale: Array | float, ze
 def _write(head: Head, arrays: list[Array], values: Array) -> None:
     """Store real values, [rows, columns], where the head will read them."""
     flat, packing = arrays[head.array].reshape(-1), head.packing
-    unscaled = packing and replace(packing, scales=np.ones_like(packing.scales), zeros=np.zeros_like(packing.zeros))
-    places = replace(head, array=0, scale=1, zero=0, packing=unscaled).read([np.arange(flat.size)])
-    scale, zero = (packing.scales[0], packing.zeros[0]) if packing else (head.scale, head.zero)
-    flat.put(places.astype(np.int64), _stored(values, flat.dtype, scale, zero), mode="clip")
+    scale: Array | float = head.scale
+    zero: Array | float = head.zero
+    outer, inner, columns = np.indices(head.shape, sparse=True)
+    places = outer * head.strides[0] + inner * head.strides[1] + columns * head.strides[2]
+    if packing:
+        anchors, cells = (outer, inner) if packing.anchor_major else (inner, outer)
+        places = packing.starts(cells) + packing.offsets[anchors, columns]
+        scale, zero = packing.scales[anchors, columns], packing.zeros[anchors, columns]
+    flat[head.offset + places] = _stored(values.reshape(head.shape), flat.dtype, scale, zero)

@@ -22,7 +22,7 @@ def frames_header(board: Board) -> str:
             _array(f"frame{index}_found", np.column_stack([each.view(np.uint32) for each in columns.values()]))
         )
         size = f"{frame.size.width}, {frame.size.height}" if frame.size else "0, 0"
-        tensors = ", ".join(names)
+        tensors = ", ".join(f"{{{name}, {array.nbytes}}}" for name, array in zip(names, frame.arrays, strict=True))
         entries.append(
             f"    {{{literals.string(frame.id)}, {size}, {{{tensors}}}, {len(frame.found)}, frame{index}_found}},"
         )

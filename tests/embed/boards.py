@@ -9,7 +9,7 @@ from tests.support.stated import STATED
 from tests.support.toolchains import BOARDS, CORTEX_M7, PROGRAMS, shell
 
 EXAMPLES = ["ssd", "yolo", "blazeface"]
-SSD_LIMITS = {"code": 48_000, "constants": 40_000, "workspace": 48_000, "stack": 2_000}
+SSD_LIMITS = {"code": 48_000, "workspace": 48_000, "stack": 2_000}
 
 
 @pytest.mark.parametrize("board", BOARDS)
@@ -37,5 +37,6 @@ def test_sizes_on_the_cortex_m7(example, tmp_path):
     }
     print(f"{example} on cortex-m7, in bytes: {', '.join(f'{name} {size:,}' for name, size in sizes.items())}")
     assert min(sizes.values()) > 100
+    assert sizes["constants"] <= 10_000
     if example == "ssd":
         assert all(sizes[name] <= limit for name, limit in SSD_LIMITS.items())

@@ -65,7 +65,7 @@ def test_with_tiles_it_embeds_the_work_on_one(tmp_path):
 
 def test_frames_must_have_one_form(dump, tmp_path):
     np.save(dump / "rocket.boxes.npy", np.load(dump / "rocket.boxes.npy").astype(np.float16))
-    assert "astronaut and rocket differ" in call("embed", *FACES, dump, "-o", tmp_path / "c", status=2).stderr
+    assert "the frame rocket differs" in call("embed", *FACES, dump, "-o", tmp_path / "c", status=2).stderr
 
 
 def test_a_bad_frame_is_left_out_and_a_self_test_that_finds_nothing_is_pointed_out(dump, tmp_path):

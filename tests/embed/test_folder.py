@@ -31,7 +31,12 @@ def test_ssd_stays_in_its_workspace(tmp_path):
 
 @pytest.mark.parametrize("cc", ["gcc", pytest.param("clang", marks=needs_clang)])
 def test_a_users_flags_keep_the_bits_of_masks(cc, tmp_path):
-    embed_example(tmp_path, "masks").check(Toolchain(cc, "-O2 -march=native"))
+    detector, toolchain = embed_example(tmp_path, "masks"), Toolchain(cc, "-O2 -march=native")
+    detector.check(toolchain)
+    # A program that was written for 0.2.0 builds unchanged, and gives the same bits.
+    for frame, (words, pixels) in zip(detector.frames, detector.run(toolchain, detector.frames)[0], strict=True):
+        assert_array_equal(words, detector.expected(frame)[0], strict=True)
+        assert pixels == detector.expected(frame)[1] != b""
 
 
 @pytest.mark.parametrize("seed", [1, 2])
@@ -69,15 +74,19 @@ def test_soft_nms_gets_room_for_what_the_frames_need_and_not_for_all_their_candi
 def test_wrong_calls_get_a_status_that_says_why(cc, faces):
     shell(f"{cc} {WARNINGS} -I. {PROGRAMS / 'refusals.c'} -x none detector.o -lm -o program", faces)
     lines = QUICK.run(faces).splitlines()
-    statuses = {what: int(status) for what, status, _ in (line.split("|") for line in lines[:-10])}
+    statuses = {what: int(status) for what, status, _ in (line.split("|") for line in lines[:-12])}
     assert statuses == {
-        "right": 0,
+        **dict.fromkeys(["right", "sized", "no options"], 0),
         "small output": -6,
         **dict.fromkeys(["small workspace", "odd workspace", "no workspace"], -7),
         **dict.fromkeys(["no tensors", "no scores", "no output", "no height", "negative size"], -8),
+        **dict.fromkeys(["no sized tensors", "no photo to place"], -8),
+        **dict.fromkeys(["other order", "longer tensor"], -10),
+        **dict.fromkeys(["NaN score", "infinite score", "IoU in percent", "negative IoU"], -11),
     }
-    words = ["unknown", "-ffp-contract=off", "null", "WORKSPACE_BYTES", "MAX_DETECTIONS", "nms.max_candidates"]
-    for word, message in zip([*words, "infinity", "count of rows", "class id", "NaN"], lines[-10:], strict=True):
+    words = ["unknown", "iou_threshold", "order, types and padding", "-ffp-contract=off", "null", "WORKSPACE_BYTES"]
+    words += ["MAX_DETECTIONS", "nms.max_candidates"]
+    for word, message in zip([*words, "infinity", "count of rows", "class id", "NaN"], lines[-12:], strict=True):
         assert word in message
 
 
@@ -120,7 +129,8 @@ def test_it_needs_no_heap_or_globals_and_holds_only_what_it_uses(faces):
     shell("gcc -std=c++17 -Os -fno-pic -fno-stack-protector -c detector.cpp", faces)
     symbols = [line.split(maxsplit=1) for line in re.findall(r"(?m)^.{16} (.*)", shell("nm -C detector.o", faces))]
     assert {kind for kind, _ in symbols} <= set("TtrU")  # code, constants, and what it calls
-    assert {name for kind, name in symbols if kind == "T"} == {"detector_run", "detector_error", "detector_label"}
+    functions = {f"detector_{name}" for name in ("place", "detect", "run", "error", "label")}
+    assert {name for kind, name in symbols if kind == "T"} == functions
     # Rotated boxes would call cos, masks ceil, and DIoU pow.
     assert {name for kind, name in symbols if kind == "U"} <= {"exp", "log", "rint", "floor", "memcpy", "memset"}
     assert int(re.search(r"\.text +(\d+)", shell("size -A detector.o", faces))[1]) < 16_000

@@ -8,11 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.testing import assert_array_equal
 
 import detcli
 from detcli.api import Pipeline
 from detcli.config.loading import override
+from detcli.core.geometry.resize import resized_box
 from detcli.embed.board import make_board
 from detcli.embed.folder import write_folder
 from detcli.embed.frames import GivenFrame, made_up_frame, read_frames
@@ -36,14 +38,19 @@ class Embedded:
     def constant(self, name):
         return int(re.search(rf"#define DETECTOR_{name} (\d+)", (self.folder / "detector.h").read_text())[1])
 
-    def run(self, toolchain, frames, parts=("detector.o",)):
-        """Return each frame's status or detections from C, as `expected` does; and what the program printed."""
+    def run(self, toolchain, frames, parts=("detector.o",), thresholds=None):
+        """Return each frame's status or detections from C, as `expected` does; and what the program printed.
+
+        With `thresholds`, a pair or None for each frame, the program calls detector_detect. Without, it is released.c.
+        """
         with (self.folder / "frames.bin").open("wb") as file:
-            for _, arrays, size in frames:
+            for at, (_, arrays, size) in enumerate(frames):
                 head = [size.width, size.height] if size else [0, 0]
                 file.write(np.int32(head + [array.nbytes for array in arrays]).tobytes())
+                if thresholds:
+                    file.write(np.int32(bool(thresholds[at])).tobytes() + np.float32(thresholds[at] or []).tobytes())
                 file.writelines(array.tobytes() for array in arrays)
-        toolchain.build(self.folder, PROGRAMS / "driver.c", *parts)
+        toolchain.build(self.folder, PROGRAMS / ("driver.c" if thresholds else "released.c"), *parts)
         printed = toolchain.run(self.folder)
         results = io.BytesIO((self.folder / "found.bin").read_bytes())
         return [self._read(results) for _ in frames], printed
@@ -60,11 +67,15 @@ class Embedded:
             return words, b""
         return words[:, :-4], results.read(int(words[:, -6:-4].prod(axis=1).sum()))
 
-    def expected(self, frame):
+    def expected(self, frame, thresholds=None):
         """Return a status; or each detection's fields as 32-bit words, and the masks' pixels."""
+        pipeline = self.pipeline
+        if thresholds:
+            nms = replace(pipeline.config.nms, score_threshold=thresholds[0], iou_threshold=thresholds[1])
+            pipeline = Pipeline(replace(pipeline.config, nms=nms))
         try:
             with np.errstate(all="ignore"):
-                found = self.pipeline.run(frame.arrays, frame.size)
+                found = pipeline.run(frame.arrays, frame.size)
         except detcli.DetcliError as error:
             return next(status for words, status in _STATUSES.items() if words in str(error))
         fields = [found.xyxy, found.scores, np.int32(found.class_ids), np.int32(found.anchors)]
@@ -75,15 +86,19 @@ class Embedded:
         return words, b"" if found.masks is None else found.masks.pixels.tobytes()
 
     def check(self, *toolchains):
-        """Compile in each way, and compare on the detector's own frames and on hard ones."""
+        """Compile in each way, and compare on the detector's own frames, on hard ones, and at other thresholds."""
         frames = [*self.frames, *self.hard_frames()]
-        expected = [self.expected(frame) for frame in frames]
+        score = self.pipeline.config.nms.score_threshold
+        others = [(score / 4 - 0.001, 0.3), (score + 0.2, 0.6), (-1.0, 0.1)]
+        thresholds = [None] * len(frames) + others + others[:2]
+        frames += [self.frames[0]] * 3 + [frame for frame in frames if frame.id == "noise"] * 2
+        expected = list(map(self.expected, frames, thresholds))
         may_run_out = "candidates: at most" in (self.folder / "README.md").read_text()
         assert not (may_run_out and self.pipeline.config.nms.method in ("regular", "fast"))
         for toolchain in toolchains:
             toolchain.compile(self.folder)
-            for at, found in enumerate(self.run(toolchain, frames)[0]):
-                what = f"frame {frames[at].id} with {toolchain.cc} {toolchain.flags}"
+            for at, found in enumerate(self.run(toolchain, frames, thresholds=thresholds)[0]):
+                what = f"frame {frames[at].id} at {thresholds[at]} with {toolchain.cc} {toolchain.flags}"
                 if found == TOO_MANY_CANDIDATES and may_run_out and at >= len(self.frames):
                     continue
                 if isinstance(found, int) or isinstance(expected[at], int):
@@ -91,6 +106,8 @@ class Embedded:
                 else:
                     assert_array_equal(found[0], expected[at][0], what, strict=True)
                     assert found[1] == expected[at][1], f"the masks of {what}"
+            for width, height, *rect in np.fromfile(self.folder / "places.bin", np.int32).reshape(900, 6).tolist():
+                assert tuple(rect) == resized_box(self.pipeline.config.model, detcli.Size(width, height))
 
     def hard_frames(self):
         """Return frames that no model gives. Those that must be whole numbers are kept, except in the last."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from tests.support import ROOT
 
 PROGRAMS = ROOT / "tests" / "embed" / "programs"
-WARNINGS = "-Wall -Wextra -Wpedantic -Wshadow -Wconversion -Werror"
+WARNINGS = "-Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wdouble-promotion -Werror"
 
 
 def shell(command, folder, status=0):

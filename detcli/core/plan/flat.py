@@ -65,13 +65,20 @@ def flatten_nms(selection: Selection, boxes: int, groups: int, budget: Budget) -
     return {**blank("Plan"), **parts}
 
 
+def most_candidates(plan: Plan) -> int:
+    """Return how many candidates can go through NMS in one frame."""
+    nms, selection = plan.config.nms, plan.selection
+    bounds = [_pairs(plan), nms.max_candidates, nms.top_k and nms.top_k * int(np.isfinite(selection.floors).sum())]
+    if nms.level_top_k and nms.level_top_k_of == "candidates":
+        bounds.append(nms.level_top_k * len(selection.level_ends))
+    return min(bound for bound in bounds if bound is not None)
+
+
 def most_entries(plan: Plan) -> int:
     """Return how many candidates the method can ever have to hold on to."""
     nms, selection = plan.config.nms, plan.selection
     offered = int(np.isfinite(selection.floors).sum())
-    bounds = [_pairs(plan), nms.max_candidates, nms.top_k and nms.top_k * offered]
-    if nms.level_top_k and nms.level_top_k_of == "candidates":
-        bounds.append(nms.level_top_k * len(selection.level_ends))
+    bounds: list[int | None] = [most_candidates(plan)]
     if nms.method in ("regular", "fast", "weighted"):
         bounds += [nms.max_detections, selection.class_cap and selection.class_cap * offered]
     return 0 if nms.method == "none" else min(bound for bound in bounds if bound is not None)

@@ -8,7 +8,7 @@
 typedef struct {
     const char *id;
     int width, height;
-    const void *tensors[DETECTOR_TENSORS];
+    detector_tensor tensors[DETECTOR_TENSORS];
     int count;
     const uint32_t *words; /* each detection's fields in turn, then with masks a checksum of its pixels */
 } stored_frame;
@@ -38,7 +38,7 @@ static uint32_t mask_checksum(const stored_frame *frame, const detector_detectio
     uint32_t sum = 0xffffffffu;
     long pixel;
     int bit;
-    if (detector_mask(frame->tensors, frame->width, frame->height, work.bytes, sizeof work, detection, mask, sizeof mask)) return 0;
+    if (detector_draw_mask(frame->tensors, frame->width, frame->height, work.bytes, sizeof work, detection, mask, sizeof mask)) return 0;
     for (pixel = 0; pixel < (long)detection->mask_width * detection->mask_height; pixel++) {
         sum ^= mask[pixel];
         for (bit = 0; bit < 8; bit++) sum = sum >> 1 ^ (sum & 1) * 0xedb88320u;
@@ -48,7 +48,9 @@ static uint32_t mask_checksum(const stored_frame *frame, const detector_detectio
 #endif
 
 static int frame_agrees(const stored_frame *frame) {
-    const int count = detector_run(frame->tensors, frame->width, frame->height, work.bytes, sizeof work, found, DETECTOR_MAX_DETECTIONS);
+    const detector_options options = DETECTOR_DEFAULT_OPTIONS;
+    const int count =
+        detector_detect(frame->tensors, &options, frame->width, frame->height, work.bytes, sizeof work, found, DETECTOR_MAX_DETECTIONS);
     const uint32_t *expected = frame->words;
     int index;
     if (count < 0) {

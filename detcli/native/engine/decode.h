@@ -132,7 +132,7 @@ private:
             for (uint32_t bin = 1; bin < bins; bin++) largest = larger(largest, logits[bin]);
             double total = 0, weighted = 0;
             for (uint32_t bin = 0; bin < bins; bin++) {
-                const double power = exp(double(logits[bin]) - largest);
+                const double power = exp(double(logits[bin]) - double(largest));
                 total += power;
                 weighted += power * bin;
             }
@@ -187,13 +187,11 @@ private:
     template <class Real>
     Ends from_offsets(const float* reference, const float* factors, const float* scales, float near, float far) const {
         const Coder& coder = plan.coder;
-        const float first = reference[0], second = reference[2];
-        const Real shift = Real(near) / scales[0] * factors[0];
-        Real growth = Real(far) / scales[2] * factors[2];
+        const Real first = Real(reference[0]), second = Real(reference[2]), size = Real(reference[2] - reference[0]);
+        const Real shift = Real(near) / Real(scales[0]) * Real(factors[0]);
+        Real growth = Real(far) / Real(scales[2]) * Real(factors[2]);
         if (coder.formula == Formula::corner) return {float(first + shift), float(second + growth)};
-        if (coder.formula == Formula::corner_size) {
-            return {float(first + shift * (second - first)), float(second + growth * (second - first))};
-        }
+        if (coder.formula == Formula::corner_size) return {float(first + shift * size), float(second + growth * size)};
         if (coder.formula == Formula::center_size) growth = Real(exp(double(smaller(Real(coder.max_log_size), growth))));
         return around(float(shift * second + first), float(growth * second / 2), coder.extra);
     }

@@ -213,10 +213,10 @@ private:
                 memset(sums, 0, width * sizeof *sums);
             }
             const float* points = results_.load_keypoints(candidate.row);
-            const double weight = candidate.score;
+            const double weight = double(candidate.score);
             sums[0] += weight;
-            for (uint32_t i = 1; i < 5; i++) sums[i] += weight * load<float>(&entries_[id].box, i - 1);
-            for (uint32_t i = 5; i < width; i++) sums[i] += weight * points[i - 5];
+            for (uint32_t i = 1; i < 5; i++) sums[i] += weight * double(load<float>(&entries_[id].box, i - 1));
+            for (uint32_t i = 5; i < width; i++) sums[i] += weight * double(points[i - 5]);
         }
         for (uint32_t id = 0; goes_on() && id < entries_.next(); id++) {
             const double* sums = at(plan.workspace.sums) + size_t(id) * width;

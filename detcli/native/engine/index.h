@@ -188,23 +188,23 @@ private:
         block.ids[lane] = id;
     }
 
-    static DETCLI_INLINE int64_t cell_of(double position, float per_unit) {
-        return int64_t(larger(smaller(position * per_unit, 0x1p40), -0x1p40) + 0x1p40);
+    static DETCLI_INLINE int64_t cell_of(float position, float per_unit, double shift = 0) {
+        return int64_t(larger(smaller((double(position) + shift) * double(per_unit), 0x1p40), -0x1p40) + 0x1p40);
     }
 
     // The cells under a box, once each edge has moved in by `inset` of the box's size and out by `margin`.
     static Cells cells_of(const Grid& grid, const Box& given, double inset, double margin) {
         const Box box = in_order(given);
-        const double dx = (inset > 0 ? (double(box.x2) - box.x1) * inset : 0) - margin;
-        const double dy = (inset > 0 ? (double(box.y2) - box.y1) * inset : 0) - margin;
-        return {cell_of(box.x1 + dx, grid.per_x), cell_of(box.y1 + dy, grid.per_y), cell_of(box.x2 - dx, grid.per_x),
-                cell_of(box.y2 - dy, grid.per_y)};
+        const double dx = (inset > 0 ? (double(box.x2) - double(box.x1)) * inset : 0) - margin;
+        const double dy = (inset > 0 ? (double(box.y2) - double(box.y1)) * inset : 0) - margin;
+        return {cell_of(box.x1, grid.per_x, dx), cell_of(box.y1, grid.per_y, dy), cell_of(box.x2, grid.per_x, -dx),
+                cell_of(box.y2, grid.per_y, -dy)};
     }
 
     // An IoU above t takes more than t of the box's width and height, so the other box must reach its core.
     DETCLI_INLINE Cells cells_to_search(const Grid& grid, const Query& query) const {
         const bool has_core = plan.overlap.at_most_iou && plan.overlap.extra == 0 && query.area > 1e-30f && query.area < infinity;
-        return cells_of(grid, query.box, has_core ? 0.99 * smaller(query.least, 0.5f) : 0, 1.01 * plan.overlap.extra);
+        return cells_of(grid, query.box, has_core ? 0.99 * double(smaller(query.least, 0.5f)) : 0, 1.01 * double(plan.overlap.extra));
     }
 
     DETCLI_INLINE List& bucket(const Grid& grid, int64_t x, int64_t y) const {

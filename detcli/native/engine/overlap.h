@@ -16,11 +16,11 @@ DETCLI_INLINE bool is_flipped(const Box& box) { return box.x2 < box.x1 || box.y2
 
 DETCLI_INLINE float area_of(const Box& box, float extra) { return (box.x2 - box.x1 + extra) * (box.y2 - box.y1 + extra); }
 
-inline double signed_area(const Box& box) { return (double(box.x2) - box.x1) * (double(box.y2) - box.y1); }
+inline double signed_area(const Box& box) { return (double(box.x2) - double(box.x1)) * (double(box.y2) - double(box.y1)); }
 
 inline float signed_overlap(const Box& a, const Box& b) {
-    const double width = double(smaller(a.x2, b.x2)) - larger(a.x1, b.x1);
-    const double height = double(smaller(a.y2, b.y2)) - larger(a.y1, b.y1);
+    const double width = double(smaller(a.x2, b.x2)) - double(larger(a.x1, b.x1));
+    const double height = double(smaller(a.y2, b.y2)) - double(larger(a.y1, b.y1));
     const double shared = width > 0 && height > 0 ? width * height : 0, areas = signed_area(a) + signed_area(b);
     return 1 - float(areas <= DBL_EPSILON ? 0 : 1 - shared / (areas - shared));
 }

@@ -75,10 +75,11 @@ public:
     bool apart, inside;
 
     Seen(const Turned& box, const Turned& frame) : right_(fabs(double(frame.box.width)) / 2), top_(fabs(double(frame.box.height)) / 2) {
-        const double dx = double(box.box.x) - frame.box.x, dy = double(box.box.y) - frame.box.y, cos = frame.cos, sin = frame.sin;
+        const double dx = double(box.box.x) - double(frame.box.x), dy = double(box.box.y) - double(frame.box.y);
+        const double cos = double(frame.cos), sin = double(frame.sin), own_cos = double(box.cos), own_sin = double(box.sin);
         x_ = unfused(dx * cos) + unfused(dy * sin);
         y_ = unfused(dy * cos) - unfused(dx * sin);
-        const double turn_cos = box.cos * cos + box.sin * sin, turn_sin = box.sin * cos - box.cos * sin;  // exact products
+        const double turn_cos = own_cos * cos + own_sin * sin, turn_sin = own_sin * cos - own_cos * sin;  // exact products
         const double half_width = fabs(double(box.box.width)) / 2, half_height = fabs(double(box.box.height)) / 2;
         along_[0] = half_width * turn_cos;
         along_[1] = half_width * turn_sin;
@@ -122,7 +123,7 @@ private:
 inline float polygon(const Turned& a, const Turned& b, bool nested_is_whole) {
     const Seen seen(b, a), back(a, b);
     if (nested_is_whole && (seen.inside || back.inside)) return 1;
-    const double area_a = fabs(double(a.box.width) * a.box.height), area_b = fabs(double(b.box.width) * b.box.height);
+    const double area_a = fabs(double(a.box.width) * double(a.box.height)), area_b = fabs(double(b.box.width) * double(b.box.height));
     if (seen.apart || back.apart || area_a == 0 || area_b == 0) return 0;
     const double shared = seen.shared_area();
     return float(smaller(1.0, shared / (area_a + area_b - shared)));

@@ -12,8 +12,8 @@ constexpr float tiny = 1e-30f;  // near the subnormals a relative slack is not e
 
 // Returns a value below which no sigmoid reaches `score`.
 inline float logit_reaching(float score) {
-    const double loose = smaller(score, 1.0f) * (1 - double(slack));
-    return score > tiny ? float(log(loose / (1 - loose)) - 10 * slack) : -FLT_MAX;
+    const double loose = double(smaller(score, 1.0f)) * (1 - double(slack));
+    return score > tiny ? float(log(loose / (1 - loose)) - double(10 * slack)) : -FLT_MAX;
 }
 
 // A class's real value before its activation.
@@ -50,9 +50,9 @@ struct Scores : Frame {
         read(plan.scores, row, 0, plan.score_columns, values);
         float largest = values[0];
         for (uint32_t i = 1; i < plan.score_columns; i++) largest = larger(largest, values[i]);
-        scale.largest = largest;
+        scale.largest = double(largest);
         scale.total = 0;
-        for (uint32_t i = 0; i < plan.score_columns; i++) scale.total += exp(values[i] - scale.largest);
+        for (uint32_t i = 0; i < plan.score_columns; i++) scale.total += exp(double(values[i]) - scale.largest);
     }
 
     float combine(float class_score, float objectness) const {
@@ -76,7 +76,7 @@ struct Scores : Frame {
     DETCLI_INLINE float score_of(Raw raw, const RowScale& scale) const {
         float score = raw.value;
         if (uses(Activation::sigmoid)) score = raw.sigmoid ? *raw.sigmoid : sigmoid32(raw.value);
-        if (uses(Activation::softmax)) score = float(exp(raw.value - scale.largest) / scale.total);
+        if (uses(Activation::softmax)) score = float(exp(double(raw.value) - scale.largest) / scale.total);
         return has_objectness() ? combine(score, scale.objectness) : score;
     }
 
@@ -89,7 +89,7 @@ struct Scores : Frame {
         if (uses(Activation::none)) return score;
         if (uses(Activation::sigmoid)) return logit_reaching(score);
         if (score < tiny) return -infinity;
-        const float raw = float(scale.largest + log(score * scale.total) - slack);
+        const float raw = float(scale.largest + log(double(score) * scale.total) - double(slack));
         return raw - fabsf(raw) * FLT_EPSILON;
     }
 

@@ -1,4 +1,5 @@
 /* Calls a detector wrongly in each way, and prints the status and its message. It is C and C++. */
+#include <math.h>
 #include <stdio.h>
 
 #include "detector.h"
@@ -11,6 +12,10 @@ static void show(const char* what, int status) { printf("%s|%d|%s\n", what, stat
 
 int main(void) {
     const void *tensors[] = {boxes, scores}, *one_missing[] = {boxes, NULL};
+    const detector_tensor sized[] = {{boxes, sizeof boxes}, {scores, sizeof scores}}, swapped[] = {sized[1], sized[0]};
+    const detector_tensor longer[] = {sized[0], {boxes, sizeof scores + 1}};
+    const detector_options usual = DETECTOR_DEFAULT_OPTIONS, bad[] = {{NAN, 0.5f}, {INFINITY, 0.5f}, {0.5f, 45}, {0.5f, -0.1f}};
+    detector_rect rect;
     const size_t bytes = DETECTOR_WORKSPACE_BYTES;
     const int most = DETECTOR_MAX_DETECTIONS;
     show("right", detector_run(tensors, 64, 48, work, bytes, found, most));
@@ -23,6 +28,16 @@ int main(void) {
     show("no output", detector_run(tensors, 64, 48, work, bytes, NULL, most));
     show("no height", detector_run(tensors, 64, 0, work, bytes, found, most));
     show("negative size", detector_run(tensors, -64, -48, work, bytes, found, most));
-    for (int status = -10; status < 0; status++) puts(detector_error(status));
+    show("sized", detector_detect(sized, &usual, 64, 48, work, bytes, found, most));
+    show("no options", detector_detect(sized, NULL, 64, 48, work, bytes, found, most));
+    show("other order", detector_detect(swapped, &usual, 64, 48, work, bytes, found, most));
+    show("longer tensor", detector_detect(longer, &usual, 64, 48, work, bytes, found, most));
+    show("no sized tensors", detector_detect(NULL, &usual, 64, 48, work, bytes, found, most));
+    show("NaN score", detector_detect(sized, &bad[0], 64, 48, work, bytes, found, most));
+    show("infinite score", detector_detect(sized, &bad[1], 64, 48, work, bytes, found, most));
+    show("IoU in percent", detector_detect(sized, &bad[2], 64, 48, work, bytes, found, most));
+    show("negative IoU", detector_detect(sized, &bad[3], 64, 48, work, bytes, found, most));
+    show("no photo to place", detector_place(0, 0, &rect));
+    for (int status = -12; status < 0; status++) puts(detector_error(status));
     return 0;
 }
