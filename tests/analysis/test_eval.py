@@ -85,8 +85,8 @@ def test_names_come_before_ids(tmp_path):
 def test_a_label_spelled_another_way_follows_the_rest(tmp_path):
     path = write_json(tmp_path / "truth.json", truth(categories=((1, "car"), (2, "motorcycle"), (3, "bus"))))
     line_up = partial(classes.line_up, GroundTruth(str(path)))
-    assert line_up({0: "car", 1: "motorbike", 2: "bus"}, {0: 0, 1: 1, 2: 2}).categories == {0: 0, 1: 1, 2: 2}
-    assert line_up({0: "car", 1: "cat", 2: "dog"}, {0: 1, 1: 2, 2: 3}).categories == {0: 0}
+    assert line_up(Labels(("car", "motorbike", "bus")), range(3)).categories == {0: 0, 1: 1, 2: 2}
+    assert line_up(Labels(("car", "cat", "dog"), (1, 2, 3)), range(3)).categories == {0: 0}
 
 
 def test_class_ids_that_are_off_by_one(tmp_path):

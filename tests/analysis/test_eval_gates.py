@@ -139,7 +139,7 @@ def test_compare_pairs_coco_results_by_their_image_ids():
     call("export", results, "-f", "coco", "-o", "r.json", "--sizes", truth)
     for other in ("r.json", results):
         done = call("compare", "r.json", other, "--annotations", truth, "--max-ap-loss", 0, "--json")
-        assert json.loads(done.stdout)["accuracy"]["b"] == pytest.approx({"box": 1})
+        assert json.loads(done.stdout)["AP"]["b"] == pytest.approx({"box": 1})
 
 
 def test_a_photo_that_was_annotated_on_its_side():

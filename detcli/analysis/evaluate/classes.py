@@ -19,19 +19,10 @@ class ClassMap(msgspec.Struct, frozen=True):
     warnings: list[str]
 
 
-def line_up_labels(truth: GroundTruth, labels: Labels, class_ids: Iterable[int]) -> ClassMap:
-    """Find the categories of a config's classes."""
+def line_up(truth: GroundTruth, labels: Labels, class_ids: Iterable[int], are_categories: bool = False) -> ClassMap:
+    """Find each class's category: by its name, or else by its id. The class ids of COCO results `are_categories`."""
     names = {class_id: labels.name(class_id) for class_id in sorted(class_ids)}
-    return line_up(truth, names, {class_id: labels.category_id(class_id) for class_id in names})
-
-
-def line_up(
-    truth: GroundTruth, names: Mapping[int, str | None], declared: Mapping[int, int], are_categories: bool = False
-) -> ClassMap:
-    """Find each class's category. Names come first; `declared` holds the category ids that the results give.
-
-    The class ids of COCO results `are_categories`.
-    """
+    declared = {class_id: labels.category_id(class_id) for class_id in names}
     categories, positions = truth.categories, truth.category_positions
     by_id = _by_id(truth, declared, are_categories)
     named = find_categories({one: name or stand_in(one) for one, name in names.items()}, categories, by_id)

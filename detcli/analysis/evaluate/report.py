@@ -58,16 +58,17 @@ class _Frames:
     def __init__(self, results: ResultSet, truth: GroundTruth, photos: ImageSizes | None) -> None:
         self.results, self.pairing, self.found = results, Pairing(truth), Collected()
         self.misfits: dict[int, DetcliError] = {}  # the images whose frames cannot be held against them
-        self.names: dict[int, str | None] = {}
-        self.declared: dict[int, int] = {}
+        self.labels = Labels()  # those of a file of results grow as it is read
         self._space, self._photos = input_space(results), photos
         is_bare = results.kind == "jsonl" and not (results.record or results.labels)
         for frame in replace(results, labels=Labels()) if is_bare else results:  # or it is read twice, for its labels
             image = self.pairing.add(frame.id, frame.image_id if results.kind == "coco" else None)
             if image is not None:
                 self._add(frame, image)
-        if is_bare and (known := recognise_labels([(one, name) for one, name in self.names.items() if name])):
-            self.declared = {one: known.category_id(one) for one in self.declared}
+        self.class_ids = np.unique(self.found.rows["class_id"]).tolist()
+        if is_bare:
+            named = [(one, name) for one in self.class_ids if (name := self.labels.name(one))]
+            self.labels = recognise_labels(named) or self.labels
         for image in self.misfits:
             del self.pairing.images[image]
 
@@ -88,9 +89,7 @@ class _Frames:
         found = (frame if own else on_photo(frame, size, self._space)).in_unit("pixels")
         self.found.add(image, self.pairing.fitted(image, found, size))
         self.found.has_boxes &= frame.has_boxes
-        for class_id in set(found.class_ids.tolist()) - self.names.keys():
-            self.names[class_id] = frame.labels.name(class_id)
-            self.declared[class_id] = frame.labels.category_id(class_id)
+        self.labels = frame.labels
 
 
 class Evaluated(msgspec.Struct, frozen=True, eq=False, kw_only=True):
@@ -122,7 +121,7 @@ def evaluate(
     failed = [(pairing.find(frame.id), frame) for frame in results.failed]
     failed += [(image, FailedFrame(truth.names[image], one.message, one.hint)) for image, one in frames.misfits.items()]
     evaluator = Evaluator(truth, range(len(truth.images)) if coverage == "all" else pairing.images)
-    classes = line_up(truth, frames.names, frames.declared, are_categories=results.kind == "coco")
+    classes = line_up(truth, frames.labels, frames.class_ids, are_categories=results.kind == "coco")
     boxes = evaluator.score(found.rows, classes.categories)
     masks, keypoints = (
         evaluator.score(found.rows, classes.categories, shapes) if shapes else None

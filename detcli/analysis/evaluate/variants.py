@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 from msgspec.structs import replace
 
-from detcli.analysis.evaluate.classes import line_up_labels
+from detcli.analysis.evaluate.classes import line_up
 from detcli.analysis.evaluate.metrics import Evaluator
 from detcli.analysis.evaluate.shapes import Collected
 from detcli.analysis.evaluate.truth import GroundTruth, Pairing
@@ -54,7 +54,7 @@ class Variants:
             raise self.pairing.no_frames()
         evaluator = Evaluator(self.pairing.truth, self.pairing.images)
         class_ids = np.unique(np.concatenate([found.rows["class_id"] for found in self._found.values()])).tolist()
-        classes, annotated = line_up_labels(evaluator.truth, labels, class_ids), evaluator.annotated
+        classes, annotated = line_up(evaluator.truth, labels, class_ids), evaluator.annotated
         aps: dict[object, Aps] = {}
         for variant, found in self._found.items():
             kinds = {"box": annotated.boxes(found.rows), "keypoint": annotated.keypoints(found, None)}

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from detcli.analysis.evaluate.classes import class_warnings, line_up_labels
+from detcli.analysis.evaluate.classes import class_warnings, line_up
 from detcli.analysis.evaluate.metrics import Evaluator, Scored
 from detcli.analysis.tune.sweep import Sweep
 from detcli.core.arrays import Array
@@ -19,7 +19,7 @@ class Folds:
     def __init__(self, sweep: Sweep) -> None:
         truth = sweep.pairing.truth
         self._sweep, self.evaluator = sweep, Evaluator(truth, sweep.images)
-        self.classes, images = line_up_labels(truth, sweep.pipeline.labels, sweep.class_ids), self.evaluator.images
+        self.classes, images = line_up(truth, sweep.pipeline.labels, sweep.class_ids), self.evaluator.images
         self.held_out = [images[start::_FOLDS] for start in range(min(_FOLDS, len(images)))] if images[1:] else []
         self.training = [sorted(set(images).difference(fold)) for fold in self.held_out]
 
