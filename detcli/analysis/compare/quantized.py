@@ -55,13 +55,14 @@ class Confident(msgspec.Struct, kw_only=True):
         return float(((so_far or 0) * self.matched + values.sum()) / (self.matched + len(values)))
 
     def failures(self) -> Iterator[str]:
-        boxes = f"confident boxes (a score of {self.min_score:.2g} or more)"
-        if not self.matched + self.lost:
-            yield f"A has no {boxes}, so nothing shows that B is sound."
+        if not (total := self.matched + self.lost):
+            yield f"A has no box with a score of {self.min_score:.2g} or more, so nothing shows that B is sound."
             return
-        for count, lead in ((self.lost, "B lost {:,} of A's {:,}"), (self.new, "B has {:,} new ones beside A's {:,}")):
-            if count > MAX_CHANGED * (total := self.matched + self.lost):
-                yield f"{lead.format(count, total)} {boxes}: {count / total:.1%}; the limit is {MAX_CHANGED:.0%}."
+        if max(self.lost, self.new) > MAX_CHANGED * total:
+            yield (
+                f"of A's {total:,} confident boxes (from a score of {self.min_score:.2g}), B lost {self.lost / total:.1%} "
+                f"and added {self.new / total:.1%}; the limit for each is {MAX_CHANGED:.0%}."
+            )
         for what, mean, least in (("boxes", self.mean_iou, MIN_IOU), ("masks", self.mean_mask_iou, MIN_MASK_IOU)):
             if mean is not None and mean < least:
                 yield f"the confident {what} have a mean IoU of {int(mean * 1e4) / 1e4:g}; the limit is {least:g}."

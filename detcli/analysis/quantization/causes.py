@@ -59,19 +59,16 @@ def diagnose(tensors: Sequence[Evidence], is_harmed: bool) -> list[Finding]:
 
     A wrong scale or range is a fault by itself. A plain error is looked at only if the whole `is_harmed`.
     """
-    tensors, findings = sorted(tensors, key=lambda each: -each.change.changed), []
-    for evidence in tensors:
-        found = _wrong_scale(evidence) or _clipped(evidence) or _few_levels(evidence)
-        if not found and is_harmed and evidence.matters(evidence.change.changed, _HEAVY_SHARE):
-            found = _plain_error(evidence)
-        findings += [Finding.of(evidence.name, *found)] if found else []
-    if findings or not is_harmed or not tensors[0].change.changed:
+    tensors = sorted(tensors, key=lambda each: -each.change.changed)
+    faults = [_wrong_scale(each) or _clipped(each) or _few_levels(each) for each in tensors]
+    findings = [Finding.of(each.name, *fault) for each, fault in zip(tensors, faults, strict=True) if fault]
+    others = [each for each, fault in zip(tensors, faults, strict=True) if not fault and each.change.changed]
+    if not is_harmed or not others:
         return findings
-    # The harm is spread over the tensors.
-    worst = tensors[0]
-    if len(tensors) > 1 and not any(field.is_rounded for each in tensors for field in each.fields.values()):
-        return [Finding.of(worst.name, "noise", f"Every tensor differs by more than its own rounding, {_EARLIER}")]
-    return [Finding.of(worst.name, *_plain_error(worst))]
+    if not findings and len(tensors) > 1 and not any(field.is_rounded for each in tensors for field in each.fields.values()):
+        return [Finding.of(others[0].name, "noise", f"Every tensor differs by more than its own rounding, {_EARLIER}")]
+    heavy = [each for each in others if each.matters(each.change.changed, _HEAVY_SHARE)]
+    return findings + [Finding.of(each.name, *_plain_error(each)) for each in heavy or ([] if findings else others[:1])]
 
 
 def _straightened(sums: Sums, step: float) -> Line | None:
