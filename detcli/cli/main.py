@@ -83,3 +83,6 @@ def main() -> None:
         sys.exit(2)
     except KeyboardInterrupt:
         sys.exit(130)
+    except Exception:  # a bug, or a library that ran out of memory; Python's own status would read as a failed gate
+        sys.excepthook(*sys.exc_info())
+        sys.exit(2)

@@ -58,7 +58,7 @@ class Masks:
 
     def areas(self) -> Indices:
         """Return the number of pixels that are set in each mask."""
-        return np.array([np.count_nonzero(patch) for _, _, patch in self.patches()], np.int64)
+        return np.array(list(map(run_lengths.area, self.codes())), np.int64)
 
     def dense(self) -> NDArray[np.bool_]:
         """Return the whole masks, [K, height, width]."""

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from detcli.config.values import Size
-from detcli.core.arrays import Indices, ranges
+from detcli.core.arrays import Indices
 from detcli.errors import DetcliError
 from detcli.native import kernels
 
@@ -45,6 +45,10 @@ def iou(a: str, b: str) -> float:
     return (areas - differing) / (areas + differing) if areas else 1.0
 
 
+def area(code: str) -> int:
+    return _area(_edges(code))
+
+
 def window(code: str, height: int) -> tuple[int, int, int, int]:
     """Return x1, y1, x2 and y2 of the smallest window that holds every set pixel."""
     if not len(edges := _edges(code)):
@@ -53,17 +57,6 @@ def window(code: str, height: int) -> tuple[int, int, int, int]:
     if (left < right).any():  # a run goes on from the foot of one column into the next
         return int(left[0]), 0, int(right[-1]) + 1, height
     return int(left[0]), int(top.min()), int(right[-1]) + 1, int(bottom.max()) + 1
-
-
-def column_runs(code: str, height: int) -> tuple[Indices, Indices, Indices]:
-    """Return the x, the top and the bottom (one past the last pixel) of each run of set pixels within a column."""
-    edges = _edges(code)
-    starts, ends = edges[::2], edges[1::2]
-    columns = starts // height
-    pieces = (ends - 1) // height - columns + 1
-    if pieces.max(initial=1) > 1:
-        columns, starts, ends = ranges(columns, pieces), np.repeat(starts, pieces), np.repeat(ends, pieces)
-    return columns, np.maximum(starts - columns * height, 0), np.minimum(ends - columns * height, height)
 
 
 def to_patch(code: str, height: int) -> tuple[int, int, NDArray[np.bool_]]:

@@ -82,10 +82,6 @@ class Match(msgspec.Struct, frozen=True, eq=False):
     borderline_a: Indices
     borderline_b: Indices
 
-    @property
-    def rate(self) -> float:
-        return match_rate(len(self.a), len(self.lost), len(self.new))
-
     def excuses(self) -> Indices:
         """Return, for each set, how many more boxes are borderline than not. Most of a set is never borderline."""
         a, b = len(self.borderline_a) - len(self.lost), len(self.borderline_b) - len(self.new)
@@ -97,28 +93,16 @@ class Agreement(msgspec.Struct, frozen=True, eq=False):
 
     match: Match
     frames: int
+    matched: int
+    lost: int
+    new: int
+    borderline: int
     score_errors: Array
     ious: Array
 
     @property
-    def matched(self) -> int:
-        return len(self.match.a)
-
-    @property
-    def lost(self) -> int:
-        return len(self.match.lost)
-
-    @property
-    def new(self) -> int:
-        return len(self.match.new)
-
-    @property
-    def borderline(self) -> int:
-        return len(self.match.borderline_a) + len(self.match.borderline_b)
-
-    @property
     def rate(self) -> float:
-        return self.match.rate
+        return match_rate(self.matched, self.lost, self.new)
 
 
 def match_rate(matched: int, lost: int, new: int) -> float:
@@ -229,7 +213,8 @@ def match_batches(
     found = sort_out(a, b, pairs, (own, others), noise)
     if found.excuses().max() > 0:
         found = sort_out(a, b, pairs, None, noise)
-    return Agreement(found, len(a.counts), score_errors, overlaps(a.found, b.found, rows, columns))
+    counts = len(rows), len(found.lost), len(found.new), len(found.borderline_a) + len(found.borderline_b)
+    return Agreement(found, len(a.counts), *counts, score_errors, overlaps(a.found, b.found, rows, columns))
 
 
 def sort_out(a: Batch, b: Batch, pairs: Pairs, cuts: tuple[Cuts, Cuts] | None, noise: Noise) -> Match:

@@ -106,8 +106,6 @@ def _opened(path: str | os.PathLike[str]) -> Iterator[tuple["Image", int]]:
         raise
     except Image.DecompressionBombError:
         raise DetcliError(f"{too_large} far more.", shrink) from None
-    except MemoryError:
-        raise DetcliError(f"{path}: there is not enough memory to open this photo.", shrink) from None
     except UnidentifiedImageError:
         raise DetcliError(
             f"{path}: expected a photo ({', '.join(_FORMATS)}), but the file is empty, damaged or something else.",

@@ -47,6 +47,7 @@ def call(*arguments, status=0):
     ):
         main()
     stdout, stderr = (stream.detach().getvalue().decode().replace("\r\n", "\n") for stream in (out, err))
+    assert "Traceback" not in stderr, stderr
     assert status is None or ended.value.code == status, f"exit status {ended.value.code}\n{stderr}"
     return subprocess.CompletedProcess(arguments, ended.value.code, stdout, stderr)
 

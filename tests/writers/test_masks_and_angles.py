@@ -13,6 +13,7 @@ from detcli.core.masks import Masks
 from detcli.errors import DetcliError
 from detcli.frames.results import FrameResult, read_results
 from detcli.writers.formats import write_format
+from detcli.writers.outlines import outline
 from detcli.writers.yolo import yolo_text
 
 from tests.support import call
@@ -130,6 +131,15 @@ def test_yolo_has_a_masks_outline_in_three_points_or_more():
     block, dot = outlines(BLOCK, np.zeros((4, 5)), np.pad([[1]], ((3, 0), (4, 0))))
     assert sorted(block.tolist()) == [[1, 1], [1, 2], [3, 1], [3, 2]]
     assert dot.tolist() == [[4, 3]] * 3
+
+
+def test_both_engines_trace_the_same_outline(monkeypatch):
+    random = np.random.default_rng(0)
+    masks = [random.random((1, *random.integers(1, 14, 2))) < share for share in (0.1, 0.5, 0.8, 1) * 30]
+    codes = [(*Masks.from_dense(mask).codes(), mask.shape[1], around) for mask in masks for around in (False, True)]
+    native = [outline(*code).tolist() for code in codes]
+    monkeypatch.setattr("detcli.writers.outlines.kernels", None)
+    assert [outline(*code).tolist() for code in codes] == native
 
 
 def test_an_outline_that_opencv_fills_is_the_mask_but_for_the_lines_between_its_pieces():

@@ -60,8 +60,8 @@ class Confident(msgspec.Struct, kw_only=True):
             return
         if max(self.lost, self.new) > MAX_CHANGED * total:
             yield (
-                f"of A's {total:,} confident boxes (from a score of {self.min_score:.2g}), B lost {self.lost / total:.1%} "
-                f"and added {self.new / total:.1%}; the limit for each is {MAX_CHANGED:.0%}."
+                f"of A's {total:,} confident boxes (from a score of {self.min_score:.2g}), B lost "
+                f"{self.lost / total:.1%} and added {self.new / total:.1%}; the limit for each is {MAX_CHANGED:.0%}."
             )
         for what, mean, least in (("boxes", self.mean_iou, MIN_IOU), ("masks", self.mean_mask_iou, MIN_MASK_IOU)):
             if mean is not None and mean < least:

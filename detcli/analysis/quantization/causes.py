@@ -65,7 +65,8 @@ def diagnose(tensors: Sequence[Evidence], is_harmed: bool) -> list[Finding]:
     others = [each for each, fault in zip(tensors, faults, strict=True) if not fault and each.change.changed]
     if not is_harmed or not others:
         return findings
-    if not findings and len(tensors) > 1 and not any(field.is_rounded for each in tensors for field in each.fields.values()):
+    is_any_rounded = any(field.is_rounded for each in tensors for field in each.fields.values())
+    if not findings and len(tensors) > 1 and not is_any_rounded:
         return [Finding.of(others[0].name, "noise", f"Every tensor differs by more than its own rounding, {_EARLIER}")]
     heavy = [each for each in others if each.matters(each.change.changed, _HEAVY_SHARE)]
     return findings + [Finding.of(each.name, *_plain_error(each)) for each in heavy or ([] if findings else others[:1])]

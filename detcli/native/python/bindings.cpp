@@ -125,6 +125,11 @@ NB_MODULE(_kernels, module) {
         const std::vector<int64_t> ends = run_ends({text.c_str(), nb::len(text)});
         return to_numpy(ends, names.int64, ends.size());
     });
+    module.def("outline", [](const nb::str& text, int64_t height, bool around) {
+        require(height > 0, "a mask has a height");
+        const std::vector<Pixel> corners = outline(run_ends({text.c_str(), nb::len(text)}), height, around);
+        return to_numpy(corners, names.int64, corners.size(), 2);
+    });
     module.def("resize", &resize);
     module.def("correlate", &correlate);
     nb::class_<Loaded>(module, "Plan")

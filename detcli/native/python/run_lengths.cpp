@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 #include <numeric>
+#include <utility>
 #include <vector>
 
 namespace detcli {
@@ -52,7 +53,84 @@ void append_count(std::string& text, int64_t rest) {
     }
 }
 
+size_t nearest(const std::vector<Pixel>& pixels, const Pixel& to) {
+    const auto distance = [&](const Pixel& at) { return (at[0] - to[0]) * (at[0] - to[0]) + (at[1] - to[1]) * (at[1] - to[1]); };
+    const auto is_nearer = [&](const Pixel& one, const Pixel& other) { return distance(one) < distance(other); };
+    return size_t(std::min_element(pixels.begin(), pixels.end(), is_nearer) - pixels.begin());
+}
+
+// A mask's runs of set pixels, cut at the foot of each column.
+struct Columns {
+    struct Run {
+        int64_t x, top, bottom;
+        bool is_walked;  // along its top
+    };
+    std::vector<Run> runs;
+
+    Columns(const std::vector<int64_t>& ends, int64_t height) {
+        for (size_t i = 0; i + 1 < ends.size(); i += 2) {
+            for (int64_t x = ends[i] / height; x * height < ends[i + 1]; x++)
+                runs.push_back({x, std::max<int64_t>(ends[i] - x * height, 0), std::min(ends[i + 1] - x * height, height), false});
+        }
+    }
+
+    // Returns whether a pixel is set, and moves `at` to its run if so. A walk stays near, so the search starts from `at`.
+    bool find(const Pixel& pixel, size_t& at) const {
+        const auto ends_before = [&](size_t i) { return runs[i].x < pixel[0] || (runs[i].x == pixel[0] && runs[i].bottom <= pixel[1]); };
+        size_t i = at;
+        while (i > 0 && !ends_before(i - 1)) i--;
+        while (i < runs.size() && ends_before(i)) i++;
+        if (i == runs.size() || runs[i].x != pixel[0] || runs[i].top > pixel[1]) return false;
+        at = i;
+        return true;
+    }
+
+    // Returns the pixels along the border over a run's top, walking with the mask on the right.
+    std::vector<Pixel> border(size_t run, bool around) {
+        constexpr int steps[4][2] = {{1, 0}, {0, 1}, {-1, 0}, {0, -1}};  // east, south, west, north
+        std::vector<Pixel> path, edges;
+        Pixel at = {runs[run].x, runs[run].top};
+        for (int heading = 0; heading || !std::exchange(runs[run].is_walked, true);) {
+            if (around) edges.push_back({at[0] + (heading == 1 || heading == 2), at[1] + (heading >= 2)});
+            const int left = (heading + 3) % 4;
+            const Pixel ahead = {at[0] + steps[heading][0], at[1] + steps[heading][1]};
+            if (const Pixel corner = {ahead[0] + steps[left][0], ahead[1] + steps[left][1]}; find(corner, run)) {
+                path.push_back(at = corner);
+                heading = left;
+            } else if (find(ahead, run)) path.push_back(at = ahead);
+            else heading = (heading + 1) % 4;
+        }
+        return around ? edges : path.empty() ? std::vector<Pixel>{at} : path;
+    }
+};
+
 }  // namespace
+
+std::vector<Pixel> outline(const std::vector<int64_t>& ends, int64_t height, bool around) {
+    Columns mask(ends, height);
+    std::vector<std::pair<int64_t, size_t>> starts;
+    for (size_t i = 0; i < mask.runs.size(); i++) starts.push_back({mask.runs[i].top, i});
+    std::sort(starts.begin(), starts.end());
+    std::vector<Pixel> ring, turns;
+    for (const auto& [top, run] : starts) {
+        if (mask.runs[run].is_walked) continue;
+        std::vector<Pixel> border = mask.border(run, around);
+        const size_t leave = nearest(ring, border[0]);
+        if (!ring.empty()) {
+            std::rotate(border.begin(), border.begin() + ptrdiff_t(nearest(border, ring[leave])), border.end());
+            border.push_back(border[0]);
+            border.insert(border.begin(), ring[leave]);
+        }
+        ring.insert(ring.begin() + ptrdiff_t(leave), border.begin(), border.end());
+    }
+    for (size_t i = 0; i < ring.size(); i++) {
+        const Pixel &before = i ? ring[i - 1] : ring.back(), &after = i + 1 < ring.size() ? ring[i + 1] : ring[0];
+        if (before[0] + after[0] != 2 * ring[i][0] || before[1] + after[1] != 2 * ring[i][1]) turns.push_back(ring[i]);
+    }
+    if (turns.empty()) turns = ring;
+    for (size_t i = 0; !turns.empty() && turns.size() < 3; i++) turns.push_back(turns[i]);
+    return turns;
+}
 
 std::string run_length_text(const Window& window, const uint8_t* pixels, size_t width, size_t height) {
     const uint32_t columns = uint32_t(window.right - window.left);

@@ -75,7 +75,12 @@ function classRow(classId) {
 
 function startControls() {
   $("heading").textContent = WORDS.heading;
-  const names = { all: "All", found: WORDS.found, empty: WORDS.empty, ...(run.failed + run.lone ? { failed: WORDS.failed } : {}) };
+  const names = {
+    all: "All",
+    found: WORDS.found,
+    empty: WORDS.empty,
+    ...(run.failed + run.lone ? { failed: WORDS.failed } : {}),
+  };
   for (const [view, name] of Object.entries(names)) {
     tabs.set(
       view,
