@@ -103,7 +103,7 @@ def time_copies(folder):
             return (time.process_time() - start) / COPIED_FRAMES
 
         def run_without_copies(run=run):
-            with patch("detcli.batch.worker.copy_photo", lambda *_: None):
+            with patch("detcli.batch.worker.write_copy", lambda *_: None):
                 return run()
 
         without, copied = np.min([(run_without_copies(), run()) for _ in range(ROUNDS)], axis=0)

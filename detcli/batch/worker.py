@@ -16,16 +16,17 @@ from detcli.config.values import Size
 from detcli.core.arrays import Array
 from detcli.core.detections import Detections
 from detcli.core.plan.plan import Plan
-from detcli.drawing.pictures import picture_name
+from detcli.drawing.pictures import copy_name, picture_name
 from detcli.errors import DetcliError
 from detcli.files.writing import replacing, safe_name
 from detcli.frames.frame import Frame, Frames
 from detcli.frames.source import Source
 from detcli.frames.tiles import result_size
-from detcli.readers.photos import open_photo
+from detcli.readers.photos import read_photo
 from detcli.readers.results.runs import FORMAT_PATHS, FailedFrame
 from detcli.writers import operators
 from detcli.writers.jsonl import encode_line
+from detcli.writers.photos import write_copy
 
 if TYPE_CHECKING:
     from detcli.drawing.annotating import Annotator
@@ -164,14 +165,13 @@ class Worker:
     def _frame(self, frame: Frame, tally: Tally) -> bytes:
         frame_id, arrays = frame.id, frame.arrays
         path = frame.photo if self.annotator else None
-        photo = open_photo(path) if path else None
+        file = read_photo(path) if path else None
+        photo = file.pixels if file else None
         found, size = self.detect(frame, Size(*photo.size) if photo else None)
         unit = self.output.coordinates
         tflite = operators.tflite_file(*rows) if (rows := self._for_operator("tflite", arrays)) else None
         if self.annotator and self.folder and path and photo:
-            from detcli.drawing.gallery.photos import copy_photo
-
-            copy_photo(frame_id, path, self.folder, photo)
+            write_copy(path, os.path.join(self.folder, copy_name(frame_id, path)), file)
             target = os.path.join(self.folder, picture_name(frame_id, self.output))
             tally.undrawn += self.annotator.write(photo, found, unit, target)
             tally.pictures += 1

@@ -14,11 +14,12 @@ from detcli.core.geometry.rotated import corners
 from detcli.drawing.canvas import Canvas, Mark
 from detcli.drawing.colours import class_colour
 from detcli.drawing.fonts import Lettering
-from detcli.drawing.pictures import check_whole, display_threshold
+from detcli.drawing.pictures import display_threshold
 from detcli.errors import DetcliError
 from detcli.files.writing import replacing
 from detcli.readers.labels.labels import Labels
 from detcli.readers.results.frame_result import masks_off_photo
+from detcli.writers.photos import check_whole
 
 _FORMATS = {".jpg": "JPEG", ".jpeg": "JPEG", ".png": "PNG"}
 _LARGEST_JPEG_SIDE = 65500
@@ -27,10 +28,9 @@ _LARGEST_JPEG_SIDE = 65500
 class Annotator:
     """Draws detections on photos. Threads may share one."""
 
-    def __init__(self, output: Output, labels: Labels) -> None:
-        self.threshold = display_threshold(output)
+    def __init__(self, output: Output, labels: Labels, threshold: float | None = None) -> None:
+        self.threshold = display_threshold(output) if threshold is None else threshold
         self.lettering = Lettering(output.font)
-        self._output = output
         self._labels = labels
 
     @property
@@ -49,9 +49,8 @@ class Annotator:
         name = self._labels.name(class_id)
         return name if name and self.lettering.can_write(name) else f"class {class_id}"
 
-    def marks(self, detections: Detections, unit: Unit, size: tuple[int, int]) -> list[Mark]:
+    def marks(self, found: Detections, unit: Unit, size: tuple[int, int]) -> list[Mark]:
         """Return a mark for each detection, best first, in the pixels of a picture of `size` (width, height)."""
-        found = detections[np.argsort(-detections.scores, kind="stable")]
         width, height = size if unit == "normalized" else (1, 1)
         boxes = (found.xyxy * np.array([width, height, width, height], float)).tolist()
         optional: dict[str, Any] = {}
@@ -64,7 +63,7 @@ class Annotator:
                 raise masks_off_photo("pictures", found.masks.size, Size(*size))
             optional["mask"] = found.masks.patches()
         rows = zip(boxes, found.scores.tolist(), found.class_ids.tolist(), strict=True)
-        return [
+        marks = [
             Mark(
                 box,
                 class_colour(class_id),
@@ -74,10 +73,12 @@ class Annotator:
             )
             for index, (box, score, class_id) in enumerate(rows)
         ]
+        return [marks[index] for index in np.argsort(-found.scores, kind="stable").tolist()]
 
     def draw(self, photo: Image.Image, detections: Detections, unit: Unit) -> int:
         """Draw on `photo`, and return how many detections were left out for being under the display threshold."""
-        shown = detections[detections.scores >= np.float32(self.threshold)]
+        is_shown = detections.scores >= np.float32(self.threshold)
+        shown = detections if is_shown.all() else detections[is_shown]
         hidden = len(detections) - len(shown)
         canvas = Canvas(photo, self.lettering)
         canvas.draw(self.marks(shown, unit, photo.size))

@@ -130,11 +130,11 @@ class Canvas:
     def _tint(self, patch: Patch, colour: Colour) -> None:
         """Lay a mask's colour over the picture: see-through inside, and solid along its edge."""
         left, top, pixels = patch
-        around = np.pad(pixels, 1)
-        inner = pixels & around[:-2, 1:-1] & around[2:, 1:-1] & around[1:-1, :-2] & around[1:-1, 2:]
-        opacity = pixels * np.uint8(255) - inner * np.uint8(255 - _MASK_OPACITY)
-        if opacity.size:
-            self._draw.bitmap((left, top), Image.fromarray(opacity), colour)
+        opacity = pixels * np.uint8(255)
+        inner = pixels[1:-1, 1:-1] & pixels[:-2, 1:-1] & pixels[2:, 1:-1] & pixels[1:-1, :-2] & pixels[1:-1, 2:]
+        opacity[1:-1, 1:-1] -= inner * np.uint8(255 - _MASK_OPACITY)
+        if opacity.size:  # Pillow blends a picture in nearly twice as fast as a colour
+            self.image.paste(Image.new("RGB", opacity.shape[::-1], colour), (left, top), Image.fromarray(opacity))
 
     def _keypoints(self, keypoints: Array, colour: Colour) -> None:
         points = {

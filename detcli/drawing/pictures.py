@@ -1,13 +1,13 @@
 """What the annotated photos and the gallery agree on. This needs no Pillow."""
 
-import errno
 import os
-from typing import BinaryIO
 
 from detcli.config.schema import Output
+from detcli.drawing.gallery import PHOTOS
 from detcli.files.writing import safe_name
 
 FOLDER = "annotated"
+_SHOWN_BY_BROWSERS = (".png", ".webp", ".bmp")  # beside JPEG, which any other photo becomes
 DEFAULT_DISPLAY_THRESHOLD = 0.3
 VISIBLE = 0.5  # the least visibility of a keypoint that is drawn
 
@@ -28,11 +28,7 @@ def picture_name(frame_id: str, output: Output) -> str:
     return f"{FOLDER}/{safe_name(frame_id)}.{'png' if output.image_format == 'png' else 'jpg'}"
 
 
-def check_whole(file: BinaryIO, kind: str) -> None:
-    """Pillow does not notice if a full disk takes only a part of its last write, so look for a JPEG's end."""
-    if kind == "JPEG" and file.seekable():
-        file.flush()
-        with open(file.name, "rb") as written:
-            written.seek(max(written.seek(0, os.SEEK_END) - 2, 0))
-            if written.read() != b"\xff\xd9":
-                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+def copy_name(frame_id: str, source: str) -> str:
+    """Return the path of a photo's clean copy within the gallery's folder."""
+    extension = os.path.splitext(source)[1].lower()
+    return f"{PHOTOS}/{safe_name(frame_id)}{extension if extension in _SHOWN_BY_BROWSERS else '.jpg'}"

@@ -7,6 +7,7 @@ import re
 import struct
 from collections.abc import Iterator
 
+FORMATS = ("JPEG", "PNG", "WEBP")
 _MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd8\xff]")  # of a JPEG segment; the others occur within compressed data
 _SCAN, _END = 0xDA, 0xD9
 _JFIF, _EXIF, _PROFILE, _ADOBE = 0xE0, 0xE1, 0xE2, 0xEE

@@ -5,7 +5,7 @@ import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -63,15 +63,23 @@ def open_photo(path: str | os.PathLike[str]) -> "Image":
         return upright_rgb(image)
 
 
-def stripped_photo(path: str, format: str) -> bytes | None:
-    """Return a photo's file without its metadata, if it is of this format and other programs show it as we do."""
-    from detcli.readers.photo_metadata import without_metadata
+class PhotoFile(NamedTuple):
+    pixels: "Image | None"  # as `open_photo` gives them
+    format: str
+    stripped: bytes | None  # the file without its metadata, if other programs show that as we do
 
-    with _opened(path) as (image, orientation), inputs.open_input(path) as file:
+
+def read_photo(path: str, decode: bool = True) -> PhotoFile:
+    """Open a photo once, both to draw on it and to copy it."""
+    from detcli.readers.photo_metadata import FORMATS, without_metadata
+
+    with _opened(path) as (image, orientation), open(path, "rb") as file:
+        format = "JPEG" if image.format == "MPO" else str(image.format)  # MPO is a JPEG with further pictures after it
         is_deep_grey = image.mode[0] in "IF"
-        if is_deep_grey or format != ("JPEG" if image.format == "MPO" else image.format):
-            return None
-        return without_metadata(file.read(), format, orientation)
+        stripped = (
+            without_metadata(file.read(), format, orientation) if format in FORMATS and not is_deep_grey else None
+        )
+        return PhotoFile(upright_rgb(image) if decode else None, format, stripped)
 
 
 def upright_rgb(image: "Image") -> "Image":

@@ -7,17 +7,16 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from detcli import inputs, limits
+from detcli import limits
 from detcli.config.values import Size
 from detcli.core.arrays import Array, Floats
 from detcli.core.detections import Detections
 from detcli.errors import DetcliError
-from detcli.files.writing import replacing, safe_path
+from detcli.files.writing import safe_path
 from detcli.readers.labels.labels import Labels, stand_in
-from detcli.readers.photos import open_photo
 from detcli.readers.results.frame_result import FrameResult
+from detcli.writers.photos import FORMATS, write_copy
 
-_TRAINED_ON = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp")  # Ultralytics skips others without a word
 _VISIBLE = 0.5  # the least visibility of a keypoint that is marked, as in Ultralytics' pictures
 
 
@@ -64,15 +63,10 @@ class Labelled:
         extension = os.path.splitext(photo)[1] if photo else ".jpg"
         if self.copy_photos_to is None:
             return frame_id + extension
-        is_usual = extension.lower() in _TRAINED_ON
+        is_usual = extension.lower() in FORMATS  # Ultralytics skips rarer ones without a word
         name = safe_path(frame_id) + (extension if is_usual else ".png")
         if photo:
-            with replacing(os.path.join(self.copy_photos_to, name)) as file:
-                if is_usual:
-                    with inputs.open_input(photo) as source:
-                        file.write(source.read())
-                else:
-                    open_photo(photo).save(file, "PNG")
+            write_copy(photo, os.path.join(self.copy_photos_to, name))
         return name
 
     def classes(self, gaps: bool) -> dict[int, str]:

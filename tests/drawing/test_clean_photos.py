@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 from PIL import Image, ImageCms, ImageOps, PngImagePlugin
 
-from detcli.drawing.gallery.photos import copy_name, copy_photo
+from detcli.drawing.pictures import copy_name
 from detcli.readers.photos import open_photo
+from detcli.writers.photos import write_copy
 
 from tests.support import ROOT, call
 
@@ -33,8 +34,8 @@ def segment(marker, body):
 
 
 def copied(source):
-    copy_photo("a", str(source), str(source.parent))
     path = source.parent / copy_name("a", str(source))
+    write_copy(str(source), str(path))
     assert b"SECRET" not in path.read_bytes()
     return Image.open(io.BytesIO(path.read_bytes()), formats=["JPEG", "PNG", "WEBP", "BMP"])
 
@@ -105,15 +106,14 @@ def test_no_file_of_a_run_has_a_photos_metadata(format, tmp_path):
     PIXELS.save(tmp_path / "photos/rocket.jpg", **private(3))
     options = "--images", tmp_path / "photos", "-o", tmp_path / "out", f"--set=output.image_format={format}"
     call("postprocess", ROOT / "sample_data/ssd/rocket.*", "-c", "ssd-mobilenet-v1", *options)
+    call("export", tmp_path / "out", "--format=yolo-dataset", "--output", tmp_path / "out/set")
     assert [path for path in tmp_path.glob("out/**/*.*") if b"SECRET" in path.read_bytes()] == []
-    assert len([*tmp_path.glob("out/*/rocket.*")]) == 2
+    assert len([*tmp_path.glob("out/**/rocket.[jp]*")]) == 3
 
 
 def test_deep_grey_is_brightened(tmp_path):
     Image.fromarray(np.full((3, 4), 1000, np.uint16)).save(tmp_path / "a.png")
-    copy_photo("a", str(tmp_path / "a.png"), str(tmp_path))
-    with Image.open(tmp_path / "gallery-photos/a.png") as copied:
-        assert copied.getpixel((0, 0)) == (255, 255, 255)
+    assert copied(tmp_path / "a.png").getpixel((0, 0)) == (255, 255, 255)
 
 
 def test_a_new_run_takes_the_old_gallery_away_but_not_the_users_files(tmp_path):

@@ -1,5 +1,6 @@
 """The two ways in which a gallery comes about: within a run's folder, or as a folder of its own."""
 
+import os
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -7,13 +8,13 @@ from msgspec.structs import replace
 
 from detcli.config.schema import Output
 from detcli.drawing.gallery.contents import Contents, Scene
-from detcli.drawing.gallery.photos import copy_name, copy_photo
 from detcli.drawing.gallery.writing import write_gallery
-from detcli.drawing.pictures import display_threshold
+from detcli.drawing.pictures import copy_name, display_threshold
 from detcli.errors import DetcliError
 from detcli.files.writing import filling
 from detcli.frames.results import ResultSet
 from detcli.frames.sizes import ImageSizes
+from detcli.writers.photos import write_copy
 
 
 def write_run_gallery(folder: str, results: ResultSet, output: Output) -> None:
@@ -41,8 +42,8 @@ def write_own_gallery(folder: str, contents: Contents, photos: ImageSizes) -> li
     def with_photo(frame: Scene, scratch: str) -> Scene:
         with suppress(DetcliError):
             if source := photos.photo(frame.id):
-                copy_photo(frame.id, source, scratch)
-                return replace(frame, photo=copy_name(frame.id, source))
+                write_copy(source, os.path.join(scratch, name := copy_name(frame.id, source)))
+                return replace(frame, photo=name)
         bare.append(frame.id)
         return frame
 
