@@ -14,6 +14,7 @@ from tests.support import SAMPLES, init_trials, needs_cases
 from tests.support import planted_forms as forms
 from tests.support import study_cases as cases
 from tests.support.detectors import HEIGHT, WIDTH, made_up
+from tests.support.random_models import random_model
 
 
 def errors(config):
@@ -171,3 +172,10 @@ def test_a_few_wild_boxes_in_empty_rows_do_not_contradict_the_input_size(tmp_pat
     arrays |= {name: array[:, order] for name, array in arrays.items()}
     arrays["boxes"][0, arrays["scores"][0, :, 0].argsort()[-5:], :2] = 1500
     assert not errors(detector.write(tmp_path / "dump"))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("seed", [*range(30, 40), 108, 212, 272, 301])
+def test_any_config_on_noise_gets_findings_and_no_traceback(seed, tmp_path):
+    config, arrays, _ = random_model(np.random.default_rng(seed))
+    assert diagnose(override(config, {"input.path": write({"noise": arrays}, tmp_path)})).findings

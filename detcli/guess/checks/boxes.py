@@ -101,6 +101,8 @@ def check_offset(config: Config, evidence: Evidence, rows: SampledRows) -> Itera
         return
     coder, size, level = evidence.coder, evidence.input_size, evidence.levels[0]
     codes, numbers = rows.codes[rows.numbers < level.count], rows.numbers[rows.numbers < level.count]
+    if not len(codes):  # they are all padding
+        return
     pixels = np.divide((size.width, size.height), unit_of(coder, size))
     moved = to_cxcywh(decode(coder, codes, numbers))[:, :2] - coder.centres[numbers, :2]
     place = float(((np.median(moved, axis=0) + coder.centres[0, :2]) * pixels / level.stride).mean())

@@ -34,7 +34,7 @@ def check_reading(reading: Reading) -> list[Finding]:
     config, rows = reading.config, reading.sampled
     rules = (check_scores, _flood, _probability_scale)
     found = [_moving_labels(each, reading) for each in until_error(chain(*(rule(config, rows) for rule in rules)))]
-    if errors(found) or not rows.are_dense:
+    if errors(found) or not (rows.are_dense and rows.scores.size):
         return found
     return [*found, *_objectness(reading), *_sigmoid_background(reading), *_unlike_heads(reading)]
 

@@ -1,9 +1,9 @@
 """A config against a dump: its own faults, and the nearest configs that have none."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import cached_property
 
 import msgspec
 from msgspec.structs import replace
@@ -163,18 +163,20 @@ def is_transposed(own: Examination) -> bool:
     """Whether the config would convince if each tensor's numbers lay in the other order, channels first or last."""
     if (reading := own.reading) is None or (own.trial and own.trial.is_convincing):
         return False
-    config, samples = reading.config, []
-    for sample, arrays in zip(reading.samples[:4], reading.arrays, strict=False):
-        names = pick_names(config.tensors.all(), sample.tensors, config.tensors.ignore)
-        turned = map(partial(_transposed, rows=reading.rows), arrays, config.tensors.all())
-        samples.append(
-            Sample(sample.id, {**sample.tensors, **dict(zip(names, turned, strict=True))}, sample.image_size)
-        )
     try:
+        pairs = zip(reading.samples[:4], reading.arrays, strict=False)
+        samples = [_with_transposed(sample, arrays, reading) for sample, arrays in pairs]
         trial = Examination(own.config, reading=replace(reading, samples=samples)).trial
         return bool(trial and trial.in_grid_order == trial.is_decoded and trial.has_support and trial.is_convincing)
-    except (DetcliError, ValueError):
+    except ValueError:  # a tensor has no other order, as a padded one has not; or the config cannot read it
         return False
+
+
+def _with_transposed(sample: Sample, arrays: Sequence[Array], reading: Reading) -> Sample:
+    tensors = reading.config.tensors
+    turned = (_transposed(array, tensor, reading.rows) for array, tensor in zip(arrays, tensors.all(), strict=True))
+    names = pick_names(tensors.all(), sample.tensors, tensors.ignore)
+    return Sample(sample.id, {**sample.tensors, **dict(zip(names, turned, strict=True))}, sample.image_size)
 
 
 def _transposed(array: Array, tensor: Tensor, rows: int) -> Array:

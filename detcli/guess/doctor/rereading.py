@@ -1,6 +1,7 @@
 """Other readings of the tensors near a config's own: other arrays, layouts, fields or quantizations."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 
 from msgspec.structs import replace
@@ -87,9 +88,9 @@ def _by_values(start: Config, own: Reading | None, arrays: Arrays) -> Iterator[R
         return
     for reading in found:
         if reading.penalty < found[0].penalty + thresholds.FAR_LIKELIER:
-            yield _priced(
-                _merged(start, reading, own), start, penalties.OTHER_ROLES + reading.penalty - found[0].penalty
-            )
+            with suppress(ValueError):  # the start has a section or a key that these roles do not allow
+                penalty = penalties.OTHER_ROLES + reading.penalty - found[0].penalty
+                yield _priced(_merged(start, reading, own), start, penalty)
 
 
 def _priced(reading: Reading, start: Config, penalty: float) -> Reading:

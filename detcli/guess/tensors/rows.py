@@ -11,6 +11,7 @@ from detcli.core.arrays import Array, Floats, Indices, sigmoid, softmax
 from detcli.core.geometry.overlap import plain_iou
 from detcli.core.nms.candidates import read_class_ids, score_matrix, used_rows
 from detcli.core.tensors.heads import Head, Heads, read
+from detcli.errors import DetcliError
 from detcli.guess import thresholds
 
 _BESIDE = 12  # rows this close in a tensor lie in the same cell or the next
@@ -22,7 +23,10 @@ def box_codes(heads: Heads, arrays: Sequence[Array], rows: Indices | None = None
 
 
 def background_columns(scores: Scores, columns: int) -> list[int]:
-    return [columns - 1 if column == "last" else column for column in scores.background]
+    found = [columns - 1 if column == "last" else column for column in scores.background]
+    if max(found, default=-1) >= columns:
+        raise DetcliError(f"the background is column {max(found)}, but there are {columns} score columns.")
+    return found
 
 
 def activated(scores: Array, activation: str) -> Array:
