@@ -88,3 +88,15 @@ def test_every_method_in_a_crowd(seed):
     expected = outcome(config, "numpy", tensors, None)
     assert not isinstance(expected, str)
     assert outcome(config, "native", tensors, None) == expected
+
+
+@pytest.mark.parametrize("spread", [0.5, 8, 200])
+def test_the_quick_exp_of_float_bins_gives_the_same_bits(spread):
+    """Enough boxes for some to lie too near a rounding, and logits that are too large for it."""
+    head = np.random.default_rng(0).normal(0, spread, (65, 64, 64)).astype(np.float32)
+    head[64] = 1
+    overrides = {"model.input_size": 512, "tensors.fused": [{"name": "head", "layout": "CHW", "stride": 8}]}
+    overrides |= {"nms": {"method": "none", "max_detections": None}, "anchors.offset": 0, "output.clip": False}
+    expected = outcome(config := detcli.load_config("yolov8-raw", overrides), "numpy", [head], None)
+    assert expected[0][1] == (64 * 64,)
+    assert outcome(config, "native", [head], None) == expected

@@ -38,7 +38,7 @@ class Reader:
     ) -> Tensor:
         """Give an integer tensor the config's scale, or that of its `run` folder, or else one fitted to the floats."""
         given, dtype, against_floats = tensor.quantization, own[0].dtype, other[0].dtype.kind == "f"
-        if dtype.kind == "f" or role in ("class_ids", "count"):
+        if dtype.kind == "f" or role in ("class_ids", "batch_index", "count") or tensor.is_list:
             return tensor
         usable = given is not None and given.dtype in (None, dtype.name)
         if (stated := dump.stated.get(name)) and not (usable and against_floats):
@@ -59,6 +59,8 @@ class Reader:
     def levels(self, arrays: Sequence[Array], index: int) -> dict[str, Levels | None]:
         """Return what each role of one tensor can hold; None where it is not quantised."""
         stored = self.pipeline.tiles(arrays)[0][index]
+        if self.tensors[index].is_list:  # its counts lie among its values
+            return dict.fromkeys(role for role, _ in self._heads(arrays, index))
         if stored.dtype.kind == "f" or self.tensors[index].quantization is None:
             return {role: self._float_levels[index] for role, _ in self._heads(arrays, index)}
         if (key := (index, stored.shape, stored.dtype)) not in self._levels:

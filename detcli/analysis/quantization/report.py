@@ -129,7 +129,9 @@ class _Study:
 
         found: dict[object, Detections] = {"a": detect(self.a, frame.a), "b": detect(self.b, frame.b)}
         floats = [
-            array if array.dtype.kind == "f" else self.a.as_floats(frame.a, index, self.a.fields(frame.a, index))
+            array
+            if array.dtype.kind == "f" or self.a.tensors[index].is_list
+            else self.a.as_floats(frame.a, index, self.a.fields(frame.a, index))
             for index, array in enumerate(frame.a)
         ]
         for index, array in enumerate(frame.b):

@@ -229,14 +229,14 @@ def _needs(plan: Plan, selection: Tree, budget: Budget) -> dict[str, int]:
     heads, coder, rows = plan.heads, plan.coder, plan.heads.rows
     entries, band = min(most_entries(plan), budget.entries), min(_pairs(plan) + 2, budget.band)
     points = coder.keypoints.count * coder.keypoints.values if coder.keypoints else 0
-    groups = len(set(plan.selection.groups[np.isfinite(plan.selection.floors)].tolist()))
+    groups = int(np.count_nonzero(np.bincount(plan.selection.groups[np.isfinite(plan.selection.floors)])))
     # A row's mark in the cache of boxes is one byte.
     decoded = power_of_two(max(min(rows, budget.decoded), rows // 254 + 1))
     decoded = decoded if _pairs(plan) > rows and not (coder.per_class or coder.angle) else 1
     needs = nms_needs(selection, entries, groups, bool(coder.angle), budget) | {
         "unpacked": 1 + rows * COLUMNS if heads.detection_list else 0,
         "bounds": rows,
-        "values": max(heads.score_columns if plan.config.scores.activation == "softmax" else 0, coder.bins),
+        "values": max(heads.score_columns if plan.config.scores.activation == "softmax" else 0, 4 * coder.bins),
         "points": points,
         "columns": heads.score_columns * any(head.strides[2] > 1 for head in heads.scores),
         "band": band,

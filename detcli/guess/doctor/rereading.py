@@ -142,6 +142,7 @@ def _merged_scores(start: Config, fresh: Reading, own: Reading | None) -> Scores
     """The start keeps its background, unless the values show another for sure, or it cannot have one."""
     found = fresh.config.scores
     scores = replace(start.scores, activation=found.activation, objectness_activation=found.objectness_activation)
+    scores = replace(scores, shared=found.shared)  # which belongs to the tensors' reading
     if not found.background:
         return replace(scores, background=()) if fresh.columns == 1 or (own and not fits_labels(own)) else scores
     if set(found.background) & set(scores.background) or "scores.background" in fresh.doubts:

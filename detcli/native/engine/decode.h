@@ -2,6 +2,7 @@
 #pragma once
 
 #include "anchor_table.h"
+#include "bins.h"
 #include "frame.h"
 #include "route.h"
 
@@ -126,8 +127,9 @@ private:
     void expected_from_exp(const Head& head, uint32_t row, uint32_t first, float* codes) const {
         const uint32_t bins = plan.coder.bins;
         float* logits = at(plan.workspace.values);
-        for (uint32_t side = 0; side < 4; side++) {
-            read(head, row, first + side * bins, bins, logits);
+        read(head, row, first, 4 * bins, logits);
+        if (quick_means(logits, bins, codes)) return;
+        for (uint32_t side = 0; side < 4; side++, logits += bins) {
             float largest = logits[0];
             for (uint32_t bin = 1; bin < bins; bin++) largest = larger(largest, logits[bin]);
             double total = 0, weighted = 0;
@@ -160,11 +162,7 @@ private:
         if (bytes.channels) add_up([&](size_t side, size_t bin) { return bytes.stored(first + side * bins + bin); });
         else add_up([&](size_t side, size_t bin) { return sides[side][bin * bytes.stride]; });
         bool safe = true;
-        for (uint32_t side = 0; side < 4; side++) {
-            const double mean = weighted[side] / total[side];
-            codes[side] = float(mean * (1 - 1e-13));
-            safe &= codes[side] == float(mean * (1 + 1e-13));
-        }
+        for (uint32_t side = 0; side < 4; side++) safe &= round_surely(weighted[side] / total[side], 1e-13, codes[side]);
         return safe;
     }
 
