@@ -9,7 +9,7 @@ SANITIZE := -O1 -g1 -fsanitize=address,undefined,float-cast-overflow -fno-saniti
 C_FILES := $(wildcard detcli/native/*/*.cpp detcli/native/*/*.h tests/native/*.cpp tests/embed/programs/*.c benchmarks/*/*.c)
 PRETTIER := npx --yes prettier@3.10.3 --print-width 120 --log-level warn detcli/drawing/gallery/page/*.js
 
-.PHONY: demo test format lint test-install test-baseline test-sanitize test-arm test-embed test-boards test-windows bench bench-boards studies clean
+.PHONY: demo test format lint test-install test-baseline test-sanitize test-arm test-embed test-boards test-windows bench bench-boards bench-slowest studies clean
 
 demo: .venv/product
 	$(BIN)/detcli postprocess --config configs/ssd_fast.yaml --output out/demo --overwrite
@@ -91,6 +91,10 @@ bench: .venv-bench/peers
 # Instructions a frame on AArch64 and the Cortex-M7. Needs what test-boards needs.
 bench-boards: .venv/dev
 	$(BIN)/python -m benchmarks.instructions $(ROWS)
+
+# The same for the slowest frames that we know, against a typical one. It takes about a quarter of an hour.
+bench-slowest: .venv/dev
+	$(BIN)/python -m benchmarks.instructions.slowest
 
 # Memory and growth at 100,000 frames, and the tables of docs/doctor.md and docs/unknown-dumps.md (these need ../shared).
 studies: .venv/dev

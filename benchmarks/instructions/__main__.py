@@ -1,14 +1,8 @@
-"""Instructions a frame under qemu, for `embed`'s code and for a plain C loop: `make bench-boards`.
-
-qemu logs each block of code that it translates and each that it runs, so the counts are exact. They are not times.
-"""
+"""Instructions a frame under qemu, for `embed`'s code and for a plain C loop: `make bench-boards`."""
 
 import argparse
-import shlex
-import subprocess
 import sys
 import tempfile
-from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -16,12 +10,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from detcli.frames.inventory import spread
 
+from benchmarks.instructions.counting import count_instructions
 from benchmarks.speed.workloads import HEAD_QUANTIZATION, SSD_QUANTIZATION, MissingCaseError, int8_heads, ssd
 from tests.support.embedded import embed
 from tests.support.toolchains import BOARDS
 
 PLAIN = Path(__file__).resolve().with_name("plain.c")
-_LARGE_PIPE = {"bufsize": 1 << 20, "pipesize": 1 << 20}
 WORK = {
     "SSD, uint8, regular NMS at 0.01": lambda: ssd("regular", 0.01, float32=False),
     "SSD, uint8, regular NMS at 0.3": lambda: ssd("regular", 0.3, float32=False),
@@ -50,31 +44,6 @@ def model_header(detector):
         rows = (", ".join(f"{number}f" for number in row) for row in detector.pipeline.anchors.boxes.tolist())
         table = "static const float anchors[][4] = {{" + "},\n{".join(rows) + "}};\n"
     return "".join(f"#define {key} {value}{'f' * isinstance(value, float)}\n" for key, value in values.items()) + table
-
-
-def count_instructions(toolchain, folder):
-    """Run the program again, and return how many instructions each function takes inside `detector_run`."""
-    qemu, *options = shlex.split(toolchain.emulator)
-    command = [qemu, "-d", "in_asm,exec,nochain", *options, "./program"]
-    lengths, runs, block, inside = Counter(), Counter(), None, False
-    with subprocess.Popen(
-        command, cwd=folder, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE, **_LARGE_PIPE
-    ) as process:
-        for line in process.stderr:
-            if line.startswith(b"Trace"):  # a block runs; the line has its address, and ends with its function
-                if block:
-                    lengths[line], block = block, None
-                if line.endswith(b" main\n" if inside else b" detector_run\n"):
-                    inside = not inside
-                if inside:
-                    runs[line] += 1
-            elif line.startswith(b"0x"):  # an instruction of the block that is about to run for the first time
-                block = (block or 0) + 1
-    assert min((lengths[line] for line in runs), default=0), "qemu's log is not as expected"
-    functions = Counter()
-    for line, count in runs.items():
-        functions[line.split()[-1].decode()] += count * lengths[line]
-    return functions
 
 
 def measure(detector, toolchain):

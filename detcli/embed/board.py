@@ -17,7 +17,7 @@ from detcli.core.engine import Trace
 from detcli.core.nms.selection import Selection
 from detcli.core.plan.flat import flatten, most_entries
 from detcli.core.plan.plan import Plan
-from detcli.core.plan.structs import Tree
+from detcli.core.plan.structs import Tree, size_of
 from detcli.core.plan.workspace import BOARD, Budget
 from detcli.core.tensors.strides import buffer_sizes, stated_view
 from detcli.embed.anchor_tables import on_grids
@@ -25,8 +25,6 @@ from detcli.embed.frames import GivenFrame
 from detcli.errors import DetcliError
 from detcli.readers.labels.labels import Labels
 
-# Each band of candidates costs a pass over the rows. With so many bands for all rows, time stays linear in the rows.
-_BANDS = 5
 _ANCHOR_TABLES = ("point_anchors", "references", "factors")
 _TABLE_BYTES = 6 << 10  # for tables of exp and sigmoid; with the rest, all constants then fit in 10 kB
 
@@ -76,12 +74,13 @@ def make_board(pipeline: Pipeline, given: Sequence[GivenFrame]) -> Board:
         frames.append(StoredFrame(*frame, trace.detections, trace.mask_boxes))
         candidates = max(candidates, _candidates_needed(pipeline.plan(frame.arrays).selection, trace))
     plan = pipeline.plan(frames[0].arrays)
-    budget, possible = _budget(plan, candidates), max(plan.heads.rows * plan.heads.score_columns, 1)
     # The engine may read anywhere in the arrays that it was planned for, so those must be the shortest.
     shortest = [
         array.reshape(-1)[: sizes_of(tensor, array)[0] // array.itemsize]
         for tensor, array in zip(config.tensors.all(), frames[0].arrays, strict=True)
     ]
+    budget = _with_wide_bands(_budget(plan, candidates), plan, shortest)
+    possible = max(plan.heads.rows * plan.heads.score_columns, 1)
     return Board(
         plan=plan,
         flat=with_few_constants(flatten(plan, shortest, budget), pipeline.anchors),
@@ -115,7 +114,13 @@ def _candidates_needed(selection: Selection, trace: Trace) -> int:
 def _budget(plan: Plan, candidates: int) -> Budget:
     """Make room for as many candidates as the config allows. If it sets no limit, for twice what the frames need."""
     nms = plan.config.nms
-    budget = replace(BOARD, band=max(BOARD.band, plan.heads.rows // _BANDS))
     if nms.method in ("regular", "fast", "weighted") or nms.max_candidates or nms.top_k or nms.level_top_k:
-        return replace(budget, entries=most_entries(plan))
-    return replace(budget, entries=max(BOARD.entries, 2 * candidates))
+        return replace(BOARD, entries=most_entries(plan))
+    return replace(BOARD, entries=max(BOARD.entries, 2 * candidates))
+
+
+def _with_wide_bands(budget: Budget, plan: Plan, arrays: Sequence[Array]) -> Budget:
+    """Each band of candidates costs a pass over the rows. So that a frame's time stays linear in its rows, a band gets
+    room for a quarter of them, as far as that does not double the workspace."""
+    spare_candidates = flatten(plan, arrays, budget)["workspace"]["bytes"] // (2 * size_of("Candidate"))
+    return replace(budget, band=max(budget.band, min(plan.heads.rows // 4, spare_candidates)))

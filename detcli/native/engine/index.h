@@ -126,15 +126,21 @@ private:
         return {block.x1[lane], block.y1[lane], block.x2[lane], block.y2[lane]};
     }
 
+    // Without grids, most boxes of a list lie far away. This first test of them costs a third of the second.
+    template <class V>
+    DETCLI_INLINE decltype(V() < V()) may_meet(V x1, V y1, V x2, V y2, const Box& box) const {
+        const float margin = 2 * plan.overlap.extra;  // more than any rounding
+        const float left = box.x1 - margin, top = box.y1 - margin, right = box.x2 + margin, bottom = box.y2 + margin;
+        if constexpr (is_same<V, float>) return x2 >= left && x1 <= right && y2 >= top && y1 <= bottom;
+        else return (x2 >= left) & (x1 <= right) & (y2 >= top) & (y1 <= bottom);
+    }
+
     // Tests one box, or a vector of them. Where the overlap is at most the IoU, that must also come near the limit.
     template <class V>
     DETCLI_INLINE decltype(V() < V()) may_overlap(V x1, V y1, V x2, V y2, const Query& query) const {
         const float extra = plan.overlap.extra;
         const V zero = {};
         const V width = smaller(x2, query.box.x2 - zero) - larger(x1, query.box.x1 - zero) + extra;
-        if constexpr (is_same<V, float>) {
-            if (!(width >= 0)) return false;
-        }
         const V height = smaller(y2, query.box.y2 - zero) - larger(y1, query.box.y1 - zero) + extra;
         if (!plan.overlap.at_most_iou) return (width >= 0) & (height >= 0);
         const V shared = width * height, whole = (x2 - x1 + extra) * (y2 - y1 + extra) + query.area - shared;
@@ -159,15 +165,18 @@ private:
         using V = Floats;
         for (uint32_t first = 0; first < used; first += sizeof(V) / sizeof(float)) {
             const auto of = [&](const float* column) { return load<V>(column + first); };
-            for (Hits<float> hits(may_overlap(of(block.x1), of(block.y1), of(block.x2), of(block.y2), query)); hits;) {
+            const V x1 = of(block.x1), y1 = of(block.y1), x2 = of(block.x2), y2 = of(block.y2);
+            if (!has_grids() && !Hits<float>(may_meet(x1, y1, x2, y2, query.box))) continue;
+            for (Hits<float> hits(may_overlap(x1, y1, x2, y2, query)); hits;) {
                 const uint32_t lane = first + hits.take();
                 if (lane < used && block.ids[lane] >= query.since && visit(block.ids[lane], box_in(block, lane))) return true;
             }
         }
 #else
         for (uint32_t lane = 0; lane < used; lane++) {
-            const bool near = may_overlap(block.x1[lane], block.y1[lane], block.x2[lane], block.y2[lane], query);
-            if (near && block.ids[lane] >= query.since && visit(block.ids[lane], box_in(block, lane))) return true;
+            const Box box = box_in(block, lane);
+            const bool near = may_meet(box.x1, box.y1, box.x2, box.y2, query.box) && may_overlap(box.x1, box.y1, box.x2, box.y2, query);
+            if (near && block.ids[lane] >= query.since && visit(block.ids[lane], box)) return true;
         }
 #endif
         return false;
