@@ -1,6 +1,6 @@
 """The Postprocessor: loads what a config names, and runs the stages on either engine."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +17,7 @@ from detcli.core.detections import Detections
 from detcli.core.nms.selection import Thresholds
 from detcli.core.plan.compiled import Compiled, detections_of
 from detcli.core.plan.plan import Plan, Route, check_image_size, make_plan, make_route
-from detcli.core.tensors.picking import as_array, pick
+from detcli.core.tensors.picking import as_array, as_stated, pick
 from detcli.core.tensors.strides import blank, readable
 from detcli.errors import DetcliError, suggest
 from detcli.frames.tiles import for_one_tile, in_unit, merge_tiles, result_size, split_tiles
@@ -59,7 +59,7 @@ class Pipeline:
         self._tensors = config.tensors.all()
         names = [tensor.name for tensor in self._tensors if tensor.name is not None and tensor.index is None]
         self._names = names if len(set(names)) == len(self._tensors) else None
-        self._prepared = lru_cache(64)(self._prepare)
+        self._prepared, self._order = lru_cache(64)(self._prepare), lru_cache(64)(self._find_order)
         self._recent: Compiled | None = None
 
     def pick(self, tensors: Tensors) -> list[Array]:
@@ -69,12 +69,23 @@ class Pipeline:
             return pick(self._tensors, named, self.config.tensors.ignore)
         if not isinstance(tensors, list | tuple):
             raise DetcliError(f"expected a dict or a list of arrays, but found a {type(tensors).__name__}.")
-        if self._names is None or len(self._names) == 1:
-            return self.pick({str(position): array for position, array in enumerate(tensors)})
-        raise DetcliError(
-            "the config picks its tensors by name, but a list has no names.",
-            f"pass a dict with the keys {', '.join(self._names)}, or give each tensor an index.",
-        )
+        by_position = {str(position): array for position, array in enumerate(tensors)}
+        return self.pick(self._named(tensors) if self._names else by_position)
+
+    def _named(self, outputs: Sequence[ArrayLike]) -> dict[str, Array]:
+        """Give the arrays of a runtime's list the config's names."""
+        arrays = list(map(as_array, outputs))
+        is_lone = len(arrays) == len(self._tensors) == 1
+        order = (0,) if is_lone else self._order(*[(array.shape, array.dtype) for array in arrays])
+        return {name: arrays[position] for name, position in zip(self._names or (), order, strict=True)}
+
+    def _find_order(self, *signature: tuple[tuple[int, ...], np.dtype[Any]]) -> tuple[int, ...]:
+        from detcli.frames.ordering import find_order
+
+        def fits(arrays: Sequence[Array]) -> object:
+            return self.plan(list(map(as_stated, self._tensors, arrays)))
+
+        return find_order(self.config.tensors, self.anchors, [blank(*each, None) for each in signature], fits)
 
     def _prepare(self, *signature: tuple[tuple[int, ...], np.dtype[Any], tuple[int, ...] | None]) -> _Prepared:
         blanks = [blank(shape, dtype.newbyteorder("="), strides) for shape, dtype, strides in signature]
@@ -99,28 +110,35 @@ class Pipeline:
     def run(self, arrays: Sequence[Array], image_size: Size | None, thresholds: Thresholds | None = None) -> Detections:
         """Return the detections in one frame's picked arrays."""
         if self.config.tiles is None:
-            return self.run_tile(arrays, image_size, thresholds)
+            [found] = self.run_tiles([(arrays, image_size)], thresholds)
+            return found
         photo = result_size(self.config, _checked(image_size))
         merged = merge_tiles(self, arrays, photo, thresholds)
         return in_unit(merged.detections, photo, self.config.output.coordinates)
 
-    def run_tile(
-        self, arrays: Sequence[Array], image_size: Size | None, thresholds: Thresholds | None = None
-    ) -> Detections:
-        """Return the detections in one tile, or in a frame that has no tiles."""
-        if self.engine == "numpy":
-            return self.trace(arrays, image_size, thresholds).detections
-        check_image_size(self.config, image_size)
-        compiled = self.compiled(stored := list(map(readable, self._tensors, arrays)))
-        self._recent = None if self.config.tiles else compiled
-        found = compiled.run(stored, _checked(image_size), thresholds and thresholds.checked())
-        if found is None:
-            self.trace(arrays, image_size, thresholds)  # raises, with the cause in words
-            raise AssertionError("the native engine refused a frame that the NumPy engine accepts")
-        return found
+    def run_tiles(
+        self, tiles: Iterable[tuple[Sequence[Array], Size | None]], thresholds: Thresholds | None = None
+    ) -> Iterator[Detections]:
+        """Yield the detections in each of a frame's tiles, given as its arrays and its size. They share one plan."""
+        compiled, thresholds = None, thresholds and thresholds.checked()
+        for arrays, size in tiles:
+            if self.engine == "numpy":
+                yield self.trace(arrays, size, thresholds).detections
+                continue
+            stored = list(map(readable, self._tensors, arrays))
+            if compiled is None:
+                check_image_size(self.config, _checked(size))
+                compiled = self.compiled(stored)
+                self._recent = None if self.config.tiles else compiled
+            if (found := compiled.run(stored, size, thresholds)) is None:
+                self.trace(arrays, size, thresholds)  # raises, with the cause in words
+                raise AssertionError("the native engine refused a frame that the NumPy engine accepts")
+            yield found
 
     def run_named(self, tensors: Tensors, image_size: Size | None, thresholds: Thresholds | None = None) -> Detections:
         """Pick and run. A dict of arrays like the last frame's goes straight to the native engine."""
+        if type(tensors) is list and self._names:
+            tensors = self._named(tensors)
         if self._recent and (image_size is not None or not self._needs_size):
             size = image_size if image_size is None else _checked(image_size)
             found = self._recent.kernel.run_named(tensors, size, thresholds and thresholds.checked())
@@ -172,13 +190,22 @@ class Postprocessor:
         """Return a class's name, or None if the config gives it none."""
         return self._pipeline.labels.name(int(class_id))
 
-    def __call__(self, tensors: Tensors, image_size: Size | None = None) -> Detections:
-        """Return the detections in `tensors`: a dict by name, or a list where the config picks by index or shape.
+    def __call__(
+        self,
+        tensors: Tensors,
+        image_size: Size | None = None,
+        score_threshold: float | None = None,
+        iou_threshold: float | None = None,
+    ) -> Detections:
+        """Return the detections in `tensors`: a dict by name, or the list that a runtime gives, in the model's order.
 
         With `image_size` the boxes are the photo's, in `output.coordinates`; without, normalised to the input.
         With `tiles` in the config, each tensor's first axis is the tiles, and `image_size` is needed.
+        A threshold replaces the config's for this call.
         """
-        return self._pipeline.run_named(tensors, image_size)
+        if score_threshold is None and iou_threshold is None:
+            return self._pipeline.run_named(tensors, image_size)
+        return self._pipeline.run_named(tensors, image_size, Thresholds(score_threshold, iou_threshold))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return partial(Postprocessor, engine=self.engine), (self.config,)

@@ -114,6 +114,9 @@ def settled(config: Config) -> Config:
 
 def on_threads(worker: Worker, chunks: Sequence[Chunk], threads: int | None) -> Generator[Outcome, None, None]:
     """Yield the chunks' outcomes in order. Only a few wait at a time, however slowly they are taken."""
+    # Once glibc has freed a block this large, it keeps the memory of smaller ones, such as photos. Otherwise it gives
+    # that back to the system after each frame, and fetching it again takes a sixth of the time of `run`.
+    bytes(16 << 20)
     threads = min(threads or min(_cores(), _MOST_THREADS), len(chunks))
     if threads <= 1:
         yield from map(worker.process, chunks)

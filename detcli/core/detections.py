@@ -1,6 +1,7 @@
 """The value that comes out of the stages."""
 
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -63,11 +64,11 @@ class Detections(msgspec.Struct, frozen=True, eq=False):
     @staticmethod
     def join(parts: Sequence["Detections"]) -> "Detections":
         """Return the parts' rows in turn. An optional column stays if every part with rows has it in the same shape."""
-        tables = [part._columns() for part in [part for part in parts if len(part)] or parts[:1]]
+        filled = [part for part in parts if len(part.scores)] or parts[:1]
         joined: dict[str, Any] = {}
-        for name in tables[0] if tables else ():
-            columns = [table[name] for table in tables if name in table]
-            if len(columns) == len(tables) and len({column.shape[1:] for column in columns}) == 1:
+        for name in filled[0]._columns() if filled else ():
+            columns = list(map(attrgetter(name), filled))
+            if len({None if column is None else column.shape[1:] for column in columns}) == 1:
                 joined[name] = Masks.join(columns) if name == "masks" else np.concatenate(columns)
         return Detections(**joined) if joined else Detections.empty()
 

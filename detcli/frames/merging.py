@@ -5,7 +5,6 @@ takes the free boxes that match it. In `nmm` the members take boxes for their le
 the other two grow each leader's box around its members.
 """
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +16,7 @@ from detcli.core.detections import Detections
 from detcli.core.geometry.overlap import Overlap
 from detcli.core.geometry.sweep import Sweep
 from detcli.core.masks import Masks, Patch, check_total
+from detcli.native import Engine, choose_engine, kernels
 
 
 class Merged(NamedTuple):
@@ -29,25 +29,41 @@ def measure(tiles: Tiles) -> Overlap:
     return Overlap(formula="ios" if tiles.match == "ios" else "plain")
 
 
-def merge(found: Detections, exact: Array, tiles: Tiles) -> Merged:
+class Groups(NamedTuple):
+    """The first three have a row for each group, best first. The others have one for each box."""
+
+    leaders: Indices
+    class_ids: Indices
+    xyxy: Array
+    places: Indices  # of the box's group
+    united: Indices  # the same, but -1 for a box that is left out of its group's box and mask
+
+
+def merge(found: Detections, exact: Array, tiles: Tiles, engine: Engine | None = None) -> Merged:
     """`exact` is `found.xyxy` in float64, before rounding. Keypoints are the leader's, and masks are united."""
-    if not len(found):
-        return Merged(found, found, np.empty(0, np.int64))
     method = "nms" if found.rotated is not None else tiles.merge  # a grown box would not fit the rotated one
-    groups = _groups(found, tiles, chained=method == "nmm")
-    groups.sort(key=lambda group: (-found.scores[group[0]], 0 if tiles.class_agnostic else found.class_ids[group[0]]))
-    places = np.empty(len(found), np.int64)
+    chained, grows = method == "nmm", method != "nms"
+    if choose_engine(engine) == "native":
+        rules = tiles.threshold, tiles.match == "ios", tiles.class_agnostic, chained, grows
+        groups = Groups(*kernels.merge(exact, found.scores, found.class_ids, *rules))
+    else:
+        groups = _merge(found, exact, tiles, chained, grows)
+    leaders = found[groups.leaders]
+    masks = _united(found.masks, groups.united) if grows and found.masks else leaders.masks
+    return Merged(replace(leaders, xyxy=groups.xyxy, class_ids=groups.class_ids, masks=masks), found, groups.places)
+
+
+def _merge(found: Detections, exact: Array, tiles: Tiles, chained: bool, grows: bool) -> Groups:
+    groups, scores = _groups(found, tiles, chained), found.scores
+    groups.sort(key=lambda group: (-scores[group[0]], 0 if tiles.class_agnostic else found.class_ids[group[0]]))
+    places, united = np.full((2, len(found)), -1)
+    xyxy, naming = np.empty((len(groups), 4), np.float32), []
     for place, group in enumerate(groups):
-        places[group] = place
-    leaders = found[np.array([group[0] for group in groups])]
-    if method == "nms":
-        return Merged(leaders, found, places)
-    boxes, merged = zip(*(_grow(exact, group, tiles) for group in groups), strict=True)
-    # Of the merged boxes with the best score, the last gives the class.
-    naming = [[index for index in group if found.scores[index] == found.scores[group[0]]][-1] for group in merged]
-    masks = None if found.masks is None else _united(found.masks, merged)
-    grown = replace(leaders, xyxy=np.array(boxes, np.float32), class_ids=found.class_ids[naming], masks=masks)
-    return Merged(grown, found, places)
+        xyxy[place], merged = _grow(exact, group if grows else group[:1], tiles)
+        places[group], united[merged] = place, place
+        # Of the merged boxes with the best score, the last gives the class.
+        naming.append([index for index in merged if scores[index] == scores[group[0]]][-1])
+    return Groups(np.array([group[0] for group in groups], np.int64), found.class_ids[naming], xyxy, places, united)
 
 
 def _groups(found: Detections, tiles: Tiles, chained: bool) -> list[list[int]]:
@@ -88,10 +104,10 @@ def _grow(boxes: Array, group: list[int], tiles: Tiles) -> tuple[Array, list[int
     return box, merged
 
 
-def _united(masks: Masks, groups: Sequence[list[int]]) -> Masks:
-    patches, total = masks.patches(), 0
+def _united(masks: Masks, places: Indices) -> Masks:
+    patches, total, rows = masks.patches(), 0, np.argsort(places)
     united: list[Patch] = []
-    for group in groups:
+    for group in np.split(rows, np.searchsorted(places[rows], range(places.max() + 1)))[1:]:
         left, top = masks.windows[group, :2].min(axis=0).tolist()
         right, bottom = masks.windows[group, 2:].max(axis=0).tolist()
         check_total(total := total + (bottom - top) * (right - left))

@@ -1,6 +1,7 @@
 """A frame whose first axis is the tiles of its photo: where each tile lies, and its detections moved there."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
@@ -18,6 +19,7 @@ from detcli.core.nms.selection import Thresholds
 from detcli.core.plan.plan import check_image_size
 from detcli.errors import DetcliError, plural
 from detcli.frames.stacks import Fits, Planner, stack_length
+from detcli.native import Engine
 
 if TYPE_CHECKING:
     from detcli.frames.merging import Merged
@@ -108,38 +110,56 @@ def place_tiles(tiles: Tiles, photo: Size, count: int) -> list[Tile]:
     )
 
 
-class Detector(Planner, Protocol):
-    def run_tile(
-        self, arrays: Sequence[Array], image_size: Size | None, thresholds: Thresholds | None
-    ) -> Detections: ...
+class TileRunner(Planner, Protocol):
+    engine: Engine
+
+    def run_tiles(
+        self, tiles: Iterable[tuple[Sequence[Array], Size | None]], thresholds: Thresholds | None
+    ) -> Iterator[Detections]: ...
 
 
 def merge_tiles(
-    detector: Detector, arrays: Sequence[Array], photo: Size, thresholds: Thresholds | None = None
+    runner: TileRunner, arrays: Sequence[Array], photo: Size, thresholds: Thresholds | None = None
 ) -> "Merged":
     """Run a frame's tiles, and merge their detections in pixels of the photo. `anchors` count on through the tiles."""
     from detcli.frames.merging import merge
 
-    tiles, each, rows = detector.config.tiles, detector.tiles(arrays), detector.plan(arrays).heads.rows
+    tiles, each = runner.config.tiles, runner.tiles(arrays)
     assert tiles is not None
-    parts, exact = [], []
-    for index, box in enumerate(place_tiles(tiles, photo, len(each))):
-        try:
-            found = detector.run_tile(each[index], box.size, thresholds)
-        except DetcliError as error:
-            raise error.within(f"tile {index}") from None
-        found = found[np.flatnonzero((found.xyxy[:, 2:] > found.xyxy[:, :2]).all(axis=1))]
-        exact.append(found.xyxy + np.array(box[:2] * 2, np.float64))
-        parts.append(replace(_on_photo(found, box, photo), anchors=found.anchors + index * rows))
-    return merge(Detections.join(parts), np.concatenate(exact), tiles)
+    boxes, sizes, corners = _layout(tiles, photo, len(each))
+    parts: list[Detections] = []
+    try:
+        for box, found in zip(boxes, runner.run_tiles(zip(each, sizes, strict=False), thresholds), strict=True):
+            parts.append(_extras_on_photo(found, box, photo))
+    except DetcliError as error:
+        raise error.within(f"tile {len(parts)}") from None
+    found, numbers = Detections.join(parts), np.arange(len(parts)).repeat(list(map(len, parts)))
+    has_area, exact = found.xyxy[:, 2:] > found.xyxy[:, :2], found.xyxy + corners.take(numbers, axis=0)
+    found = replace(
+        found, xyxy=exact.astype(np.float32), anchors=found.anchors + numbers * runner.plan(each[0]).heads.rows
+    )
+    if not has_area.all():
+        kept = np.flatnonzero(has_area.all(axis=1))
+        found, exact = found[kept], exact[kept]
+    return merge(found, exact, tiles, runner.engine)
+
+
+@lru_cache(maxsize=16)  # a camera's frames all have one size
+def _layout(tiles: Tiles, photo: Size, count: int) -> tuple[list[Tile], list[Size], Array]:
+    """Return a frame's tiles, their sizes, and what moves a box from each onto the photo."""
+    boxes = place_tiles(tiles, photo, count)
+    return boxes, [box.size for box in boxes], np.array([box[:2] * 2 for box in boxes], np.float64)
 
 
 def in_unit(pixels: Detections, photo: Size, unit: Unit) -> Detections:
     return pixels if unit == "pixels" else pixels.moved(Transform(divisor=(photo.width, photo.height)))
 
 
-def _on_photo(found: Detections, box: Tile, photo: Size) -> Detections:
+def _extras_on_photo(found: Detections, box: Tile, photo: Size) -> Detections:
+    """Move a tile's keypoints, rotated boxes and masks onto the photo, but not its upright boxes."""
     masks = found.masks
+    if found.keypoints is None and found.rotated is None and masks is None:
+        return found
     if masks is not None:
         masks = Masks(photo, masks.windows + np.array(box[:2] * 2, np.int32), masks.pixels)
-    return replace(found.moved(Transform(offset=(-box.x1, -box.y1))), masks=masks)
+    return replace(found.moved(Transform(offset=(-box.x1, -box.y1))), xyxy=found.xyxy, masks=masks)

@@ -24,7 +24,7 @@ endif()
 
 add_library(kernels STATIC
   python/correlation.cpp python/dispatch.cpp python/files.cpp python/found.cpp python/kernels.cpp python/lines.cpp
-  python/resize.cpp
+  python/merging.cpp python/resize.cpp
   python/run_lengths.cpp)
 # A fused multiply-add rounds once where the frameworks round twice, and Arm compilers fuse unless told not to.
 set(arithmetic -ffp-contract=off -fno-math-errno -fno-trapping-math)

@@ -36,7 +36,8 @@ def test_slices(case):
 
 
 @golden("sahi-GREEDYNMM", "sahi-NMM", "sahi-NMS")
-def test_merges(case):
+@pytest.mark.parametrize("engine", ENGINES)
+def test_merges(case, engine):
     tiles = Tiles(
         size=SIZE,
         merge=MERGES[case.meta["operator"]],
@@ -45,7 +46,7 @@ def test_merges(case):
         class_agnostic=case.params["class_agnostic"],
     )
     found = detections(case["in_boxes"], case["in_scores"], case["in_category_ids"])
-    merged = merge(found, found.xyxy.astype(float), tiles).detections
+    merged = merge(found, found.xyxy.astype(float), tiles, engine).detections
     assert_same_rows(merged, case["out_boxes"], case["out_scores"], case["out_category_ids"])
 
 
@@ -54,6 +55,21 @@ def test_a_wide_box_takes_narrow_ones_far_from_its_left_edge():
     for score, expected in ((0.9, [[0, 0, 990, 10]]), (0.1, [[0, 0, 990, 10], *narrow[1:]])):
         found = detections([*narrow, [0, 0, 990, 10]], [0.5] * 50 + [score], [0] * 51)
         assert merge(found, found.xyxy.astype(float), Tiles(size=SIZE)).detections.xyxy.tolist() == expected
+
+
+@pytest.mark.parametrize("method", MERGES.values())
+def test_both_engines_merge_alike(method):
+    for seed in range(40):
+        rng = np.random.default_rng(seed)
+        starts = rng.integers(0, 12, (count := rng.integers(0, 40), 2)) * rng.choice([4, 4.1])
+        exact = np.hstack([starts, starts + rng.integers(1, 7, (count, 2)) * 4.0])
+        found = detections(exact, rng.integers(1, 6, count) / 8, rng.integers(0, 3, count))
+        match, threshold = rng.choice(["iou", "ios"]), rng.choice([0.1, 0.5, 1])
+        tiles = Tiles(size=SIZE, merge=method, match=match, threshold=threshold, class_agnostic=bool(seed % 2))
+        native, numpy = (merge(found, exact, tiles, engine) for engine in ENGINES)
+        assert_array_equal(native.places, numpy.places)
+        for column in ("xyxy", "scores", "class_ids", "anchors"):
+            assert_array_equal(getattr(native.detections, column), getattr(numpy.detections, column), strict=True)
 
 
 @needs_cases

@@ -3,6 +3,7 @@
 #include "../engine/records.h"
 #include "correlation.h"
 #include "loaded.h"
+#include "merging.h"
 #include "resize.h"
 #include "run_lengths.h"
 
@@ -73,6 +74,17 @@ void resize(Contiguous<const uint8_t, 3> source, Contiguous<const int32_t, 2> ac
     resize_into(resizing, {out.data(), out.itemsize(), out.shape(0), out.stride(0), out.stride(1), out.stride(2), tables.data(), bgr});
 }
 
+nb::tuple merge(Contiguous<const double, 2> exact, Contiguous<const float, 1> scores, Contiguous<const int64_t, 1> class_ids,
+                double threshold, bool over_smaller, bool class_agnostic, bool chained, bool grows) {
+    const size_t count = scores.size();
+    require(exact.shape(0) == count && exact.shape(1) == 4 && class_ids.size() == count, "shapes disagree");
+    const Merging merging = {exact.data(), scores.data(), class_ids.data(), count, threshold, over_smaller, class_agnostic, chained, grows};
+    const Groups groups = without_gil([&] { return merge_groups(merging); });
+    const auto whole = [](const std::vector<int64_t>& items) { return to_numpy(items, names.int64, items.size()); };
+    return nb::make_tuple(whole(groups.leaders), whole(groups.class_ids), to_numpy(groups.xyxy, names.float32, groups.leaders.size(), 4),
+                          whole(groups.places), whole(groups.united));
+}
+
 void correlate(Contiguous<const float, 4> first, Contiguous<const float, 4> second, Contiguous<float, 4> out,
                Contiguous<const int32_t, 2> shifts, ptrdiff_t top, ptrdiff_t left, size_t kernel_size, size_t stride, bool subtract,
                bool absolute, size_t threads) {
@@ -131,6 +143,7 @@ NB_MODULE(_kernels, module) {
         return to_numpy(corners, names.int64, corners.size(), 2);
     });
     module.def("resize", &resize);
+    module.def("merge", &merge);
     module.def("correlate", &correlate);
     nb::class_<Loaded>(module, "Plan")
         .def(nb::init<uintptr_t, nb::object, const nb::list&, nb::tuple, size_t>())
