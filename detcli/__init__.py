@@ -19,11 +19,13 @@ if TYPE_CHECKING:
     from detcli.errors import DetcliError
     from detcli.ops.correlate import correlate
     from detcli.ops.squeeze import squeeze
+    from detcli.run.detector import Detector
 
 __all__ = [
     "Config",
     "DetcliError",
     "Detections",
+    "Detector",
     "Postprocessor",
     "Size",
     "correlate",
@@ -38,6 +40,7 @@ _HOMES = {
     "Config": "config.schema",
     "DetcliError": "errors",
     "Detections": "core.detections",
+    "Detector": "run.detector",
     "Postprocessor": "api",
     "Size": "config.values",
     "correlate": "ops.correlate",

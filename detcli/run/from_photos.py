@@ -20,7 +20,7 @@ from detcli.config.values import Size
 from detcli.core.arrays import Array, dequantize
 from detcli.core.tensors.picking import pick_names
 from detcli.errors import DetcliError
-from detcli.importers.draft import Draft, lookup
+from detcli.importers.draft import Draft, draft_of, lookup
 from detcli.importers.presets import import_preset
 from detcli.importers.saving import arrays_on_disk
 from detcli.models.inputs import Preparer
@@ -40,9 +40,9 @@ Tensors = dict[str, dict[str, Array]]  # by frame id, and then by name
 class Request(msgspec.Struct, frozen=True, kw_only=True):
     model: str
     photos: PhotoSet
-    source: str | None  # a config or a preset
-    overrides: Mapping[str, object]
-    tensors: Sequence[str]  # to cut the model at
+    source: str | Config | None  # a config or a preset
+    overrides: Mapping[str, object] = {}
+    tensors: Sequence[str] = ()  # to cut the model at
 
 
 class NoRecipeError(DetcliError):
@@ -53,7 +53,8 @@ class NoRecipeError(DetcliError):
 
 def configure(request: Request) -> tuple[Network, Draft]:
     """Return the loaded model and its config. Tensors that give no detections are saved beside the model's outputs."""
-    given = load_config(request.source, request.overrides) if request.source else None
+    source = request.source
+    given = load_config(source, request.overrides) if isinstance(source, str) else source
     network = load_network(request.model, request.tensors)
     names = [tensor.name or "" for tensor in given.tensors.all()] if given else []
     if len(match_names(network.outputs, names)) < len(names):
@@ -170,14 +171,16 @@ class _Search:
 
     def _as_given(self, arrays: Mapping[str, Array]) -> Draft | None:
         """Return the user's config, if it reads the tensors as they are."""
-        if not (self._given and self._request.source):
+        if not (self._given and (source := self._request.source)):
             return None
         pipeline = Pipeline(self._given)
         try:
             pipeline.plan(pipeline.pick(_respelled(arrays, self._given.tensors)))
         except DetcliError:
+            if isinstance(source, Config):  # only a file can be fitted to other tensors
+                raise
             return None
-        draft = import_preset(self._request.source)
+        draft = draft_of(source) if isinstance(source, Config) else import_preset(source)
         draft.override(self._request.overrides)
         if self._given.preprocess and (comment := draft.comments.get("preprocess")):
             draft.remark("unsupported", f"preprocess: {comment}")
@@ -187,6 +190,7 @@ class _Search:
         from detcli.guess.init.init import make_draft
 
         request = self._request
+        preset = request.source if isinstance(request.source, str) else None
         facts = {key: value for key, value in request.overrides.items() if split_key(key)[0] not in ("input", "tiles")}
         if request.source:
             facts |= dict.fromkeys(("tiles", "input"))
@@ -198,7 +202,7 @@ class _Search:
                 write_tensors(os.path.join(dump, f"{frame_id}.npz"), arrays)
             facts |= {"model.input_size": to_plain(self._size), "input.path": dump}
             model = None if request.source or request.tensors else request.model
-            draft = make_draft(facts, preset=request.source, model=model)
+            draft = make_draft(facts, preset=preset, model=model)
         draft.tree.pop("input", None)
         if tiles := self._settings.get("tiles"):
             draft.set("tiles", tiles)
