@@ -138,6 +138,7 @@ def _coder(coder: Coder) -> Tree:
         "point_anchors": _table(coder.centres[:0] if coder.point_anchors is None else coder.point_anchors),
         "references": _table(coder.references),
         "factors": _table(coder.factors),
+        "scaled_distances": coder.formula == "distance" and (set(coder.scales) != {1} or (coder.factors != 1).any()),
         "points": points,
         "angle": {name: getattr(coder.angle, name) for name in angle} if coder.angle else angle,
     }

@@ -17,7 +17,7 @@ public:
     DETCLI_INLINE void each(uint32_t row, float floor, [[maybe_unused]] float shared_floor, Take take) {
         const Head& head = head_of(plan.scores, row);
         const uint32_t first = plan.scoring.first_class, count = plan.scoring.class_count;
-        with_type(head.type, [&](auto item) {
+        with_type(head.type, [&](auto item) DETCLI_INLINED {
             using T = decltype(item);
             const Row<T> values = row_of<T>(head, row);
             if constexpr (is_short_integer<T> || is_float<T>) {

@@ -116,7 +116,7 @@ private:
         }
         if (coder.by_axis) swap(codes[1], codes[2]);
         if (coder.y_first) swap_axes(codes);
-        if (coder.formula != Formula::distance) return;
+        if (!coder.scaled_distances) return;
         four_times([&](size_t side) DETCLI_INLINED { codes[side] = codes[side] / coder.scales[side] * anchor.factors[side]; });
     }
 

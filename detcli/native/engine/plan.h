@@ -153,7 +153,7 @@ struct AnchorTable {
 struct Coder {
     Formula formula;
     Activation centre_activation, size_activation;
-    bool y_first, by_axis, per_class, wide;
+    bool y_first, by_axis, per_class, wide, scaled_distances;
     uint32_t bins;
     float scales[4], extra, max_log_size;
     AnchorTable point_anchors, references, factors;
