@@ -101,6 +101,7 @@ studies: .venv/dev
 	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.run_study
 	$(BIN)/python -m benchmarks.quantization_study
+	$(BIN)/python -m benchmarks.quantized_rule_study
 	$(BIN)/python -m benchmarks.gallery
 	$(BIN)/python -m benchmarks.doctor_study
 	$(BIN)/python -m benchmarks.doctor_planted
