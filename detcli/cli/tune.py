@@ -97,6 +97,10 @@ def command(
             print_settings(tuning, show_all)
     if output is None:
         terminal.note("pass --output FILE to write the tuned config")
+    elif tuning.keeps_own and chosen and config.nms.method not in chosen:
+        hint = f"to take that loss, add --set nms.method={chosen[0]}."
+        terminal.error(DetcliError(f"{output} was not written: {config.nms.method} NMS, your own, is better.", hint))
+        raise typer.Exit(1)
     else:
         save_tuned(output, source, config, tuning)
         terminal.note(f"wrote {output}" + (", with your own settings" if tuning.keeps_own else ""))

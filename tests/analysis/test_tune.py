@@ -11,8 +11,8 @@ from detcli.analysis.tune.choice import tune
 from detcli.analysis.tune.grid import choose_methods, make_grid, overrides_for
 from detcli.config.loading import build_config
 
-from tests.support import CASES, ROOT, SAMPLES, needs_cases, run
-from tests.support.questions import ANNOTATIONS, FAST, SIZES, ssd_results, write_json
+from tests.support import CASES, ROOT, SAMPLES, call, needs_cases, run
+from tests.support.questions import ANNOTATIONS, FAST, REGULAR, SIZES, ssd_results, write_json
 
 pytest.importorskip("hotcoco")
 
@@ -82,6 +82,14 @@ def test_a_gain_that_rests_on_one_frame_does_not(tmp_path):
     assert tuning.best.AP > tuning.baseline.AP + 0.05
     assert tuning.held_out.gain < 0
     assert tuning.keeps_own
+
+
+def test_a_method_that_is_worse_than_the_users_is_not_written(tmp_path):
+    question = ["tune", "-c", REGULAR, "--annotations", ANNOTATIONS, "--method", "none", "-o", tmp_path / "tuned.yaml"]
+    assert "--set nms.method=none" in call(*question, status=1).stderr
+    assert not (tmp_path / "tuned.yaml").exists()
+    call(*question, "--set", "nms.method=none")
+    assert load_config(tmp_path / "tuned.yaml").nms.method == "none"
 
 
 def test_one_frame_leaves_none_to_hold_out(tmp_path):

@@ -172,6 +172,12 @@ def test_voc_names_parts_and_difficult_objects():
     assert [bool(one.iscrowd) for one in read_dataset("ds").read_objects()] == [False, True]
 
 
+def test_dota_names_and_difficult_objects():
+    make({"ds/a.txt": "".join(f"20 30  80 30 80 70 20 70\t{end}\n" for end in ("small car 1", "small car", "747 0"))})
+    assert contents("ds") == {"a": [("small car", DOG[1]), ("small car", DOG[1]), ("747", DOG[1])]}
+    assert [bool(one.iscrowd) for one in read_dataset("ds").read_objects()] == [True, False, False]
+
+
 def test_cvat_shapes():
     shapes = (
         f'{BOX} rotation="90"/><mask label="cat" rle="1, 4, 1" left="1" top="2" width="3" height="2"/>'

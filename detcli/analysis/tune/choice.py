@@ -51,7 +51,7 @@ class Tuning(msgspec.Struct, frozen=True, kw_only=True):
     baseline: Setting
     best: Setting
     held_out: HeldOut | None
-    keeps_own: bool  # the best setting loses on held-out frames, and is not written
+    keeps_own: bool  # the best setting is worse than the user's, at least on held-out frames, and is not written
     failed: list[FailedFrame]
     warnings: list[str]
     settings: list[Setting]  # by falling AP
@@ -84,10 +84,8 @@ def tune(config: Config, truth: GroundTruth, asked: Collection[str], progress: P
             held_out = HeldOut(len(winners), ap, ap - settings[0].AP)
         warnings = folds.warnings(sweep.rows(best))
         box_metric = folds.evaluator.annotated.boxes(sweep.rows(best)).name
-    keeps_own = bool(best and not first and held_out and held_out.gain < 0)
-    if first and settings[best].AP < settings[0].AP:
-        warnings.append(f"your own method, {config.nms.method}, has a higher AP than those that --method allows.")
-    elif best and held_out and held_out.gain <= 0:
+    keeps_own = settings[best].AP < settings[0].AP or bool(held_out and held_out.gain < 0)
+    if best and held_out and held_out.gain <= 0 and settings[best].AP > settings[0].AP:
         warnings.append("the best setting gains nothing on held-out frames, so its higher AP may be luck.")
     return Tuning(
         frames=len(sweep.images),

@@ -1,5 +1,6 @@
 """DOTA: a text file for each photo, and on each line four corners in pixels, a class name and perhaps a difficulty."""
 
+import os
 import re
 from collections.abc import Iterator
 
@@ -8,7 +9,7 @@ from detcli.readers.annotations import folders, polygons
 from detcli.readers.annotations.coco import Annotation, Dataset, Image
 
 _HEADER = re.compile(r"(imagesource|gsd|acquisition dates?)\s*:", re.IGNORECASE)
-_LINE = re.compile(r"((?:[-+.0-9eE]+\s+){8})(\S.*?)(?:\s+([0-9]))?")
+_LINE = re.compile(r"((?:[-+.0-9eE]+ ){8})(\S+|[^-+.0-9].*?)(?: ([0-9]))?")  # a name with spaces starts with no number
 
 
 def read_dota(path: str, data: bytes | None) -> Dataset | None:
@@ -17,8 +18,10 @@ def read_dota(path: str, data: bytes | None) -> Dataset | None:
     labels = folders.inner(path, "labelTxt.*")
     paths = (f"{labels}/{name}" for name in folders.files_in(labels, ["txt"]) if folders.is_label(name))
     first = next((line for each in paths for _, line in folders.lines_of(each)), "")
-    is_named = (match := _LINE.fullmatch(first)) and re.match(r"[^-+.0-9]", match[2])  # YOLO has only numbers
-    if not (is_named or _HEADER.match(first) or "labeltxt" in labels.lower()):
+    is_named = (match := _LINE.fullmatch(" ".join(first.split()))) and re.match(
+        r"[^-+.0-9]", match[2]
+    )  # YOLO has only numbers
+    if not (is_named or _HEADER.match(first) or "labeltxt" in os.path.basename(os.path.abspath(labels)).lower()):
         return None
     dataset, files = folders.dataset_of(folders.items_in(labels, "txt"))
     objects = [each for image, label in files for each in _objects(image, label)]
@@ -31,7 +34,7 @@ def _objects(image: Image, path: str) -> Iterator[tuple[str, Annotation]]:
         if _HEADER.match(line):
             continue
         try:
-            if not (match := _LINE.fullmatch(line)) or re.match(r"[-+.0-9]+\s+\S+\s", f"{line[match.end(1) :]}"):
+            if not (match := _LINE.fullmatch(" ".join(line.split()))):
                 raise DetcliError(
                     f'expected x and y of four corners, a class and a difficulty, but found "{line[:80]}".'
                 )
