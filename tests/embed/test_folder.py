@@ -132,7 +132,7 @@ def test_it_needs_no_heap_or_globals_and_holds_only_what_it_uses(faces):
     functions = {f"detector_{name}" for name in ("place", "detect", "run", "error", "label")}
     assert {name for kind, name in symbols if kind == "T"} == functions
     # Rotated boxes would call cos, masks ceil, and DIoU pow.
-    assert {name for kind, name in symbols if kind == "U"} <= {"exp", "log", "rint", "floor", "memcpy", "memset"}
+    assert {name for kind, name in symbols if kind == "U"} <= {"exp", "logf", "rint", "floor", "memcpy", "memset"}
     assert int(re.search(r"\.text +(\d+)", shell("size -A detector.o", faces))[1]) < 16_000
 
 

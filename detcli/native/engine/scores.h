@@ -10,10 +10,10 @@ namespace {
 constexpr float slack = 1e-5f;
 constexpr float tiny = 1e-30f;  // near the subnormals a relative slack is not enough
 
-// Returns a value below which no sigmoid reaches `score`.
+// Returns a value below which no sigmoid reaches `score`. The slack allows logf, whose table is small.
 inline float logit_reaching(float score) {
     const double loose = double(smaller(score, 1.0f)) * (1 - double(slack));
-    return score > tiny ? float(log(loose / (1 - loose)) - double(10 * slack)) : -FLT_MAX;
+    return score > tiny ? logf(float(loose / (1 - loose))) - 10 * slack : -FLT_MAX;
 }
 
 // A class's real value before its activation.
