@@ -14,7 +14,7 @@ from detcli.core.anchors.table import Anchors
 from detcli.core.arrays import Array
 from detcli.core.decode.codes import coder_of
 from detcli.core.detections import Detections
-from detcli.core.nms.selection import Thresholds
+from detcli.core.nms.selection import Selection, Thresholds
 from detcli.core.plan.compiled import Compiled, detections_of
 from detcli.core.plan.plan import Plan, Route, check_image_size, make_plan, make_route
 from detcli.core.tensors.picking import as_array, as_stated, pick
@@ -29,6 +29,8 @@ if TYPE_CHECKING:
     from detcli.core.engine import Trace
 
 Tensors = Mapping[str, ArrayLike] | Sequence[ArrayLike]
+
+_MOST_PLANS = 512  # finished detections need one for each number of rows
 
 
 class _Prepared:
@@ -59,7 +61,8 @@ class Pipeline:
         self._tensors = config.tensors.all()
         names = [tensor.name for tensor in self._tensors if tensor.name is not None and tensor.index is None]
         self._names = names if len(set(names)) == len(self._tensors) else None
-        self._prepared, self._order = lru_cache(64)(self._prepare), lru_cache(64)(self._find_order)
+        self._prepared, self._order = lru_cache(_MOST_PLANS)(self._prepare), lru_cache(64)(self._find_order)
+        self._selections: dict[int, Selection] = {}
         self._recent: Compiled | None = None
 
     def pick(self, tensors: Tensors) -> list[Array]:
@@ -89,9 +92,8 @@ class Pipeline:
 
     def _prepare(self, *signature: tuple[tuple[int, ...], np.dtype[Any], tuple[int, ...] | None]) -> _Prepared:
         blanks = [blank(shape, dtype.newbyteorder("="), strides) for shape, dtype, strides in signature]
-        return _Prepared(
-            make_plan(self._one_tile, self.anchors, self.coder, blanks), blanks, self._names or (), self._masks
-        )
+        plan = make_plan(self._one_tile, self.anchors, self.coder, blanks, self._selections)
+        return _Prepared(plan, blanks, self._names or (), self._masks)
 
     def _for(self, arrays: Sequence[Array]) -> _Prepared:
         return self._prepared(*[(array.shape, array.dtype, None) for array in arrays])

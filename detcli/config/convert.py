@@ -77,12 +77,17 @@ def _convert(value: object, kind: Any, key: Key) -> Any:
         for member in members:
             if (found := _scalar(value, member)) is not None:
                 return found
+    raise _wrong_value(value, kind, key)
+
+
+def _wrong_value(value: object, kind: Any, key: Key) -> SettingError:
+    members = members_of(kind)
     choices = [str(choice) for member in members if get_origin(member) is Literal for choice in get_args(member)]
     only_choices = all(get_origin(member) is Literal or _is_section(member) for member in members)
     if only_choices and len(choices) > 1 and isinstance(value, str):
-        raise SettingError(key, f'"{value}" is not a valid choice.', suggest(value, choices))
+        return SettingError(key, f'"{value}" is not a valid choice.', suggest(value, choices))
     expected = " or ".join(dict.fromkeys(map(_describe, members)))
-    raise SettingError(key, f"expected {expected}, but found {_show(value)}.", _remedy(value, kind))
+    return SettingError(key, f"expected {expected}, but found {_show(value)}.", _remedy(value, kind))
 
 
 def _remedy(value: object, kind: Any) -> str | None:

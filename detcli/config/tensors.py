@@ -104,16 +104,19 @@ class Tensors(Section, frozen=True, kw_only=True):
         for role, tensor in self.by_role():
             if tensor.index is None and tensor.name in self.ignore:
                 raise ValueError(f"{tensor.title} is in both {role} and ignore")
-            if role == "prototypes" and tensor.layout not in ("CHW", "HWC", "HCW", "CHWC"):
-                raise ValueError("prototypes needs the layout of a grid: CHW, HWC, HCW or CHWC")
-            if tensor.layout == "by_class" and (role != "fused" or len(self.fused) > 1 or self.has("class_ids")):
-                raise ValueError("the layout by_class needs one fused tensor, and no class_ids among its fields")
-            if tensor.is_list and (len(self.all()) > 1 or self.fields != ("boxes", "scores")):
-                raise ValueError(f"the layout {tensor.layout} needs one fused tensor with fields: [boxes, scores]")
-            is_table = role == "fused" and tensor.layout == "NC" and not tensor.byte_strides and len(self.all()) == 1
-            if tensor.batch_size > 1 and not (is_table and self.has("batch_index")):
-                raise ValueError("batch_size needs one fused tensor of plain rows, with batch_index among its fields")
+            self._check_layout(role, tensor)
         self._check_fields()
+
+    def _check_layout(self, role: str, tensor: Tensor) -> None:
+        if role == "prototypes" and tensor.layout not in ("CHW", "HWC", "HCW", "CHWC"):
+            raise ValueError("prototypes needs the layout of a grid: CHW, HWC, HCW or CHWC")
+        if tensor.layout == "by_class" and (role != "fused" or len(self.fused) > 1 or self.has("class_ids")):
+            raise ValueError("the layout by_class needs one fused tensor, and no class_ids among its fields")
+        if tensor.is_list and (len(self.all()) > 1 or self.fields != ("boxes", "scores")):
+            raise ValueError(f"the layout {tensor.layout} needs one fused tensor with fields: [boxes, scores]")
+        is_table = role == "fused" and tensor.layout == "NC" and not tensor.byte_strides and len(self.all()) == 1
+        if tensor.batch_size > 1 and not (is_table and self.has("batch_index")):
+            raise ValueError("batch_size needs one fused tensor of plain rows, with batch_index among its fields")
 
     def _check_fields(self) -> None:
         if not self.fused:

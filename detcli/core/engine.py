@@ -29,7 +29,7 @@ from detcli.errors import DetcliError
 
 
 class Trace(msgspec.Struct, frozen=True, eq=False):
-    """A frame's way through the stages. `boxes` holds what `nms_boxes` gives for each candidate."""
+    """What each stage made of a frame. `boxes` holds what `nms_boxes` gives for each candidate."""
 
     scores: Floats
     candidates: Candidates

@@ -138,7 +138,8 @@ def _to_photo(masking: Masking, photo: Size) -> list[Stage]:
     x, y = without_padding(finest, photo, centred)
     factor = _INPUT_PIXELS // math.gcd(_INPUT_PIXELS, x.start, x.count, y.start, y.count)
     fine = Size(grid.width * factor, grid.height * factor)
-    return [_whole(grid, fine)] * (factor > 1) + [without_padding(fine, photo, centred)]
+    unpadding = without_padding(fine, photo, centred)
+    return [_whole(grid, fine), unpadding] if factor > 1 else [unpadding]
 
 
 def without_padding(grid: Size, photo: Size, centred: bool, truncate: bool = False) -> Stage:

@@ -42,8 +42,22 @@ class Route(msgspec.Struct, frozen=True):
     mask_photo: Size | None = None  # the photo's size, if the masks are to have it
 
 
-def make_plan(config: Config, anchors: Anchors | None, coder: Coder, arrays: Sequence[Array]) -> Plan:
-    heads = locate(config, anchors, arrays)
+def make_plan(
+    config: Config,
+    anchors: Anchors | None,
+    coder: Coder,
+    arrays: Sequence[Array],
+    known: dict[int, Selection] | None = None,
+) -> Plan:
+    """Plans of one config may share `known`, the selection for each number of classes. With class ids it is large."""
+    heads, known = locate(config, anchors, arrays), {} if known is None else known
+    if heads.class_columns not in known:
+        known[heads.class_columns] = _selection(config, coder, heads)
+    selection = _with_levels(known[heads.class_columns], anchors, heads)
+    return Plan(config, heads, coder, selection, Masking.of(config, heads.prototype_grid))
+
+
+def _selection(config: Config, coder: Coder, heads: Heads) -> Selection:
     corners, rotated = coder.formula != "centres", coder.angle is not None
     selection = make_selection(config.nms, config.scores, config.rules, heads.class_columns, corners, rotated)
     if heads.classes_chosen:
@@ -51,8 +65,7 @@ def make_plan(config: Config, anchors: Anchors | None, coder: Coder, arrays: Seq
     if heads.listed_classes:  # a row whose score is 0 is padding, whatever the threshold
         tiny = np.finfo(np.float32).tiny
         selection = replace(selection, floors=np.maximum(selection.floors, tiny), least_floor=float(tiny))
-    selection = _with_levels(selection, anchors, heads)
-    return Plan(config, heads, coder, selection, Masking.of(config, heads.prototype_grid))
+    return selection
 
 
 def frame_coder(plan: Plan, arrays: Sequence[Array]) -> Coder:

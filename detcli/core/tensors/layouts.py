@@ -121,11 +121,10 @@ def integer_quantization(tensor: Tensor, dtype: str, key: str) -> Quantization:
     """Return the scale and zero point of an integer tensor, whose settings stand at `key`."""
     quantization = tensor.quantization
     if quantization is None:
-        raise DetcliError(
-            f"{tensor.title} is {dtype}, but the config gives it no scale.",
-            f"set {key}.quantization to the model's own {{scale: ..., zero_point: ...}}."
-            + f" In a list of heads, that is {key}.0.quantization, and so on." * key.startswith("tensors"),
-        )
+        hint = f"set {key}.quantization to the model's own {{scale: ..., zero_point: ...}}."
+        if key.startswith("tensors."):
+            hint += f" In a list of heads, that is {key}.0.quantization, and so on."
+        raise DetcliError(f"{tensor.title} is {dtype}, but the config gives it no scale.", hint)
     if quantization.dtype not in (None, dtype):
         raise DetcliError(
             f"{tensor.title} is {dtype}, but the config's scale and zero point are for {quantization.dtype}.",

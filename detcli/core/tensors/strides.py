@@ -27,6 +27,12 @@ def buffer_sizes(tensor: Tensor, itemsize: int, form: tuple[Sizes, Sizes] | None
     return range(tensor.byte_offset + least, tensor.byte_offset + most + 1)
 
 
+def usual_buffer_size(tensor: Tensor, itemsize: int) -> int:
+    """Return the bytes that a driver most likely allocates. A border before the first value counts within them."""
+    sizes = buffer_sizes(tensor, itemsize)
+    return max(sizes[0], sizes[-1] - tensor.byte_offset)
+
+
 def buffer_shape(tensor: Tensor, size: int, itemsize: int) -> Sizes | None:
     """Return the shape for a buffer of `size` bytes that the tensor's `byte_strides` fit: flat, or a row a frame."""
     shape, strides = tensor.shape or (), tensor.byte_strides

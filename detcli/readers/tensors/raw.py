@@ -12,7 +12,7 @@ from detcli.config.tensors import Tensor
 from detcli.config.values import StoredType
 from detcli.core.arrays import Array
 from detcli.core.tensors.picking import raw_type
-from detcli.core.tensors.strides import buffer_shape, buffer_sizes, wrong_buffer_size
+from detcli.core.tensors.strides import buffer_shape, usual_buffer_size, wrong_buffer_size
 from detcli.errors import DetcliError
 from detcli.readers.tensors.stored import MAP_BYTES, Stored, check_size
 from detcli.readers.tensors.wanted import is_claimed
@@ -61,7 +61,9 @@ def _bytes(tensor: Tensor) -> int | None:
     dtype = raw_type(tensor)
     if dtype is None or tensor.shape is None:
         return None
-    return buffer_sizes(tensor, dtype.itemsize)[-1] if tensor.byte_strides else math.prod(tensor.shape) * dtype.itemsize
+    return (
+        usual_buffer_size(tensor, dtype.itemsize) if tensor.byte_strides else math.prod(tensor.shape) * dtype.itemsize
+    )
 
 
 def _shape_in(tensor: Tensor, size: int) -> tuple[int, ...] | None:

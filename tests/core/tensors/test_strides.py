@@ -109,8 +109,8 @@ def test_errors_name_the_padding(tensor, array, words):
         boxes("numpy", tensor, array)
 
 
-def postprocess_files(folder, tensor, status=0):
-    options = [f"--set={key}={json.dumps(value)}" for key, value in settings(tensor).items()]
+def postprocess_files(folder, tensor, status=0, more=None):
+    options = [f"--set={key}={json.dumps(value)}" for key, value in (settings(tensor) | (more or {})).items()]
     done = call("postprocess", folder, "--config", "yolov5-raw", *options, "--output", "-", status=status)
     return done.stderr if status else [json.loads(line)["detections"] for line in done.stdout.splitlines()]
 
@@ -132,3 +132,12 @@ def test_files_with_padding(tmp_path):
         assert (shortcut is None) == (name == "stack")
     assert "give its byte_strides" in postprocess_files(tmp_path / "raw", STRIDED | {"byte_strides": None}, status=2)
     assert "takes 1,236 to 1,536" in postprocess_files(tmp_path / "stack", STRIDED, status=2)
+
+
+def test_a_headerless_file_of_tiles_with_borders(tmp_path):
+    np.stack([BORDERED] * 2).tofile(tmp_path / "photo.bin")
+    np.save(tmp_path / "photo.npy", np.stack([HEAD] * 2))
+    tiled = {"tiles": {"size": "40x16", "overlap": 0}, "input.image_size": "80x16"}
+    (expected,) = postprocess_files(tmp_path / "photo.npy", {}, more=tiled)
+    assert len(expected) > 8
+    assert postprocess_files(tmp_path / "photo.bin", BORDERS, more=tiled) == [expected]
