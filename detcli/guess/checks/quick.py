@@ -31,9 +31,9 @@ def quick_warning(pipeline: Pipeline, frames: Sequence[Sequence[Array]]) -> str 
     from detcli.guess.checks.fixes import name_fault
 
     try:
-        mended = override(pipeline.config, fault.fix)
-        if fault.fix and not _first_error(Pipeline(mended, "numpy"), arrays):
-            title = name_fault(pipeline.config, mended, changes(pipeline.config, mended))
+        fixed = override(pipeline.config, fault.fix)
+        if fault.fix and not _first_error(Pipeline(fixed, "numpy"), arrays):
+            title = name_fault(pipeline.config, fixed, changes(pipeline.config, fixed))
             return f"{title}: {fault.message}. Try {as_options(fault.fix)}, or run `detcli doctor`."
     except DetcliError:
         pass

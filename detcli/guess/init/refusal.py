@@ -41,7 +41,7 @@ def check_input_size(
     best: Trial | None, readings: Sequence[Reading], facts: Facts, presets: Mapping[str, Config]
 ) -> None:
     """Blame the stated size if the tensors make clearly more sense with its sides exchanged, or with another."""
-    for size in _other_sizes(best, facts.size) if facts.size else ():
+    for size in _other_sizes(best, facts.size):
         rankings = search([best.reading] if best else readings[:2], replace(facts, size=size), presets)
         other = rankings[0].best if rankings else None
         if other and other.coding.input_size != facts.size and _is_clearly_better(other, best):
@@ -53,10 +53,11 @@ def check_input_size(
             )
 
 
-def _other_sizes(best: Trial | None, size: Size) -> Iterator[Size | None]:
+def _other_sizes(best: Trial | None, size: Size | None) -> Iterator[Size | None]:
     """Yield the size turned, unless the best trial leaves no doubt; and None, for any size, if it leaves much."""
     little_doubt, no_doubt = thresholds.SIZE_FITS
-    if best and best.has_support and best.score > no_doubt and not (best.box_faults or best.levels_differ):
+    is_sure = best and best.has_support and best.score > no_doubt and not (best.box_faults or best.levels_differ)
+    if size is None or is_sure:
         return
     if size.width != size.height:
         yield Size(size.height, size.width)

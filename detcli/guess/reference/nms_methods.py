@@ -10,6 +10,8 @@ from detcli.guess import known, thresholds
 from detcli.guess.numbers import roundest
 from detcli.guess.reference.suppression import NmsFit
 
+_BELOW_ROTATED, _BELOW_DECAYED = 0.8, 0.9  # of the reference's lowest score, down to which its threshold may lie
+
 
 def same_keeping_methods(nms_fit: NmsFit, sparse: bool) -> Iterator[Nms]:
     """Yield the methods that keep the same boxes as a nms_fit, or more, but differ in what only a run can show."""
@@ -30,7 +32,7 @@ def same_keeping_methods(nms_fit: NmsFit, sparse: bool) -> Iterator[Nms]:
 
 def for_rotated(nms: Nms, lowest: float) -> Iterator[Nms]:
     """Yield the usual settings for rotated boxes, whose overlaps a reference's upright boxes do not show."""
-    plain = replace(nms, score_threshold=roundest(lowest * 4 / 5, lowest, nms.score_threshold))
+    plain = replace(nms, score_threshold=roundest(lowest * _BELOW_ROTATED, lowest, nms.score_threshold))
     yield plain
     yield replace(plain, method="none", iou_threshold=None)
     for limit, multi_label in product(known.ROTATED_IOU_THRESHOLDS, (False, True)):
@@ -40,7 +42,7 @@ def for_rotated(nms: Nms, lowest: float) -> Iterator[Nms]:
 
 def decaying_methods(nms: Nms, lowest: float) -> Iterator[Nms]:
     """Yield the usual settings of the methods that lower scores."""
-    floor = roundest(lowest * 9 / 10, lowest)
+    floor = roundest(lowest * _BELOW_DECAYED, lowest)
     plain = replace(nms, score_threshold=floor, top_k=None, detections_per_class=None, max_candidates=None)
     for sigma in known.SOFT_SIGMAS:
         yield replace(plain, method="soft", decay="gaussian", sigma=sigma, iou_threshold=None)
