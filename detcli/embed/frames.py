@@ -67,7 +67,8 @@ def as_on_the_board(pipeline: Pipeline, arrays: list[Array]) -> list[Array]:
             if not head.detection_list:
                 _write(head, stated, values)
             # A preset has the scales of one quantised model, which say nothing of the user's float one.
-            if head.detection_list or not (tensor.dtype or np.allclose(head.read(stated), values, 1e-3, 1e-6)):
+            may_round = tensor.dtype and old.dtype.kind == "f"
+            if head.detection_list or not (may_round or np.allclose(head.read(stated), values, 1e-3, 1e-6)):
                 raise DetcliError(
                     f"the config says that {tensor.title} is {new.dtype.name}, but the dump has {old.dtype.name} "
                     "values that do not convert to that without loss.",

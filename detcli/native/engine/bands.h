@@ -97,7 +97,7 @@ protected:
         const bool has_cuts = cut_is_known() || selection.level_top_k != no_limit;
         const float start = walk.from.score;
         end_band_at(after(walk.floor));
-        // In a band of one score, the candidates after its end lie in later columns, or else in later rows.
+        // A band of one score can end early: at its last column if ties go by class, and otherwise at its last row.
         const auto add = [&](const Candidate& candidate) DETCLI_INLINED {
             const bool inside = candidate.score < start && (until_.row == no_limit || candidate.score > until_.score) && !has_cuts;
             if (!inside && !belongs(candidate, walk)) return !(class_first() && until_.score == start && candidate.column > until_.column);
@@ -117,6 +117,7 @@ protected:
         counters_of(*this).sort(band_, spare_, size_, class_first());
         walk.from = until_;
         walk.overflowed = until_.row != no_limit;
+        // The next band only finishes this score, if a floor is then cheap to choose or the tie is large.
         if (walk.overflowed && (one_a_row() || band_[0].score == until_.score)) walk.floor = until_.score;
         return true;
     }
