@@ -1,6 +1,6 @@
 """Every penalty by which one guess ranks behind another. A bonus is a negative penalty.
 
-All are on one scale, on which 0.01 weighs as much as 1% of IoU between the rows that see one object. So a penalty
+Unless a section says otherwise, 0.01 weighs as much as 1% of IoU between the rows that see one object. So a penalty
 under 0.01 only breaks ties, one of 0.02 to 0.05 yields to clear evidence, and one of 0.1 or more is a last resort. Each
 was set by hand on the tuning detectors of docs/doctor.md; benchmarks/guess_record.py shows what a change moves.
 """
@@ -90,12 +90,12 @@ NEXT_ESTIMATED_DECODE, NEXT_ESTIMATED_PYRAMID = 0.003, 0.01
 PRESET, PRESET_SIZE, PRESET_CLASSES, PRESET_QUANTIZATION = -0.012, -0.004, -0.004, -0.02  # for each that is the same
 UNLIKE_PRESET = 0.002  # for each trait of the tensors that differs
 
-# Keypoints. These weigh against the logarithm of how well the points fit.
-DECODED_KEYPOINTS, OTHER_KEYPOINTS, ODD_KEYPOINTS = 0.02, 0.05, 0.1  # another family's coding; half of one
-
 # The same, from shapes alone
 NEXT_PYRAMID_UNSEEN, PLACEHOLDER_SIZES = 0.05, 0.04
 UNUSUAL_EXPORT = 0.1  # YOLO's exports decode their boxes if they join their levels, and few others do
+
+# Keypoints. These weigh against the logarithm of how well the points fit.
+DECODED_KEYPOINTS, OTHER_KEYPOINTS, ODD_KEYPOINTS = 0.02, 0.05, 0.1  # another family's coding; half of one
 
 # The ranking
 BOX_ERROR, EACH_FAULT, ANY_FAULT = 0.5, 0.03, 0.02  # off a trial's score; between readings; among codings of one

@@ -107,12 +107,7 @@ def _read_ssd_anchors(draft: Draft, options: Attributes, extractor: Attributes) 
     base = {side: options.one(f"base_anchor_{side}", Positive, 1.0) for side in ("width", "height")}
     if set(base.values()) != {1}:
         anchors["base_size"] = base
-    for key, name in (("steps", "stride"), ("offsets", "offset")):
-        widths, heights = options.several(f"width_{name}", int), options.several(f"height_{name}", int)
-        if (widths or heights) and not len(widths) == len(heights) == len(anchors["strides"]):
-            raise DetcliError(f"{options.place}: expected a width_{name} and a height_{name} for each layer.")
-        if widths:
-            anchors[key] = [{"width": width, "height": height} for width, height in zip(widths, heights, strict=True)]
+    anchors |= _steps_and_offsets(options, len(anchors["strides"]))
     if "steps" in anchors and all(step["width"] == step["height"] for step in anchors["steps"]):
         anchors["strides"] = [step["width"] for step in anchors["steps"]]
     elif extractor.one("type", str, "") == "ssd_inception_v3":
@@ -121,6 +116,17 @@ def _read_ssd_anchors(draft: Draft, options: Attributes, extractor: Attributes) 
     elif not pyramid:
         draft.mark("anchors.strides", "the file does not state the strides; these are those of MobileNet.")
     draft.set("anchors", anchors)
+
+
+def _steps_and_offsets(options: Attributes, layers: int) -> Tree:
+    found = {}
+    for key, name in (("steps", "stride"), ("offsets", "offset")):
+        widths, heights = options.several(f"width_{name}", int), options.several(f"height_{name}", int)
+        if (widths or heights) and not len(widths) == len(heights) == layers:
+            raise DetcliError(f"{options.place}: expected a width_{name} and a height_{name} for each layer.")
+        if widths:
+            found[key] = [{"width": width, "height": height} for width, height in zip(widths, heights, strict=True)]
+    return found
 
 
 def _inception_v3_grids(size: Tree, levels: int) -> list[Tree]:
