@@ -120,12 +120,7 @@ def command(
         raise DetcliError("--max-ap-loss needs the ground truth.", "give it with --annotations.")
     loaded = None if config is None else config_from(config, settings, None, images, sizes, None)
     images = loaded.input.images if loaded else images
-    if draw and not images:
-        raise DetcliError("--draw needs the photos.", "name their folder with --images.")
-    if draw and images and os.path.realpath(draw) == os.path.realpath(images):
-        raise DetcliError(f"{draw} holds the photos themselves.", "give --draw a folder of its own.")
-    if gallery is not None:
-        check_folder(gallery, overwrite)
+    _check_outputs(draw, gallery, images, overwrite)
     photos = ImageSizes(Input(images=images, sizes=sizes))
     truth = _ground_truth(annotations) if annotations else None
     if loaded:
@@ -137,10 +132,7 @@ def command(
         report: Comparison | Costs = costs
         sets: Sequence[ResultSet] = ()
     else:
-        # The readers get only what names the frames; `align` looks sizes up once both sets have said what they know.
-        sets = [open_results(path, photos if photos.annotated else None) for path in (a, b)]
-        if annotations and not sizes and any(each.kind == "coco" for each in sets):  # their ids are the annotations'
-            sets = [open_results(path, annotations) for path in (a, b)]
+        sets = _open_sets(a, b, photos, annotations)
         aligned = align(sets[0], sets[1], photos, subset)
         judged = compare(aligned, limits, measure_accuracy(aligned, truth, subset) if truth else None)
         report = judged.report
@@ -160,6 +152,23 @@ def command(
         else:
             print_comparison(judged.report)
     raise typer.Exit(0 if report.agree else 1)
+
+
+def _check_outputs(draw: str | None, gallery: str | None, images: str | None, overwrite: bool) -> None:
+    if draw and not images:
+        raise DetcliError("--draw needs the photos.", "name their folder with --images.")
+    if draw and images and os.path.realpath(draw) == os.path.realpath(images):
+        raise DetcliError(f"{draw} holds the photos themselves.", "give --draw a folder of its own.")
+    if gallery is not None:
+        check_folder(gallery, overwrite)
+
+
+def _open_sets(a: str, b: str, photos: ImageSizes, annotations: str | None) -> list[ResultSet]:
+    """The readers get only what names the frames; `align` looks sizes up once both sets have said what they know."""
+    sets = [open_results(path, photos if photos.annotated else None) for path in (a, b)]
+    if annotations and not photos.input.sizes and any(each.kind == "coco" for each in sets):
+        return [open_results(path, annotations) for path in (a, b)]  # their ids are the annotations'
+    return sets
 
 
 def _ground_truth(path: str) -> "GroundTruth":

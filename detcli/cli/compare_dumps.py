@@ -28,15 +28,7 @@ def print_costs(costs: Costs) -> None:
         loss = [f"{value:.3f}" for value in each.AP_loss.values()]
         return [each.name, "+".join(each.roles), each.dtype, *values, *counts(each), *loss]
 
-    whole = costs.comparison
-    if whole.agree and costs.findings:
-        terminal.say("A and B differ: the detections keep to their limits, but a tensor is at fault.")
-    else:
-        terminal.say(verdict(whole))
-    for message in [each.message for each in costs.findings] or (["No tensor is at fault."] if costs.agree else []):
-        terminal.say(message)
-    for pattern in whole.patterns:
-        terminal.say(f"There is a pattern: {pattern.message}.")
+    _print_verdict(costs)
     frames = plural(costs.frames, "frame")
     terminal.say(f"\nA has {plural(costs.detections, 'detection')} with a score of {MIN_SCORE} or more, in {frames}.")
     terminal.say("Each row shows what changes when only that tensor is taken from B.\n")
@@ -44,9 +36,20 @@ def print_costs(costs: Costs) -> None:
     total: list[object] = ["all", *[""] * 6, *counts(costs.all_tensors)]
     headings += ["AP lost" if kind == "box" else f"{kind.title()} AP lost" for kind in costs.AP_a]
     total += [f"{value - costs.AP_b[kind]:.3f}" for kind, value in costs.AP_a.items()]
-    terminal.print_table(headings, [*map(row, costs.tensors), *[total] * (len(costs.tensors) > 1)])
-    if whole.AP:
-        lines = [
-            f"{kind.title()} AP is {a:.3f} for A and {costs.AP_b[kind]:.3f} for B." for kind, a in costs.AP_a.items()
-        ]
-        terminal.say("\n" + "\n".join([*lines, *filter(None, [whole.AP.caveat()])]))
+    terminal.print_table(headings, [*map(row, costs.tensors), *([total] if len(costs.tensors) > 1 else [])])
+    if ap := costs.comparison.AP:
+        lines = [f"{kind.title()} AP is {ap.a[kind]:.3f} for A and {ap.b[kind]:.3f} for B." for kind in ap.a]
+        terminal.say("\n" + "\n".join([*lines, *filter(None, [ap.caveat()])]))
+
+
+def _print_verdict(costs: Costs) -> None:
+    if costs.comparison.agree and costs.findings:
+        terminal.say("A and B differ: the detections keep to their limits, but a tensor is at fault.")
+    else:
+        terminal.say(verdict(costs.comparison))
+    if costs.agree:
+        terminal.say("No tensor is at fault.")
+    for finding in costs.findings:
+        terminal.say(finding.message)
+    for pattern in costs.comparison.patterns:
+        terminal.say(f"There is a pattern: {pattern.message}.")

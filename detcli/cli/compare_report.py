@@ -97,7 +97,7 @@ def _errors(found: Comparison) -> Iterator[tuple[str, str]]:
 
 
 def _first(items: list[str]) -> str:
-    return ", ".join(items[:_LISTED]) + ", ..." * (len(items) > _LISTED)
+    return ", ".join([*items[:_LISTED], "..."] if len(items) > _LISTED else items)
 
 
 def _spread(errors: Spread) -> str:

@@ -38,10 +38,9 @@ def assign(a: Places, b: Places, cost: Cost, most_pairs: bool = False) -> Pairs:
     edges, costs, crowded = [np.empty((2, 0), np.int64)], [np.empty(0)], [np.empty(0, np.int64)]
     for rows, columns, values in _possible(a, b, cost):
         if (rows[_CHOICES:] == rows[:-_CHOICES]).any():
-            order = np.lexsort((columns, values, rows))
-            ranks = np.arange(len(rows)) - np.searchsorted(rows, rows)
-            crowded.append(rows[ranks == _CHOICES])
-            rows, columns, values = (each[order[ranks < _CHOICES]] for each in (rows, columns, values))
+            crowded.append(np.unique(rows[_CHOICES:][rows[_CHOICES:] == rows[:-_CHOICES]]))
+            cheapest = _cheapest_of_rows(rows, values)
+            rows, columns, values = rows[cheapest], columns[cheapest], values[cheapest]
         edges.append(np.stack([rows, columns]))
         costs.append(values)
     choices, values = np.concatenate(edges, axis=1), np.concatenate(costs)
@@ -53,9 +52,7 @@ def assign(a: Places, b: Places, cost: Cost, most_pairs: bool = False) -> Pairs:
     if len(waiting := piled[partners[piled] < 0]):
         free = np.flatnonzero(owners < 0)
         for rows, columns, own_costs in _possible(a[waiting], b[free], lambda i, j: cost(waiting[i], free[j])):
-            _take_in_turn(
-                np.stack([waiting[rows], free[columns]])[:, np.lexsort((columns, own_costs, rows))], partners, owners
-            )
+            _take_in_turn(np.stack([waiting[rows], free[columns]])[:, np.lexsort((own_costs, rows))], partners, owners)
     if most_pairs and (partners[choices[0]] < 0).any() and (owners[choices[1]] < 0).any():
         _add_pairs(_cheapest_first(choices, values), partners, owners)
     paired = np.flatnonzero(partners >= 0)
@@ -68,6 +65,18 @@ def _possible(a: Places, b: Places, cost: Cost) -> Iterator[tuple[Indices, Indic
         if len(rows):
             finite = np.flatnonzero(np.isfinite(values := cost(rows, columns)))
             yield rows[finite], columns[finite], values[finite]
+
+
+def _cheapest_of_rows(rows: Indices, values: Array) -> Indices:
+    """Return the places of each row's cheapest `_CHOICES`. A row may have thousands, so few are sorted."""
+    starts = np.flatnonzero(np.diff(rows, prepend=-1))
+    counts = np.diff(starts, append=len(rows))
+    # Cut a row into that many parts: the cheapest of each are together no cheaper than the row's cheapest.
+    parts = (starts[:, None] + counts[:, None] * np.arange(_CHOICES) // _CHOICES).ravel()
+    bounds = np.minimum.reduceat(values, parts).reshape(-1, _CHOICES).max(axis=1)
+    places = np.flatnonzero(values <= np.repeat(bounds, counts))
+    places = places[np.lexsort((values[places], rows[places]))]
+    return places[np.arange(len(places)) - np.searchsorted(rows[places], rows[places]) < _CHOICES]
 
 
 def _cheapest_first(choices: Indices, values: Array) -> Indices:

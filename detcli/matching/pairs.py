@@ -156,8 +156,11 @@ def pair_batches(
         return a.frames[:0], b.frames[:0]
 
     def cost(rows: Indices, columns: Indices) -> Array:
-        shared, gaps = overlaps(own, others, rows, columns), abs(own.scores[rows] - others.scores[columns])
-        return np.where((shared >= min_iou) & (gaps <= max_score_gap + 1e-7), 1 - shared + gaps, np.inf)
+        gaps, costs = abs(own.scores[rows] - others.scores[columns]), np.full(len(rows), np.inf)
+        close = np.flatnonzero(gaps <= max_score_gap + 1e-7)
+        shared = overlaps(own, others, rows[close], columns[close])
+        costs[close] = np.where(shared >= min_iou, 1 - shared + gaps[close], np.inf)
+        return costs
 
     with np.errstate(invalid="ignore"):
         corners, other_corners = (found.xyxy.T.astype(float, order="C") for found in (own, others))

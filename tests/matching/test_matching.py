@@ -38,6 +38,11 @@ def test_many_equal_boxes_all_pair():
     assert counts(match([same], [same])) == (30, 0, 0, 0)
 
 
+def test_in_a_pile_each_box_finds_its_own_partner():
+    rows = [[0, 0, 60 + at / 4, 40, 0.5, 0] for at in range(100)]
+    assert pair(found(*rows), found(*rows[::-1]))[1].tolist() == list(range(100))[::-1]
+
+
 def test_a_box_at_the_threshold_is_borderline_but_a_strong_one_is_lost():
     rows = [row(0, 0.9), row(1, 0.7), row(2, 0.502)]
     assert counts(match([found(*rows, row(3, 0.5))], [found(*rows)])) == (3, 0, 0, 1)

@@ -80,7 +80,7 @@ class _Set:
     def __init__(self, results: ResultSet, as_categories: bool, names: dict[int, str]) -> None:
         self.results, self.labels, self.is_labelled = results, Labels(), False
         self.entries: dict[ImageId, _Entry] = {}
-        self._as_categories = as_categories
+        self.as_categories = as_categories
         self._frames: Spool[tuple[Detections, frozenset[tuple[int, str | None]]]] = Spool()
         numbers: dict[int, int] = {}  # of the classes that have been seen under these labels
         # Without a record, a file is read once more to find its category ids, unless it is given labels.
@@ -99,7 +99,7 @@ class _Set:
         # With annotations, a COCO image id has become its image's name, which a run may spell with more folders.
         sizes = self.results.sizes
         image_id = sizes.image_id(frame.id) if sizes.annotated else frame.image_id
-        key = self.key(str(image_id) if self._as_categories else frame.id)
+        key = self.key(str(image_id) if self.as_categories else frame.id)
         if key in self.entries:
             raise DetcliError(f'{self.results.path}: the frame "{frame.id}" is there twice.', "keep one of them.")
         self.entries[key] = _Entry(frame.id, frame.size, frame.unit, len(self._frames), len(found) > 0)
@@ -108,9 +108,14 @@ class _Set:
             found = found[np.argsort(-found.scores, kind="stable")]
         self._frames.append((found, frame.written_labels))
 
+    def add_empty_frames(self, other: "_Set") -> None:
+        """COCO results say that a frame is empty by leaving it out."""
+        for key, entry in other.entries.items() if self.results.kind == "coco" else ():
+            self.entries.setdefault(key, replace(entry, at=None, has_boxes=False))
+
     def key(self, frame_id: str) -> ImageId:
         text = normalize("NFC", frame_id)  # macOS may store "é" as two characters
-        return default_image_id(text) if self._as_categories else text
+        return default_image_id(text) if self.as_categories else text
 
     def load(self, entry: _Entry) -> FrameResult:
         found, written = (_NOTHING, frozenset()) if entry.at is None else self._frames[entry.at]
@@ -127,43 +132,26 @@ def align(a: ResultSet, b: ResultSet, sizes: ImageSizes, subset: bool = False) -
     as_categories = "coco" in (a.kind, b.kind)
     left, right = _Set(a, as_categories, names), _Set(b, as_categories, names)
     _require_overlap(left, right)
-    for own, other in ((left, right), (right, left)):
-        if own.results.kind == "coco" and not subset:  # COCO results say that a frame is empty by leaving it out
-            left_out = {key: entry for key, entry in other.entries.items() if key not in own.entries}
-            own.entries |= {key: replace(entry, at=None, has_boxes=False) for key, entry in left_out.items()}
-    shared = [(entry, right.entries[key]) for key, entry in left.entries.items() if key in right.entries]
-    spaces = input_space(a, b), input_space(b, a)
-    photo_sizes = [_size(both, spaces, sizes) for both in shared]
-    in_pixels = all(photo_sizes) or any(entry.unit == "pixels" for both in shared for entry in both)
-    unit: Unit = "pixels" if in_pixels else "normalized"
-    frames: Spool[Both] = Spool()
-    label_difference = None
-    for (entry, other_entry), size in zip(shared, photo_sizes, strict=True):
-        one, other_one = left.load(entry), right.load(other_entry)
-        found = on_photo(one, size, spaces[0]).in_unit(unit), on_photo(other_one, size, spaces[1]).in_unit(unit)
-        frame_id = max(one.id, other_one.id, key=len)  # a COCO image id has lost its leading zeros
-        relabelled = _relabelled(one, other_one) if left.is_labelled and right.is_labelled and not as_categories else {}
-        label_difference = label_difference or next(iter(relabelled.values()), None)
-        found = _without_filler(*found) if as_categories else found
-        frames.append(Both(frame_id, *found, _extent(size, unit), tuple(relabelled)))
     if not subset:
-        for both in _lone_frames(left, right, sizes):
-            frames.append(both)
-    failed = {left.key(frame.id): frame.id for frame in [*a.failed, *b.failed]}
+        left.add_empty_frames(right)
+        right.add_empty_frames(left)
+    shared = [(entry, right.entries[key]) for key, entry in left.entries.items() if key in right.entries]
+    frames: Spool[Both] = Spool()
+    unit, label_difference = _add_shared_frames(frames, left, right, shared, sizes)
+    for both in () if subset else _lone_frames(left, right, sizes):
+        frames.append(both)
     model = recorded_model(a.record or b.record)
+    has_category_ids = left.labels.category_ids or right.labels.category_ids
     labelled_alike = a.kind != b.kind or left.is_labelled == right.is_labelled
     return Aligned(
         unit=unit,
         frames=frames,
         names=names,
         cuts=(recorded_cuts(a.record, as_categories), recorded_cuts(b.record, as_categories)),
-        failed=[]
-        if subset
-        else [failed[key] for key in failed if key not in left.entries and key not in right.entries],
-        warnings=list(_warnings(a, b)),
-        mixed_ids=(a.kind == "coco") != (b.kind == "coco")
-        and not (left.labels.category_ids or right.labels.category_ids),
-        size_difference=None if any(spaces) else _size_difference(shared),
+        failed=[] if subset else _failed_in_both(left, right),
+        warnings=list(_warnings(a, b, subset)),
+        mixed_ids=as_categories and a.kind != b.kind and not has_category_ids,
+        size_difference=None if input_space(a, b) or input_space(b, a) else _size_difference(shared),
         label_difference=label_difference,
         unlabelled=None if labelled_alike else "B" if left.is_labelled else "A",
         input_size=model.input_size if model else None,
@@ -171,12 +159,39 @@ def align(a: ResultSet, b: ResultSet, sizes: ImageSizes, subset: bool = False) -
     )
 
 
-def _warnings(a: ResultSet, b: ResultSet) -> Iterator[str]:
+def _add_shared_frames(
+    frames: Spool[Both], left: _Set, right: _Set, shared: list[tuple[_Entry, _Entry]], sizes: ImageSizes
+) -> tuple[Unit, str | None]:
+    """Return the frames' unit, and a sentence on the first label that differs."""
+    spaces = input_space(left.results, right.results), input_space(right.results, left.results)
+    photo_sizes = [_size(both, spaces, sizes) for both in shared]
+    in_pixels = all(photo_sizes) or any(entry.unit == "pixels" for both in shared for entry in both)
+    unit: Unit = "pixels" if in_pixels else "normalized"
+    by_label, label_difference = left.is_labelled and right.is_labelled and not left.as_categories, None
+    for entries, size in zip(shared, photo_sizes, strict=True):
+        one, other = left.load(entries[0]), right.load(entries[1])
+        found = on_photo(one, size, spaces[0]).in_unit(unit), on_photo(other, size, spaces[1]).in_unit(unit)
+        frame_id = max(one.id, other.id, key=len)  # a COCO image id has lost its leading zeros
+        relabelled = _relabelled(one, other) if by_label else {}
+        label_difference = label_difference or next(iter(relabelled.values()), None)
+        found = _without_filler(*found) if left.as_categories else found
+        frames.append(Both(frame_id, *found, _extent(size, unit), tuple(relabelled)))
+    return unit, label_difference
+
+
+def _failed_in_both(left: _Set, right: _Set) -> list[str]:
+    failed = {left.key(frame.id): frame.id for frame in [*left.results.failed, *right.results.failed]}
+    return [frame_id for key, frame_id in failed.items() if key not in left.entries and key not in right.entries]
+
+
+def _warnings(a: ResultSet, b: ResultSet, subset: bool) -> Iterator[str]:
     for side, failed in (("A", a.failed), ("B", b.failed)):
         if failed:
             yield f'{plural(len(failed), "frame")} failed in the run of {side}, such as "{failed[0].id}".'
     if a.record and b.record and (difference := config_difference(a.record.config, b.record.config)):
         yield difference
+    if subset and "coco" in (a.kind, b.kind):
+        yield "COCO results omit frames without detections, so --subset leaves those out too."
 
 
 def _extent(size: Size | None, unit: Unit) -> tuple[float, float] | None:

@@ -1,5 +1,6 @@
 """Names the rules by which two sets differ, from a sample. Each that is found is undone, so that the next can show."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
@@ -20,8 +21,8 @@ from detcli.matching.pairs import Agreement, Batch, match_batches, pair_batches
 
 _FRAMES, _BOXES = 300, 20_000  # the sample: frames, and boxes of a set
 _BEST = 30  # boxes of a frame that are looked at for classes and scores
-# These can leave a set without a class, or a frame without a box.
-_WIPING = {"class_offset", "class_numbering", "scores", "cap", "threshold"}
+RENUMBERING = {"class_offset", "class_numbering"}
+_WIPING = {*RENUMBERING, "scores", "cap", "threshold"}  # these can take all of a class, or of a frame
 _IN_PLACE = 0.92  # the mean IoU of the best pairs
 _BY_OVERLAP = {"nms_box_format", "nms_threshold"}
 
@@ -33,10 +34,7 @@ class Found(msgspec.Struct, frozen=True):
 
 
 def find_patterns(aligned: Aligned, tally: Tally, worst: Sequence[int], min_iou: float) -> Found:
-    """The sample is spread over the frames that both sets have, and takes in the `worst` of them."""
-    shared, boxes = tally.pairing.shared, tally.total("matched") + max(tally.total("lost"), tally.total("new"))
-    step = max(-(-shared // _FRAMES), -(-boxes // _BOXES), 1)
-    places = sorted({*range(0, shared, step), *(at for at in worst if at < shared)})
+    shared, places = tally.pairing.shared, _sampled(tally, worst)
     labels = [Pattern("labels", aligned.label_difference.removesuffix("."))] if aligned.label_difference else []
     if not places or not (tally.borderline or any(map(tally.total, ("unequal", "lost", "new")))):
         return Found(labels, shared)
@@ -44,7 +42,7 @@ def find_patterns(aligned: Aligned, tally: Tally, worst: Sequence[int], min_iou:
     patterns, b = _undo(a, b, extents, aligned)
     agreement = match_batches(a, b, min_iou)
     undone = agreement.rate if patterns else None
-    if not any(pattern.kind in ("class_offset", "class_numbering") for pattern in patterns):
+    if not _has(patterns, RENUMBERING):
         patterns += labels
     if scores := _scores(a, b):
         patterns.append(scores)
@@ -52,13 +50,23 @@ def find_patterns(aligned: Aligned, tally: Tally, worst: Sequence[int], min_iou:
         losses = _losses(a, b, agreement, tally, places, extents if aligned.unit == "pixels" else None)
         # Boxes that are out of place, or were of other sizes, overlap otherwise in any NMS.
         best = np.argsort(-a.found.scores[agreement.match.a])[:_BEST]
-        are_off = agreement.ious[best].mean() < _IN_PLACE or any(pattern.kind == "size" for pattern in patterns)
+        are_off = agreement.ious[best].mean() < _IN_PLACE or _has(patterns, {"size"})
         patterns += (pattern for pattern in losses if not (are_off and pattern.kind in _BY_OVERLAP))
-    if _WIPING.isdisjoint(pattern.kind for pattern in patterns) and (
-        agreement.matched or not (a.counts * b.counts).any()
-    ):
-        patterns += (pattern for side in tally.wipeouts for pattern in side.patterns(aligned))
+    are_unrelated = not agreement.matched and (a.counts * b.counts).any()
+    if not are_unrelated and not _has(patterns, _WIPING):
+        patterns += [*tally.wipeouts[0].patterns(aligned), *tally.wipeouts[1].patterns(aligned)]
     return Found([*patterns, *column_patterns(tally)], len(places), undone)
+
+
+def _sampled(tally: Tally, worst: Sequence[int]) -> list[int]:
+    """Return the places of frames that are spread over those that both sets have, and of the `worst` among them."""
+    shared, boxes = tally.pairing.shared, tally.total("matched") + max(tally.total("lost"), tally.total("new"))
+    step = max(math.ceil(shared / _FRAMES), math.ceil(boxes / _BOXES), 1)
+    return sorted({*range(0, shared, step), *(at for at in worst if at < shared)})
+
+
+def _has(patterns: list[Pattern], kinds: set[str]) -> bool:
+    return any(pattern.kind in kinds for pattern in patterns)
 
 
 def column_patterns(tally: Tally) -> Iterator[Pattern]:
@@ -105,9 +113,8 @@ def _losses(
     sides = Losses(a, b, (rows, columns), noise, "B"), Losses(b, a, (columns, rows), noise, "A")
     for losses, wipeouts in zip(sides, tally.wipeouts, strict=True):
         classes, frames = wipeouts.groups(only_sure=True)
-        losses.unexplained &= (
-            ~np.isin(losses.full.found.class_ids, classes) & ~np.isin(places, frames)[losses.full.frames]
-        )
+        full = losses.full
+        losses.unexplained &= ~np.isin(full.found.class_ids, classes) & ~np.isin(places, frames)[full.frames]
     found = [find_suppression(losses, extents) for losses in sides]
     if found[0] and found[1] and found[0].kind == found[1].kind:  # neither set is then the one that differs
         found = [None, None]

@@ -11,7 +11,7 @@ from detcli.analysis.compare.couples import Pattern
 from detcli.analysis.compare.failures import exact_failures, limit_failures, missing_frames
 from detcli.analysis.compare.gate import Limits
 from detcli.analysis.compare.pairing import Pairing, Spread
-from detcli.analysis.compare.patterns import find_patterns
+from detcli.analysis.compare.patterns import RENUMBERING, find_patterns
 from detcli.analysis.compare.quantized import FEW_BOXES, Confident
 from detcli.analysis.compare.summary import ClassReport, FrameReport, Tally
 from detcli.config.values import Unit
@@ -127,7 +127,7 @@ def _warnings(aligned: Aligned, tally: Tally, patterns: list[Pattern], limits: L
         yield from (sentence for name, sentence in tally.pairing.columns.sentences.items() if limited.get(name) is None)
     if limits.quantized and 0 < (count := tally.confident.matched + tally.confident.lost) < FEW_BOXES:
         yield f"A has only {count} confident boxes, so chance may decide the verdict. Use more frames."
-    if aligned.mixed_ids and any(pattern.kind in ("class_offset", "class_numbering") for pattern in patterns):
+    if aligned.mixed_ids and any(pattern.kind in RENUMBERING for pattern in patterns):
         yield "COCO results hold category ids, and the other set has no labels to turn its class ids into them."
     if limits.exact and aligned.unlabelled:
         yield f"{aligned.unlabelled} has no labels, so only the class ids were compared."

@@ -50,6 +50,10 @@ class Evidence(msgspec.Struct, frozen=True, kw_only=True):
     slightly_altered: int  # matched detections that are off by a part of what counts as a change
     detections: int
 
+    @property
+    def has_rounded_field(self) -> bool:
+        return any(field.is_rounded for field in self.fields.values())
+
     def matters(self, count: int, share: float = _RANGE_SHARE) -> bool:
         return count >= max(_LEAST_CHANGED, share * self.detections)
 
@@ -65,11 +69,11 @@ def diagnose(tensors: Sequence[Evidence], is_harmed: bool) -> list[Finding]:
     others = [each for each, fault in zip(tensors, faults, strict=True) if not fault and each.change.changed]
     if not is_harmed or not others:
         return findings
-    is_any_rounded = any(field.is_rounded for each in tensors for field in each.fields.values())
-    if not findings and len(tensors) > 1 and not is_any_rounded:
+    if not findings and len(tensors) > 1 and not any(each.has_rounded_field for each in tensors):
         return [Finding.of(others[0].name, "noise", f"Every tensor differs by more than its own rounding, {_EARLIER}")]
     heavy = [each for each in others if each.matters(each.change.changed, _HEAVY_SHARE)]
-    return findings + [Finding.of(each.name, *_plain_error(each)) for each in heavy or ([] if findings else others[:1])]
+    blamed = heavy if heavy or findings else others[:1]
+    return findings + [Finding.of(each.name, *_plain_error(each)) for each in blamed]
 
 
 def _straightened(sums: Sums, step: float) -> Line | None:
@@ -94,7 +98,9 @@ def _wrong_scale(evidence: Evidence) -> tuple[Cause, str] | None:
     if not partly:
         line = sum((field.inside for field in fields.values()), Sums()).line() or line
     shift = -line.intercept / line.slope
-    relation = f"{1 / line.slope:.4g} times A's" + f", plus {shift:.3g}" * (abs(shift) > line.residual / line.slope)
+    relation = f"{1 / line.slope:.4g} times A's"
+    if abs(shift) > line.residual / line.slope:
+        relation += f", plus {shift:.3g}"
     message = f'"{evidence.name}" is wrongly scaled: B\'s {role if partly else "values"} are {relation}.'
     if evidence.is_integer and given and not given.per_channel and not partly:
         scale = given.scales[0] * line.slope

@@ -20,7 +20,7 @@ class Sweep:
 
     def __init__(self, boxes: Array, groups: Indices | int = 0) -> None:
         lefts = _along(boxes[:, 0], groups)
-        self._rows = np.argsort(lefts)
+        self._rows = np.argsort(lefts, kind="stable")
         self._lefts = lefts[self._rows]
         self._farthest = np.fmax.accumulate(_along(boxes[:, 2], groups)[self._rows])  # the right edge so far
         self._sides = boxes.T.take(self._rows, axis=1)
