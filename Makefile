@@ -119,6 +119,7 @@ clean:
 .venv/dev: $(BUILD_INPUTS)
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable ".[dev]"
+	$(BIN)/pip install --quiet --no-deps trackers  # for a recipe's test; it would bring a second OpenCV
 	touch $@ .venv/product
 
 # NumPy 2.2 is known to load under Wine 8. Wine 8 lacks the DLL from which hotcoco takes random numbers, so ld makes

@@ -180,9 +180,11 @@ def _tell_of_disk(job: Job, runner: Runner, quiet: bool) -> None:
     pictures = 2 * os.path.getsize(job.first_source.place) if job.config.output.annotate else 0
     if (needed := frames * (runner.frame_bytes + pictures)) < _LARGE_RUN:
         return
+    from rich.filesize import decimal
+
     place = Path(job.folder or "").absolute()
     free = shutil.disk_usage(next(folder for folder in (place, *place.parents) if folder.exists())).free
-    message = f"{plural(frames, 'photo')} need about {needed / 1e9:,.1f} GB of disk, and {free / 1e9:,.1f} GB are free."
+    message = f"{plural(frames, 'photo')} need about {decimal(needed)} of disk, and {decimal(free)} are free."
     if runner.folder and runner.folder.saves_tensors:
         message += " --no-tensors leaves the tensors out."
     if needed > free:

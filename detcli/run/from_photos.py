@@ -20,6 +20,7 @@ from detcli.config.values import Size
 from detcli.core.arrays import Array, dequantize
 from detcli.core.tensors.picking import pick_names
 from detcli.errors import DetcliError
+from detcli.files.writing import safe_name
 from detcli.importers.draft import Draft, draft_of, lookup
 from detcli.importers.presets import import_preset
 from detcli.importers.saving import arrays_on_disk
@@ -57,7 +58,7 @@ def configure(request: Request) -> tuple[Network, Draft]:
     given = load_config(source, request.overrides) if isinstance(source, str) else source
     network = load_network(request.model, request.tensors)
     names = [tensor.name or "" for tensor in given.tensors.all()] if given else []
-    if len(match_names(network.outputs, names)) < len(names):
+    if len(match_names(names, network.outputs)) < len(names):
         with suppress(DetcliError):  # a config that names inner tensors cuts the model there
             network = load_network(request.model, [*names, *request.tensors])
     try:
@@ -199,10 +200,13 @@ class _Search:
         # No sizes are given: `init` would take the padding that we chose for evidence of the resize mode.
         with tempfile.TemporaryDirectory(prefix="detcli-run-") as dump:
             for frame_id, arrays in tensors.items():
-                write_tensors(os.path.join(dump, f"{frame_id}.npz"), arrays)
+                write_tensors(os.path.join(dump, f"{safe_name(frame_id)}.npz"), arrays)
             facts |= {"model.input_size": to_plain(self._size), "input.path": dump}
             model = None if request.source or request.tensors else request.model
-            draft = make_draft(facts, preset=preset, model=model)
+            try:
+                draft = make_draft(facts, preset=preset, model=model)
+            except DetcliError as error:  # the folder is gone by the time that the message is read
+                raise DetcliError(error.message.replace(os.path.join(dump, ""), ""), error.hint) from None
         draft.tree.pop("input", None)
         if tiles := self._settings.get("tiles"):
             draft.set("tiles", tiles)
@@ -236,5 +240,6 @@ class _Search:
 
 def _respelled(arrays: Mapping[str, Array], tensors: TensorRoles) -> dict[str, Array]:
     """Return the arrays under the config's spelling of their names, which may be a device's."""
-    spellings = match_names(arrays, [*filter(None, (tensor.name for tensor in tensors.all())), *tensors.ignore])
+    stated = [*filter(None, (tensor.name for tensor in tensors.all())), *tensors.ignore]
+    spellings = {name: spelling for spelling, name in match_names(stated, arrays).items()}
     return {spellings.get(name, name): array for name, array in arrays.items()}

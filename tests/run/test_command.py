@@ -10,7 +10,14 @@ from detcli.models.loading import load_network
 from detcli.run.runner import Runner
 
 from tests.support import call
-from tests.support.tiny_models import CONFIG, write_onnx_detector, write_photo, write_tflite_ssd
+from tests.support.tiny_models import (
+    CONFIG,
+    write_onnx_detector,
+    write_onnx_recording,
+    write_onnx_with_sizes,
+    write_photo,
+    write_tflite_ssd,
+)
 
 RED = {"label": "red", "box": [32, 0, 64, 32]}
 
@@ -241,3 +248,49 @@ def test_mistakes_are_named_and_write_nothing(tmp_path):
 def test_the_first_tensors_stay_when_no_config_reads_them(tmp_path):
     assert "detcli inspect" in run("--input-size", 64, config=("-c", "scrfd"), status=2).stderr
     assert names(tmp_path / "out") == ["tensors"]
+
+
+def test_a_dynamic_size_comes_from_the_model_if_it_states_one(tmp_path):
+    rows = np.tile(np.float32([[[24], [24], [16], [16], [0.01], [0.01]]]), 84)
+    rows[0, 4, :3] = 0.9
+    write_onnx_recording(tmp_path / "tiny.onnx", [1, 3, "height", "width"], {"output0": rows})
+    model = onnx.load(tmp_path / "tiny.onnx")
+    stated = {
+        "author": "Ultralytics",
+        "task": "detect",
+        "stride": "32",
+        "imgsz": "[64, 64]",
+        "names": "{0: 'a', 1: 'b'}",
+    }
+    onnx.helper.set_model_props(model, stated)
+    onnx.save(model, tmp_path / "tiny.onnx")
+    run(config=())
+    assert str(load_config("out/config.yaml").model.input_size) == "64x64"
+
+
+def test_a_config_may_spell_its_tensors_as_a_device_does():
+    tensors = "{boxes: {name: cells_native, layout: CN}, scores: {name: _head_logits, layout: CN}}"
+    run("--set", f"tensors={tensors}", "--set", "scores.activation=sigmoid")
+    assert (found()["a"], load_config("out/config.yaml").tensors.scores[0].name) == ([RED], "/head/logits")
+
+
+def test_collapsed_scores_are_named_though_the_outputs_are_floats(tmp_path):
+    rng, step = np.random.default_rng(0), np.float32(1.54)
+    rows = np.vstack([rng.integers(1, 42, (4, 2100)), rng.random((2, 2100)) > 0.999]).astype(np.float32) * step
+    write_onnx_recording(tmp_path / "tiny.onnx", [1, 3, 64, 64], {"output0": rows[None]})
+    assert "collapsed the scores: their step is 1.54" in run("--quiet", status=None).stderr
+
+
+@pytest.mark.parametrize("unit", ["pixels", "image_pixels"])
+@pytest.mark.parametrize("names", [["orig_target_sizes"], ["im_shape", "scale_factor"]])
+def test_the_inputs_for_the_photos_size_are_fed(tmp_path, names, unit):
+    write_onnx_with_sizes(tmp_path / "tiny.onnx", names)
+    tensors = "{fused: {name: rows, layout: NC}, fields: [boxes, scores], class_ids: {name: labels}}"
+    settings = [f"tensors={tensors}", f"decode={{type: decoded, format: xyxy, unit: {unit}}}", "model.resize=stretch"]
+    run(*(f"--set={setting}" for setting in settings))
+    assert found()["a"] == [{"label": "blue", "box": [32, 8, 64, 48]}]
+
+
+def test_any_other_input_is_refused(tmp_path):
+    write_onnx_with_sizes(tmp_path / "tiny.onnx", ["threshold"])
+    assert '"threshold" [1, 2]' in run(status=2).stderr

@@ -1,7 +1,9 @@
 """`Detector`, and what `Postprocessor` takes from a program that runs the model itself."""
 
 import json
+import os
 from itertools import permutations
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,7 +11,7 @@ from PIL import Image
 
 from detcli import DetcliError, Detector, Postprocessor, Size, load_config
 
-from tests.support import ENGINES, SAMPLES, call
+from tests.support import ENGINES, ROOT, SAMPLES, call
 from tests.support.batches import BOXES, toy_scores, write_config
 from tests.support.tiny_models import CONFIG, write_onnx_detector, write_photo, write_tflite_ssd
 
@@ -110,3 +112,32 @@ def test_a_list_of_nine_heads_is_put_in_order():
     postprocess = Postprocessor(load_config("scrfd", {"model.input_size": 64, "tensors": roles}))
     shuffled = [heads[name] for name in rng.permutation(list(heads))]
     assert postprocess(shuffled).keypoints.tolist() == postprocess(heads).keypoints.tolist() != []
+
+
+def run_recipe(heading):
+    """Run a recipe of the manual on a video of a red square."""
+    cv2 = pytest.importorskip("cv2")
+    os.rename("tiny.onnx", "model.onnx")
+    os.rename("tiny.yaml", "model.yaml")
+    video = cv2.VideoWriter("street.mp4", cv2.VideoWriter.fourcc(*"mp4v"), 10, (128, 64))
+    write_photo(Path("red.png"))
+    for _ in range(4):
+        video.write(cv2.imread("red.png"))
+    video.release()
+    page = (ROOT / "docs/python.md").read_text("utf-8")
+    exec(page.partition(f"## {heading}")[2].partition("```python")[2].partition("```")[0], names := {})
+    return names
+
+
+def test_the_recipe_for_a_video():
+    names = run_recipe("A video")
+    assert names["found"].xyxy.tolist() == BOTH[:1]
+    drawn = names["cv2"].VideoCapture("drawn.mp4")
+    assert drawn.get(names["cv2"].CAP_PROP_FRAME_COUNT) == 4
+    assert abs(drawn.read()[1][..., ::-1].astype(int) - names["photo"]).max() > 100
+
+
+def test_the_recipe_for_tracking():
+    pytest.importorskip("trackers")
+    tracked = run_recipe("Tracking")["tracked"]
+    assert (tracked.xyxy.tolist(), tracked.tracker_id.tolist()) == (BOTH[:1], [0])

@@ -83,6 +83,35 @@ def write_onnx_recording(path, input_shape, outputs):
     onnx.save(helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)]), path)
 
 
+def write_onnx_with_sizes(path, names):
+    """Finds one box, from (1/4, 1/8) to (1/2, 3/4) of the photo, and scales it as RT-DETR's export does with a width
+    and a height, or as PaddleDetection's does with a resized height and width and their factors."""
+    floats, is_paddle = onnx.TensorProto.FLOAT, len(names) == 2
+    constants = {
+        "fractions": np.float32([[[0.25, 0.125, 0.5, 0.75]]]),
+        "sides": np.int64([1, 0, 1, 0] if is_paddle else [0, 1, 0, 1]),
+        "score": np.float32([[[0.9]]]),
+        "class": np.int64([[1]]),
+    }
+    nodes = [
+        helper.make_node("Div", names, ["size"]) if is_paddle else helper.make_node("Cast", names, ["size"], to=floats),
+        helper.make_node("Gather", ["size", "sides"], ["scale"], axis=1),
+        helper.make_node("Mul", ["fractions", "scale"], ["box"]),
+        helper.make_node("Concat", ["box", "score"], ["rows"], axis=2),
+        helper.make_node("Identity", ["class"], ["labels"]),
+    ]
+    describe, integers = helper.make_tensor_value_info, onnx.TensorProto.INT64
+    sizes = [describe(name, floats if is_paddle else integers, [1, 2]) for name in names]
+    graph = helper.make_graph(
+        nodes,
+        "sized",
+        [sizes[0], describe("image", floats, [1, 3, 64, 64]), *sizes[1:]],
+        [describe("rows", floats, [1, 1, 5]), describe("labels", integers, [1, 1])],
+        [numpy_helper.from_array(value, name) for name, value in constants.items()],
+    )
+    onnx.save(helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)]), path)
+
+
 def write_tflite_ssd(path):
     """A 2 x 2 uint8 input whose pixels are the scores of four anchors: red is the background, then green and blue."""
     anchors = [[y, x, 0.5, 0.5] for y in (0.25, 0.75) for x in (0.25, 0.75)]

@@ -28,7 +28,7 @@ def find_heads(graph: Graph, also: Iterable[str] = ()) -> list[str]:
 def find_tensors(graph: Graph, names: Collection[str]) -> list[str]:
     """Return the model's own names for these, which a device's tools may have respelled. Refuse any that it lacks."""
     known = [*graph.roles, *(name for node in graph.nodes for name in node.outputs)]
-    own = {name: name for name in known} | {name: found for found, name in match_names(known, names).items()}
+    own = {name: name for name in names} if set(names) <= set(known) else match_names(names, known)
     for name in names:
         if name not in own:
             of_node = [node.outputs[0] for node in graph.nodes if node.name == name]
