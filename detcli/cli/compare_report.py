@@ -29,12 +29,10 @@ def print_comparison(found: Comparison) -> None:
                 for one in found.worst_frames
             ],
         )
-    if found.match_rate < found.min_match == MIN_MATCH and not found.patterns and found.matched:
-        terminal.note(
-            "if B is a quantised model, add --quantized: boxes near the threshold always differ then.",
-            "hint",
-            "bold cyan",
-        )
+    has_cause = found.patterns or found.only_in_a or found.only_in_b
+    if 0 < found.match_rate < found.min_match == MIN_MATCH and not has_cause:
+        hint = "if B is a quantised model, add --quantized: boxes near the threshold always differ then."
+        terminal.note(hint, "hint", "bold cyan")
 
 
 def verdict(found: Comparison) -> str:
