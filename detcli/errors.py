@@ -1,7 +1,7 @@
 """The one family of errors that a user can mend. Anything else is a bug and keeps its traceback."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from importlib import import_module
 from types import ModuleType
 
@@ -24,6 +24,10 @@ class DetcliError(ValueError):
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def first_few(items: Sequence[str], count: int = 3) -> str:
+    return ", ".join([*items[:count], "..."] if len(items) > count else items)
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

@@ -11,7 +11,7 @@ from detcli import __version__
 from detcli.api import Pipeline
 from detcli.batch.chunks import Chunk
 from detcli.batch.job import Job, in_order
-from detcli.batch.worker import Outcome, Worker
+from detcli.batch.worker import ChunkResult, Worker
 from detcli.config.loading import PATH_KEYS, build_config
 from detcli.config.overrides import to_plain
 from detcli.errors import DetcliError, import_extra
@@ -52,8 +52,8 @@ class Cluster:
     def threads(self) -> int:
         return sum(self._client.nthreads().values())
 
-    def outcomes(self, job: Job, chunks: Sequence[Chunk]) -> Generator[Outcome, None, None]:
-        """Yield the chunks' outcomes in order."""
+    def results(self, job: Job, chunks: Sequence[Chunk]) -> Generator[ChunkResult, None, None]:
+        """Yield the chunks' results in order."""
         from concurrent.futures import CancelledError
 
         order = _order(job)
@@ -85,15 +85,15 @@ def _order(job: Job) -> _Order:
     return _Order(os.urandom(8).hex(), __version__, root, msgspec.json.encode(tree), job.engine, folder, sample)
 
 
-def _process(order: _Order, chunk: Chunk) -> Outcome:
+def _process(order: _Order, chunk: Chunk) -> ChunkResult:
     """Run on a Dask worker."""
     with _SET_UP:
         worker = _worker(order)
     sources = [source.rooted(order.root) for source in chunk.sources]
-    outcome = worker.process(msgspec.structs.replace(chunk, sources=sources))
-    failed = outcome.tally.failed
+    result = worker.process(msgspec.structs.replace(chunk, sources=sources))
+    failed = result.tally.failed
     failed[:] = [FailedFrame(frame.id, frame.error.replace(order.root, ""), frame.hint) for frame in failed]
-    return outcome
+    return result
 
 
 @lru_cache(maxsize=2)

@@ -9,7 +9,7 @@ from detcli.batch.journal import Journal, delete
 from detcli.batch.publish import is_ready, publish, recorded_output, result_files, result_names
 from detcli.batch.resuming import begun_identity, check_begun, check_chunk, check_finished
 from detcli.batch.stamps import Stamps, result_stamp
-from detcli.batch.worker import Outcome, Tally
+from detcli.batch.worker import ChunkResult, Tally
 from detcli.config.overrides import to_plain
 from detcli.errors import DetcliError
 from detcli.files.guard import spare_inputs, suspended
@@ -88,9 +88,9 @@ class ResultFolder:
             self.tally.add(entry.tally)
             self.done += 1
 
-    def add(self, outcome: Outcome) -> None:
-        self.journal.add(outcome)
-        self._stamps.append(outcome.stamp)
+    def add(self, result: ChunkResult) -> None:
+        self.journal.add(result)
+        self._stamps.append(result.stamp)
 
     def close(self) -> None:
         self.journal.close()

@@ -12,10 +12,10 @@ import numpy as np
 
 from detcli.api import Pipeline
 from detcli.batch.chunks import Chunk, cut
-from detcli.batch.worker import Outcome, Worker
+from detcli.batch.worker import ChunkResult, Worker
 from detcli.config.schema import Config
 from detcli.core.arrays import Array
-from detcli.errors import DetcliError, plural
+from detcli.errors import DetcliError, first_few, plural
 from detcli.frames.inventory import Inventory, spread
 from detcli.frames.source import Source
 from detcli.native import Engine
@@ -64,9 +64,7 @@ class Job:
     @property
     def unread(self) -> str:
         """What to say of the files that belong to no frame."""
-        listed = ", ".join(self.strays[:3]) + ", ..." * (len(self.strays) > 3)
-        files = plural(len(self.strays), "file")
-        return f"Skipped {files} that no frame uses: {listed}."
+        return f"Skipped {plural(len(self.strays), 'file')} that no frame uses: {first_few(self.strays)}."
 
     def _first_good(self) -> tuple[Source, list[Array]]:
         """Return a frame that can be processed, with the arrays of its first tile. If all fail, one message serves."""
@@ -79,7 +77,7 @@ class Job:
                 return frame.source, list(map(np.array, first_tile)) if self.config.tiles else frame.arrays
             except DetcliError as error:
                 faults.append(DetcliError(error.message, error.hint))  # without the traceback, which holds the arrays
-        tried = f"all {len(faults):,} frames" + " that were tried" * (len(faults) >= _TRIALS)
+        tried = f"all {len(faults):,} frames" + (" that were tried" if len(faults) >= _TRIALS else "")
         fault = faults[0] if len(faults) == 1 else faults[0].within(f"{tried} fail; the first")
         from detcli.frames.other_presets import with_other_presets
 
@@ -102,7 +100,8 @@ def settled(config: Config) -> Config:
     annotate = bool(config.input.images) and output.annotate is not False
     if output.path == STANDARD_OUTPUT:
         formats, annotate = ("jsonl",), False
-    on_photo = ["pictures"] * annotate + [f"{format} results" for format in formats if format in ("coco", "yolo")]
+    on_photo = ["pictures"] if annotate else []
+    on_photo += [f"{format} results" for format in formats if format in ("coco", "yolo")]
     if on_photo and config.masks and config.masks.size == "input":
         raise DetcliError(
             f"{' and '.join(on_photo)} need masks of the photo's size, but masks.size is input.",
@@ -112,8 +111,8 @@ def settled(config: Config) -> Config:
     return msgspec.structs.replace(config, output=output)
 
 
-def on_threads(worker: Worker, chunks: Sequence[Chunk], threads: int | None) -> Generator[Outcome, None, None]:
-    """Yield the chunks' outcomes in order. Only a few wait at a time, however slowly they are taken."""
+def on_threads(worker: Worker, chunks: Sequence[Chunk], threads: int | None) -> Generator[ChunkResult, None, None]:
+    """Yield the chunks' results in order. Only a few wait at a time, however slowly they are taken."""
     # Once glibc has freed a block this large, it keeps the memory of smaller ones, such as photos. Otherwise it gives
     # that back to the system after each frame, and fetching it again takes a sixth of the time of `run`.
     bytes(16 << 20)
@@ -131,16 +130,16 @@ def on_threads(worker: Worker, chunks: Sequence[Chunk], threads: int | None) -> 
 
 
 class Promise(Protocol):
-    def result(self) -> Outcome: ...
+    def result(self) -> ChunkResult: ...
 
 
-def in_order(promises: Iterator[Promise], ahead: int) -> Iterator[Outcome]:
+def in_order(promises: Iterator[Promise], ahead: int) -> Iterator[ChunkResult]:
     """Yield the results of futures that are submitted as they are drawn, with `ahead` of them under way."""
     waiting = deque(islice(promises, ahead))
     while waiting:
-        outcome = waiting.popleft().result()
+        result = waiting.popleft().result()
         waiting.extend(islice(promises, 1))
-        yield outcome
+        yield result
 
 
 def _cores() -> int:

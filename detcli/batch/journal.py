@@ -13,7 +13,7 @@ from typing import Any, BinaryIO
 import msgspec
 
 from detcli.batch.lock import LOCK_FILE, FolderLock
-from detcli.batch.worker import Outcome, Tally
+from detcli.batch.worker import ChunkResult, Tally
 
 _LOG = "log"
 _LINES = "lines"
@@ -63,10 +63,10 @@ class Journal:
                 logged, length = logged + len(text), length + entry.length
         self._open(length, logged)
 
-    def add(self, outcome: Outcome) -> None:
+    def add(self, result: ChunkResult) -> None:
         lines, log = self._files
-        entry = Entry(len(outcome.lines), zlib.crc32(outcome.lines), outcome.stamp, outcome.tally)
-        _append(lines, outcome.lines)
+        entry = Entry(len(result.lines), zlib.crc32(result.lines), result.stamp, result.tally)
+        _append(lines, result.lines)
         _append(log, msgspec.json.encode(entry) + b"\n")
 
     def close_files(self) -> None:

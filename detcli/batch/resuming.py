@@ -16,7 +16,7 @@ from detcli.batch.stamps import read_stamps
 from detcli.batch.worker import Worker
 from detcli.config.loading import named_files
 from detcli.config.overrides import to_plain
-from detcli.errors import DetcliError
+from detcli.errors import DetcliError, first_few
 from detcli.readers.results.identity import INPUTS, Identity, differences, identity
 from detcli.readers.results.runs import FORMAT_PATHS, RunRecord
 
@@ -40,9 +40,8 @@ def check_chunk(job: Job, chunk: Chunk, stamp: int) -> None:
     if stamp != job.worker.with_saved(job.worker.stamp(chunk), chunk):
         first, last = chunk.sources[0].id, chunk.sources[-1].id
         span = f'the frame "{first}"' if first == last else f'the frames "{first}" to "{last}"'
-        paths = job.worker.files(chunk)
-        listed = ", ".join(paths[:_FILES_SHOWN]) + ", ..." * (len(paths) > _FILES_SHOWN)
-        saved = ", or its saved tensors or inputs were changed or removed" * chunk.sources[0].saves
+        listed = first_few(job.worker.files(chunk), _FILES_SHOWN)
+        saved = ", or its saved tensors or inputs were changed or removed" if chunk.sources[0].saves else ""
         raise _refusal(job, f"the size or modification time of a file has changed{saved}, in {span} ({listed})")
 
 
@@ -67,8 +66,8 @@ def _check_by_running(job: Job, folder: str, record: RunRecord) -> None:
     output = msgspec.structs.replace(job.config.output, formats=("jsonl",), annotate=False)
     worker = Worker(Pipeline(msgspec.structs.replace(job.config, output=output), job.engine), None)
     path = os.path.join(folder, FORMAT_PATHS["jsonl"])
-    with open(path, "rb") as lines, closing(on_threads(worker, job.chunks, None)) as outcomes:
-        if any(lines.read(len(outcome.lines)) != outcome.lines for outcome in outcomes) or lines.read(1):
+    with open(path, "rb") as lines, closing(on_threads(worker, job.chunks, None)) as results:
+        if any(lines.read(len(result.lines)) != result.lines for result in results) or lines.read(1):
             raise _refusal(job, f"{path} does not match the inputs any more, so it or an input has changed")
 
 

@@ -55,7 +55,7 @@ class Tally(msgspec.Struct, omit_defaults=True):
             self.by_class[class_id] = self.by_class.get(class_id, 0) + count
 
 
-class Outcome(msgspec.Struct, frozen=True):
+class ChunkResult(msgspec.Struct, frozen=True):
     lines: bytes
     tally: Tally
     stamp: int  # of the chunk's files; see Worker.stamp
@@ -76,7 +76,7 @@ class Worker:
 
             self.annotator = drawing.Annotator(self.output, pipeline.labels)
 
-    def process(self, chunk: Chunk) -> Outcome:
+    def process(self, chunk: Chunk) -> ChunkResult:
         stamp = self.stamp(chunk) if self.folder else 0
         tally = Tally()
         lines: list[bytes] = []
@@ -84,7 +84,7 @@ class Worker:
         for source in chunk.sources:
             line = quick.get(source.id)
             lines += self._source(source, chunk, tally) if line is None else [line]
-        return Outcome(b"".join(lines), tally, self.with_saved(stamp, chunk))
+        return ChunkResult(b"".join(lines), tally, self.with_saved(stamp, chunk))
 
     def files(self, chunk: Chunk) -> list[str]:
         """Return the paths of a chunk's tensors and photos."""

@@ -13,7 +13,7 @@ import typer
 from detcli.batch.folder import Mode, ResultFolder
 from detcli.batch.job import STANDARD_OUTPUT, Job, on_threads
 from detcli.batch.publish import result_names
-from detcli.batch.worker import Outcome, Tally
+from detcli.batch.worker import ChunkResult, Tally
 from detcli.cli import terminal
 from detcli.cli.pipes import while_read
 from detcli.cli.progress import Failures, progress, summarise
@@ -114,8 +114,8 @@ class _Run:
             self.cluster = Cluster(scheduler)
 
     def to_standard_output(self) -> None:
-        def write(outcome: Outcome) -> None:
-            terminal.write_results(outcome.lines)
+        def write(result: ChunkResult) -> None:
+            terminal.write_results(result.lines)
             sys.stdout.buffer.flush()
 
         with while_read():
@@ -124,7 +124,8 @@ class _Run:
         raise typer.Exit(1 if self.tally.failed else 0)  # the reader has all that it wants
 
     def to_folder(self, mode: Mode, around: AbstractContextManager[object]) -> None:
-        again = f"to continue, repeat the command with --resume{' in place of --overwrite' * (mode == 'overwrite')}."
+        flags = "--resume in place of --overwrite" if mode == "overwrite" else "--resume"
+        again = f"to continue, repeat the command with {flags}."
         try:
             with closing(ResultFolder(self.job, mode)) as folder:
                 self.tally = folder.tally
@@ -145,19 +146,19 @@ class _Run:
                 f"fix that first. Then, {again}",
             ) from None
 
-    def _work(self, done: int, write: Callable[[Outcome], None], failures: Failures, quiet: bool) -> None:
+    def _work(self, done: int, write: Callable[[ChunkResult], None], failures: Failures, quiet: bool) -> None:
         job, chunks = self.job, self.job.chunks[done:]
         self._introduce()
         failures.tell(self.tally.failed)
         total = sum(chunk.size for chunk in job.chunks)
-        outcomes = self.cluster.outcomes(job, chunks) if self.cluster else on_threads(job.worker, chunks, self.threads)
+        results = self.cluster.results(job, chunks) if self.cluster else on_threads(job.worker, chunks, self.threads)
         behind = total - sum(chunk.size for chunk in chunks)
-        with suspended(), closing(outcomes), progress(behind, total, quiet) as advance:
-            for outcome, chunk in zip(outcomes, chunks, strict=True):
-                self.tally.add(outcome.tally)
-                self.fresh += outcome.tally.frames
-                failures.tell(outcome.tally.failed)
-                write(outcome)
+        with suspended(), closing(results), progress(behind, total, quiet) as advance:
+            for result, chunk in zip(results, chunks, strict=True):
+                self.tally.add(result.tally)
+                self.fresh += result.tally.frames
+                failures.tell(result.tally.failed)
+                write(result)
                 advance(chunk.size)
 
     def _say(self, message: str, label: str) -> None:
@@ -209,7 +210,9 @@ class _Run:
             self._say(f"{under}; lower output.display_threshold to draw them.", "not drawn")
         if job.folder:
             paths = {name: os.path.join(job.folder, name) for name in result_names(output)}
-            names = [name + "/" * os.path.isdir(path) for name, path in paths.items() if os.path.exists(path)]
+            names = [
+                f"{name}/" if os.path.isdir(path) else name for name, path in paths.items() if os.path.exists(path)
+            ]
             self._say(f"{os.path.join(job.folder, '')} ({', '.join(sorted(names))})", "results")
         if tally.failed:
             record = f"; {os.path.join(job.folder, RUN_FILE)} lists them" if job.folder else ""

@@ -19,7 +19,7 @@ from detcli.batch.job import STANDARD_OUTPUT, Job, settled
 from detcli.cli import batch_run, options, terminal
 from detcli.config.loading import build_config, load_config
 from detcli.config.overrides import split_key
-from detcli.errors import DetcliError, plural
+from detcli.errors import DetcliError, first_few, plural
 from detcli.files.guard import spare_inputs, suspended
 from detcli.importers.draft import Draft, lookup
 from detcli.importers.saving import arrays_on_disk, expect_beside, save_draft
@@ -195,8 +195,8 @@ def _tell_of_disk(job: Job, runner: Runner, quiet: bool) -> None:
 
 def _report(draft: Draft, photos: PhotoSet, save_inputs: bool, quiet: bool) -> None:
     if left_out := sorted(photos.left_out, key=lambda path: (not path.endswith("/"), path)):
-        listed = ", ".join(left_out[:3]) + f" and {len(left_out) - 3:,} more" * (len(left_out) > 3)
-        subfolders = " --recursive takes the subfolders too." * left_out[0].endswith("/")
+        listed = first_few(left_out)
+        subfolders = " --recursive takes the subfolders too." if left_out[0].endswith("/") else ""
         terminal.warn(f"subfolders, hidden photos and files that cannot be read are left out: {listed}.{subfolders}")
     if odd := next((name for name in photos.ids if save_inputs and re.search(r"\s|:=|\\", name)), None):
         terminal.warn(f'an input list cannot hold a space, := or \\ in a name. Rename photos such as "{odd}".')

@@ -21,7 +21,7 @@ _FEW = 32  # more files than this are not the tensors of one frame
 _SAMPLE = 2000  # files, from whose names the naming of all is learnt
 
 
-class Part(msgspec.Struct, frozen=True, gc=False):
+class FramePart(msgspec.Struct, frozen=True, gc=False):
     """One file of a frame, whose path is `before + key + after`. Frames share their parts, which keeps them small.
 
     `after` is None where the path does not hold the key, and is just `before`. A bundle has no `name`.
@@ -35,7 +35,7 @@ class Part(msgspec.Struct, frozen=True, gc=False):
         return self.before if self.after is None else self.before + key + self.after
 
 
-Placed = tuple[str, str | None, str, str | None]  # a frame's key, and the fields of a Part
+Placed = tuple[str, str | None, str, str | None]  # a frame's key, and the fields of a FramePart
 
 
 def by_pattern(files: Iterable[File], pattern: str, names: Sequence[str], strays: list[str]) -> Iterator[Placed]:

@@ -10,9 +10,9 @@ import msgspec
 
 from detcli import inputs
 from detcli.config.schema import Input
-from detcli.errors import DetcliError
+from detcli.errors import DetcliError, first_few
 from detcli.frames import grouping
-from detcli.frames.grouping import Part, Placed
+from detcli.frames.grouping import FramePart, Placed
 from detcli.frames.listing import File, list_files, may_be_dump, slashed
 from detcli.frames.source import Source
 from detcli.frames.tile_files import join_tiles
@@ -46,7 +46,7 @@ def take_inventory(input: Input, wanted: Wanted = EVERYTHING) -> Inventory:
     names = wanted.names if len(wanted.names) == len(wanted.tensors) else []
     known = [*names, *wanted.ignore] if names else []
     strays: list[str] = []
-    frames: dict[str, tuple[Part, ...]] = {}
+    frames: dict[str, tuple[FramePart, ...]] = {}
     others: list[str] = []
     # Text whose name says that it is a tensor is taken for one; JSON's name says nothing.
     doubted = (".json", ".pb") if names or input.pattern else (".json", ".pb", *TEXT)
@@ -78,7 +78,7 @@ def take_inventory(input: Input, wanted: Wanted = EVERYTHING) -> Inventory:
     return Inventory(sources, strays)
 
 
-def _has_paths_for_ids(frames: dict[str, tuple[Part, ...]]) -> bool:
+def _has_paths_for_ids(frames: dict[str, tuple[FramePart, ...]]) -> bool:
     """Whether `run` wrote these files for photos in subfolders. In another program's file names, %2F is just text."""
     key = next((key for key in frames if SLASH in key), None)
     return key is not None and is_from_run(frames[key][0].path(key))
@@ -97,7 +97,7 @@ def _sifted(files: Iterable[File], doubted: tuple[str, ...], given: Sequence[str
             others.append(path)
 
 
-def _among_frames(others: list[str], frames: dict[str, tuple[Part, ...]], input: Input) -> list[str]:
+def _among_frames(others: list[str], frames: dict[str, tuple[FramePart, ...]], input: Input) -> list[str]:
     """Return the files that were put aside though the frames are of their kind, and so might be damaged frames."""
     others = [path for path in others if extension(path) != ".pb"]
     kinds = {extension(part.path(key)) for key, parts in frames.items() for part in parts} if others else set()
@@ -119,20 +119,22 @@ def _listed(input: Input, path: str, found: Collection[str]) -> dict[str, str]:
     return {frame_id: key for frame_id, key in keys.items() if key in found or not hand_picked}
 
 
-def _collect(frames: dict[str, tuple[Part, ...]], placed: Iterable[Placed]) -> None:
+def _collect(frames: dict[str, tuple[FramePart, ...]], placed: Iterable[Placed]) -> None:
     """Add files to their frames. Frames whose files are named alike share one tuple of parts."""
-    joined: dict[tuple[object, ...], tuple[Part, ...]] = {}  # which keeps each tuple alive, and so its id() its own
+    joined: dict[
+        tuple[object, ...], tuple[FramePart, ...]
+    ] = {}  # which keeps each tuple alive, and so its id() its own
     for key, name, before, after in placed:
         known = frames.get(key, ())
         step = (id(known), name, before, after)
         if (parts := joined.get(step)) is None:
-            parts = _join(key, known, Part(name, before, after))
+            parts = _join(key, known, FramePart(name, before, after))
             parts = joined[step] = joined.setdefault(parts, parts)
             joined[(id(known),)] = known
         frames[key] = parts
 
 
-def _join(key: str, known: tuple[Part, ...], part: Part) -> tuple[Part, ...]:
+def _join(key: str, known: tuple[FramePart, ...], part: FramePart) -> tuple[FramePart, ...]:
     for other in known:
         if other.name == part.name or other.name is None or part.name is None:
             first, second = sorted((other.path(key), part.path(key)))
@@ -147,7 +149,7 @@ def _join(key: str, known: tuple[Part, ...], part: Part) -> tuple[Part, ...]:
     return tuple(sorted((*known, part), key=lambda part: natural_key(part.name or "")))
 
 
-def _adopt(frames: dict[str, tuple[Part, ...]], strays: list[str], name: str) -> list[str]:
+def _adopt(frames: dict[str, tuple[FramePart, ...]], strays: list[str], name: str) -> list[str]:
     """Make each stray file a frame of a one-tensor config, unless it lies beside a frame as its other tensor."""
     named = {key for key, parts in frames.items() if parts[0].name is not None}
     others = [path for path in strays if named and not named.isdisjoint(_owners(path))]
@@ -164,7 +166,7 @@ def _nothing_found(input: Input, names: Sequence[str], strays: list[str]) -> Det
     place = ", ".join("standard input" if path == "-" else path for path in input.path[:3])
     if not strays:
         return DetcliError(f"{place}: found no tensor files.", EXPECTED)
-    found = ", ".join(map(os.path.basename, strays[:4])) + (", ..." if len(strays) > 4 else "")
+    found = first_few([os.path.basename(path) for path in strays], 4)
     if input.pattern is not None:
         expected = f'files named as "{input.pattern}"' + (f", where the name is {' or '.join(names)}" if names else "")
     elif names:

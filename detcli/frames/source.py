@@ -9,7 +9,7 @@ import numpy as np
 
 from detcli.core.arrays import Array
 from detcli.errors import DetcliError
-from detcli.frames.grouping import Part
+from detcli.frames.grouping import FramePart
 from detcli.readers.names import match_names
 from detcli.readers.tensors.formats import extension, read_file
 from detcli.readers.tensors.stored import Opened, Stored, check_total, in_memory
@@ -23,7 +23,7 @@ class Source(msgspec.Struct, frozen=True, gc=False):
 
     id: str
     key: str
-    parts: tuple[Part, ...]
+    parts: tuple[FramePart, ...]
     wanted: Wanted
 
     saves: ClassVar = False  # whether it computes its tensors, and writes them to files
@@ -40,7 +40,7 @@ class Source(msgspec.Struct, frozen=True, gc=False):
 
     def rooted(self, root: str) -> "Source":
         """Return the source with paths that hold in any working folder."""
-        parts = (Part(part.name, os.path.join(root, part.before), part.after) for part in self.parts)
+        parts = (FramePart(part.name, os.path.join(root, part.before), part.after) for part in self.parts)
         return msgspec.structs.replace(self, parts=tuple(parts))
 
     def saved(self) -> "Source":

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import BinaryIO
 
 from detcli.errors import DetcliError
-from detcli.inputs import note, open_input
+from detcli.inputs import open_input
 
 
 def read_bytes(path: str, limit: int) -> bytes:
@@ -23,7 +23,6 @@ def read_bytes(path: str, limit: int) -> bytes:
 
 
 def read_lines(file: BinaryIO, limit: int) -> Iterator[bytes]:
-    note(file.name)
     for number, line in enumerate(iter(lambda: file.readline(limit + 1), b""), 1):
         if len(line) > limit:
             raise DetcliError(f"{file.name}, line {number}: the line is longer than the limit of {limit >> 20} MiB.")

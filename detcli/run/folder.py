@@ -82,7 +82,7 @@ class RunFolder:
         """Return the files of a frame that were saved, and that are still there."""
         inputs = (self._input_file(frame_id, tile) for tile in count())
         tiles = takewhile(os.path.isfile, inputs) if self.saves_inputs else ()
-        whole = [self._input_file(frame_id, None)] * self.saves_inputs
+        whole = [self._input_file(frame_id, None)] if self.saves_inputs else []
         return [*filter(os.path.isfile, [self._tensor_file(frame_id), *whole]), *tiles]
 
     def _tensor_file(self, frame_id: str) -> str:
@@ -94,7 +94,7 @@ class RunFolder:
 
     def _files(self, with_inputs: bool) -> Iterator[tuple[str, str]]:
         """Yield the frame id and the path of each file among the tensors, and perhaps the inputs."""
-        for folder in (self.tensors, self._inputs)[: 1 + with_inputs]:
+        for folder in (self.tensors, self._inputs) if with_inputs else (self.tensors,):
             for name in _names(folder):
                 stem = os.path.splitext(name)[0]
                 yield frame_id_of(stem.rpartition(TILE_MARK)[0] or stem), os.path.join(folder, name)

@@ -33,7 +33,7 @@ def must_write(draft: Draft, path: str, source: str | None, mode: Mode) -> bool:
         message = f"{path} differs from this run's config, in {', '.join(changed)}."
         if is_source:
             raise DetcliError(message, "it is also --config, so it is not replaced: edit it, or use another --output.")
-        lead = "cannot resume: " * (mode == "resume")
+        lead = "cannot resume: " if mode == "resume" else ""
         raise DetcliError(lead + message, f"--overwrite replaces it, and --config {path} uses it.")
     return False
 
@@ -55,4 +55,4 @@ def _changes(draft: Draft, path: str) -> list[str]:
         save_draft(copy.deepcopy(draft), fresh := os.path.join(scratch, "config.yaml"))
         old, new = load_config(path), load_config(fresh)
     changed = differences(*(identity(to_plain(config), None, {}) for config in (old, new)))
-    return changed + ["preprocess"] * (old.preprocess != new.preprocess)
+    return changed if old.preprocess == new.preprocess else [*changed, "preprocess"]

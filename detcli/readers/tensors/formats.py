@@ -19,7 +19,7 @@ from detcli.readers.tensors.trtexec_raw import parse_binding
 from detcli.readers.tensors.wanted import TensorFile, Wanted
 
 
-class Format(NamedTuple):
+class DumpFormat(NamedTuple):
     """The reader takes a `TensorFile`, and returns its arrays by name. Its module is imported on first use."""
 
     module: str
@@ -28,14 +28,14 @@ class Format(NamedTuple):
 
 
 FORMATS = {
-    ".npy": Format("npy", "read_npy"),
-    ".npz": Format("npy", "read_npz", bundle=True),
-    ".raw": Format("trtexec_raw", "read_bare_bytes"),
-    ".bin": Format("trtexec_raw", "read_bare_bytes"),
-    ".pb": Format("onnx_tensor", "read_onnx_tensor"),
-    ".txt": Format("text_dump", "read_text"),
-    ".csv": Format("text_dump", "read_text"),
-    ".json": Format("tensorrt", "read_json", bundle=True),
+    ".npy": DumpFormat("npy", "read_npy"),
+    ".npz": DumpFormat("npy", "read_npz", bundle=True),
+    ".raw": DumpFormat("trtexec_raw", "read_bare_bytes"),
+    ".bin": DumpFormat("trtexec_raw", "read_bare_bytes"),
+    ".pb": DumpFormat("onnx_tensor", "read_onnx_tensor"),
+    ".txt": DumpFormat("text_dump", "read_text"),
+    ".csv": DumpFormat("text_dump", "read_text"),
+    ".json": DumpFormat("tensorrt", "read_json", bundle=True),
 }
 BUNDLE = tuple(kind for kind, format in FORMATS.items() if format.bundle)
 RAW = tuple(kind for kind, format in FORMATS.items() if format == FORMATS[".raw"])

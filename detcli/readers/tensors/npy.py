@@ -44,10 +44,10 @@ def read_npz(file: TensorFile) -> dict[str, Opened]:
     arrays: dict[str, Opened] = {}
     with open_archive(file.path) as archive:
         members = npy_members(archive)
-        needless, room = file.wanted.needless(list(members)), MAP_BYTES
+        needless, budget = file.wanted.needless(list(members)), MAP_BYTES
         for name, info in members.items():
-            arrays[name] = UNREAD if name in needless else _read_member(file.path, archive, info, room)
-            room -= info.file_size if isinstance(arrays[name], np.ndarray) and name not in needless else 0
+            arrays[name] = UNREAD if name in needless else _read_member(file.path, archive, info, budget)
+            budget -= info.file_size if isinstance(arrays[name], np.ndarray) and name not in needless else 0
     return arrays
 
 
@@ -136,12 +136,12 @@ def npy_members(archive: "ZipFile") -> dict[str, "ZipInfo"]:
     return {info.filename[:-4]: info for info in archive.infolist() if info.filename[-4:].lower() == ".npy"}
 
 
-def _read_member(path: str, archive: "ZipFile", info: "ZipInfo", room: int) -> Opened:
-    """Read a member's values if they fit in `room` bytes, and else only its header."""
+def _read_member(path: str, archive: "ZipFile", info: "ZipInfo", budget: int) -> Opened:
+    """Read a member's values if they fit in `budget` bytes, and else only its header."""
     try:
         with archive.open(info) as member:
             header = read_header(member, info.file_size)
-            if header.nbytes <= room:
+            if header.nbytes <= budget:
                 return _values(member, header)
             if header.nbytes > MAP_BYTES and not info.compress_type:
                 return _stored(path, member_offset(path, info), header)
