@@ -12,6 +12,7 @@ from detcli import limits
 from detcli.config.values import Count, Unit
 from detcli.core.detections import Detections
 from detcli.errors import DetcliError
+from detcli.inputs import note
 from detcli.readers.labels.labels import Labels
 from detcli.readers.results.columns import as_finite, read_columns, with_columns
 from detcli.readers.results.frame_result import FrameResult
@@ -43,6 +44,7 @@ class _Line(msgspec.Struct, Generic[T], gc=False):
 
 def _lines(path: str, item: type[T]) -> Iterator[tuple[int, _Line[T]]]:
     decode = msgspec.json.Decoder(_Line[item], strict=False).decode  # type: ignore[valid-type]
+    note(path)
     with open(path, "rb", buffering=1 << 18) as file:
         for number, text in enumerate(read_lines(file, limits.JSON_BYTES), 1):
             if not (content := text.removeprefix(codecs.BOM_UTF8).strip()):
