@@ -14,6 +14,7 @@ Undo = Callable[[Array, Array], Array]
 
 _BOXES, _CHOICES = 12, 6  # A's best boxes in a frame, and partners for each of those
 _SCORE_GAP = 0.1
+_LEAST_TO_FIT = 4
 
 
 class Pattern(msgspec.Struct, frozen=True):
@@ -50,6 +51,11 @@ class Couples:
         self.a, self.b = a.found.xyxy[rows[usable]].astype(float), b.found.xyxy[partners[usable]].astype(float)
         self.extents = np.ones_like(self.a) if extents is None else np.tile(extents[frames[usable]], 2)
         self.has_extents = extents is not None
+
+    @property
+    def can_fit(self) -> bool:
+        """Whether there are enough places to fit a rule's numbers. One or two fit almost any."""
+        return len(np.unique(self.a, axis=0)) >= _LEAST_TO_FIT
 
     def thinned(self, count: int) -> "Couples":
         few, step = copy(self), len(self.a) // count + 1

@@ -15,6 +15,7 @@ _GUESSES = 60  # at a scale and a shift
 _FEW = 120  # couples, on which a rule is tried first
 _CLEAR = 0.4  # of the error, at most this much may remain; of the bias of truncated coordinates, half does
 _ROUNDED = 0.03  # of IoU: what the rounding of a letterbox can cost small boxes
+_MIRRORED = 0.25  # of IoU: the least misfit that is put down to a mirror; a box in the middle is its own image
 _VISIBLE = 2e-4  # of a typical coordinate: a smaller error is rounding
 _MIRRORS = {(1,): "y from the bottom", (0,): "x from the right", (0, 1): "x from the right and y from the bottom"}
 
@@ -22,7 +23,8 @@ _MIRRORS = {(1,): "y from the bottom", (0,): "x from the right", (0, 1): "x from
 def find_rule(couples: Couples, unit: str, input_size: Size | None) -> Rule | None:
     if not len(couples.a) or (before := couples.misfit(_same)) < 1e-6:
         return None
-    rules = [*_layouts(), *_linear(couples, unit, relative=False), *_mirrors(couples)]
+    rules = [*_layouts(), *_linear(couples, unit, relative=False)]
+    rules += _mirrors(couples) if before > _MIRRORED else ()
     telling: list[Rule] = []
     if couples.has_extents and unit == "pixels":
         letterboxes, telling = find_letterboxes(couples, input_size)
@@ -85,7 +87,7 @@ def _mirrors(couples: Couples) -> Iterator[Rule]:
         lambda sides: sides.max(axis=-1, keepdims=True),
         lambda _: fitted,
     ]
-    for length, (axes, words) in product(lengths, _MIRRORS.items()):
+    for length, (axes, words) in product(lengths if couples.can_fit else lengths[:2], _MIRRORS.items()):
 
         def undo(
             boxes: Array, sides: Array, length: Callable[[Array], Array] = length, axes: tuple[int, ...] = axes

@@ -60,7 +60,7 @@ def find_letterboxes(couples: Couples, input_size: Size | None) -> tuple[list[Ru
     ]
     telling = [rule for shape in shapes for rule in _positions(shape)]
     is_padded = bool((couples.extents[:, 0] != couples.extents[:, 1]).any())
-    for side in "BA":
+    for side in "BA" if couples.can_fit else ():
         square, centred, stretched = _fitted_inputs(couples, side)
         for mode in ("centred", "minimal", "top-left"):
             (telling if is_padded and mode != "top-left" else plain).append(_Input(square, mode).left_in(side))

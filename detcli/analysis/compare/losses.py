@@ -43,6 +43,8 @@ class Wipeouts:
     def __init__(self, pairing: Pairing, cut: Side) -> None:
         self._pairing, self._cut, self._full = pairing, cut, other_side(cut)
         self._cuts, self._kept_classes = pairing.cuts["AB".index(cut)], list(pairing.classes["AB".index(cut)])
+        # A lowest score excuses nothing, but what lies under it is no evidence of these patterns either.
+        self._cuts = self._cuts.filled_from(pairing.extremes["AB".index(cut)].supposed())
         self._suspects: Counter[tuple[int, int]] = Counter()  # by frame and class; the frame is -1 if it is not empty
         self._offered: dict[int, int] = {}  # the full set's boxes in those frames
         self._others = self._others_lost = 0

@@ -126,7 +126,7 @@ def _warnings(aligned: Aligned, tally: Tally, patterns: list[Pattern], limits: L
     if not (limits.exact or limits.quantized):
         yield from (sentence for name, sentence in tally.pairing.columns.sentences.items() if limited.get(name) is None)
     if limits.quantized and 0 < (count := tally.confident.matched + tally.confident.lost) < FEW_BOXES:
-        yield f"A has only {count} confident boxes, so chance may decide the verdict. Use more frames."
+        yield f"A has few confident boxes ({count}), so chance may decide the verdict. Use more frames."
     if aligned.mixed_ids and any(pattern.kind in RENUMBERING for pattern in patterns):
         yield "COCO results hold category ids, and the other set has no labels to turn its class ids into them."
     if limits.exact and aligned.unlabelled:
