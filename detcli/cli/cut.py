@@ -5,9 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from detcli.cli import options, terminal
+from detcli.cli.model_report import print_ends
 from detcli.cli.pipes import while_read
-from detcli.config.convert import convert
-from detcli.config.values import Size
 from detcli.files.guard import check_folder
 from detcli.verdict import passes
 
@@ -32,9 +31,9 @@ def command(
     """Cut a model after its last learned layers, and write the config for the rest, checked against the model."""
     from detcli.run.cutting import cut_model
 
-    size = options.parse_size(input_size)
+    size = options.input_size_from(input_size)
     check_folder(output, overwrite, [model])
-    cut = cut_model(model, output, None if size is None else convert(size, Size), tensors or (), images, overwrite)
+    cut = cut_model(model, output, size, tensors or (), images, overwrite)
     with while_read():
         if as_json:
             terminal.print_json(_as_json(cut))
@@ -66,9 +65,7 @@ def _as_json(cut: "Cut") -> dict[str, object]:
 
 def _show(cut: "Cut") -> None:
     proof = cut.proof
-    rows = [(end.name, end.node, list(end.shape), (end.quantization or end).dtype) for end in cut.ends]
-    terminal.print_table(("tensor", "node", "shape", "type"), rows)
-    terminal.say()
+    print_ends("tensor", cut.ends)
     for note in proof.findings:
         terminal.say(f"note: {note.message}")
     for key, note in proof.draft.unknown.items() if proof.draft else ():

@@ -20,7 +20,7 @@ from detcli.cli.pipes import while_read
 from detcli.config.loading import load_config, preset_names
 from detcli.errors import DetcliError
 from detcli.files.guard import check_target
-from detcli.guess.init.init import make_draft
+from detcli.guess.init.init import NoTensorsError, make_draft
 from detcli.importers.draft import Draft
 from detcli.importers.notes import Note
 from detcli.importers.presets import describe_preset
@@ -79,7 +79,14 @@ def command(
     inputs = tensors[0] if tensors and len(tensors) == 1 else tensors or None
     flags = {"input.path": inputs, "input.images": images, "input.sizes": sizes, "input.pattern": pattern}
     overrides = overrides_from(settings, {**flags, "model.input_size": parse_size(input_size)})
-    draft = make_draft(overrides, model=source, preset=preset, reference=reference, output=output)
+    try:
+        draft = make_draft(overrides, model=source, preset=preset, reference=reference, output=output)
+    except NoTensorsError as error:
+        if not (source and error.can_run):
+            raise
+        from detcli.run.without_dump import from_photos
+
+        draft = from_photos(source, images, overrides)
     files = save_draft(draft, output, overwrite)
     if tensors and (preset or source) and not reference:
         draft.warnings += _doubts(output)
@@ -124,10 +131,13 @@ def _report(draft: Draft, files: list[str], as_json: bool) -> None:
         terminal.warn(warning.message)
     for key, note in draft.unknown.items():
         terminal.note(f"{key}: {note.message}", "check", "bold yellow")
-    terminal.note(f"wrote {' and '.join(files)}")
+    is_verified = ", verified against the model's own graph" if draft.verdict == "verified" else ""
+    terminal.note(f"wrote {' and '.join(files)}{is_verified}")
     if as_json:
         with while_read():
-            terminal.print_json({"files": files} | _notes_as_json(draft))
+            terminal.print_json(
+                {"files": files} | ({"verdict": draft.verdict} if draft.verdict else {}) | _notes_as_json(draft)
+            )
 
 
 def _notes_as_json(draft: Draft) -> dict[str, object]:

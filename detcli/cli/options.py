@@ -63,8 +63,12 @@ def numbers_from(flag: str, text: str | None, form: str | None = None) -> tuple[
 
 
 def parse_size(text: str | None) -> object:
+    return to_plain(input_size_from(text))
+
+
+def input_size_from(text: str | None) -> Size | None:
     try:
-        return None if text is None else to_plain(convert(text, Size))
+        return None if text is None else convert(text, Size)
     except DetcliError:
         raise DetcliError(f'--input-size: expected a width and a height, as in 320x240, but found "{text}".') from None
 

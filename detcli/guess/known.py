@@ -4,19 +4,16 @@ from collections.abc import Mapping
 from functools import cache
 
 from detcli.config.loading import load_config, preset_names
-from detcli.config.schema import Config, Keypoints
+from detcli.config.schema import Config
 from detcli.config.values import Variances
 
 # Score columns
 COCO_CLASSES = 80
 COCO_CATEGORIES = 91  # COCO's category ids from 0, which is unused or the background
 DETR_COLUMNS = 92  # those, and "no object" last
-COCO_COLUMNS = (COCO_CLASSES, 90, COCO_CATEGORIES, DETR_COLUMNS)
-WITH_BACKGROUND = (2, 21, 81, COCO_CATEGORIES)  # one class, Pascal VOC's and COCO's, each after a background
 LABELS = {COCO_CLASSES: "coco80", 90: "coco90"}  # by their number; other counts are too common to mean anything
 
 # Fused rows
-POSE_ROWS = {56: Keypoints(count=17, values=3)}  # by the row's width: a box, one score and COCO's keypoints
 KEYPOINTS_FIRST = {12: 10}  # columns beside the box, and of keypoints between objectness and class (YOLOv5-face)
 YOLOV8_BINS, NANODET_BINS, GFL_BINS = BINS = (16, 8, 17)  # of a side's distribution (DFL)
 MASK_COEFFICIENTS = 32  # YOLACT's and Ultralytics'

@@ -46,13 +46,6 @@ SKIPPED_COLUMNS, SKIPPED_SCORES = 0.05, 0.1  # once, and times the share of them
 ASSUMPTION = 0.005  # for each key that is marked with CHECK
 OTHER_FIELDS_THAN_STATED = 0.3
 
-# The same, from shapes alone
-FOUR_CLASSES, CLASS_IDS_OF_MANY_ROWS = 0.01, 0.02
-OBJECTNESS_CHANNELS_FIRST = 0.03  # with one anchor in a cell, such a head is YOLOv8's and not YOLOX's
-FINAL_ROW, POSE_ROW, PLAIN_ROW_ON_GRID = -0.02, -0.002, 0.02
-EACH_CLASS = 0.0005  # few classes are likelier than many, unless they are COCO's
-ANGLE_OFF_GRID = 0.1
-
 # A config's own roles on other arrays
 RENAMED_TO_SUIT, RENAMED, RENAMED_AGAINST = 0.004, 0.005, 0.007  # by the role that the new name suggests
 OTHER_LAYOUT, COARSEST_FIRST, STACK = 0.001, 0.001, 1e-4
@@ -89,10 +82,6 @@ ESTIMATED_SIZES, OVERFIT = 0.02, 0.16  # fitted to the rows that weigh them; wha
 NEXT_ESTIMATED_DECODE, NEXT_ESTIMATED_PYRAMID = 0.003, 0.01
 PRESET, PRESET_SIZE, PRESET_CLASSES, PRESET_QUANTIZATION = -0.012, -0.004, -0.004, -0.02  # for each that is the same
 UNLIKE_PRESET = 0.002  # for each trait of the tensors that differs
-
-# The same, from shapes alone
-NEXT_PYRAMID_UNSEEN, PLACEHOLDER_SIZES = 0.05, 0.04
-UNUSUAL_EXPORT = 0.1  # YOLO's exports decode their boxes if they join their levels, and few others do
 
 # Keypoints. These weigh against the logarithm of how well the points fit.
 DECODED_KEYPOINTS, OTHER_KEYPOINTS, ODD_KEYPOINTS = 0.02, 0.05, 0.1  # another family's coding; half of one

@@ -8,9 +8,9 @@ from detcli.config.values import Count, Index, Positive, Size
 from detcli.errors import DetcliError
 from detcli.importers.attributes import Attributes, fold
 from detcli.importers.draft import Draft
-from detcli.importers.graph import find_picture
 from detcli.importers.notes import Note
 from detcli.importers.operators import caffe_detection_output
+from detcli.importers.picture import find_picture
 from detcli.importers.priors import PriorLayer, read_prior_layer, set_priors
 from detcli.importers.source import Source, size_of
 from detcli.importers.textproto import parse_textproto

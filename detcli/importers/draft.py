@@ -1,16 +1,17 @@
 """A config on its way to a file: what an importer or the guesser has found, and what it wants to say about it."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct, field
 
 from detcli.config.overrides import Tree, apply_overrides, split_key, to_plain
-from detcli.config.schema import AnchorConfig
+from detcli.config.schema import Activation, AnchorConfig
 from detcli.core.anchors.table import Level
 from detcli.core.arrays import Array
 from detcli.errors import DetcliError
 from detcli.importers.notes import Note, NoteCode
+from detcli.verdict import Verdict
 
 STATED_SECTIONS = ("model", "preprocess", "nms", "output")  # that do not depend on the form of the outputs
 Shape = tuple[int | None, ...]  # None where a size is dynamic
@@ -22,7 +23,7 @@ class Output(Struct, frozen=True, kw_only=True):
     name: str
     shape: Shape
     quantization: Mapping[str, object] | None = None
-    squashed: bool | None = None  # whether it has been through a sigmoid or softmax, where the graph shows that
+    activation: Activation | Literal["unknown"] | None = None  # that its scores need; unknown: they are logits
     levels: tuple[Level, ...] = ()  # whose rows it joins, where the graph shows them
 
     @property
@@ -48,6 +49,7 @@ class Draft(Struct, kw_only=True):
     expected: dict[str, str] = field(default_factory=dict)  # see `expect`
     columns: tuple[int, ...] = ()  # the counts of score columns that the source allows; see `settle_columns`
     outputs: tuple[Output, ...] = ()  # of a network that has no post-processing operator
+    verdict: Verdict | None = None  # where the model's graph gives one
 
     def set(self, key: str, value: object, comment: str | None = None) -> None:
         self.tree = apply_overrides(self.tree, {key: value})

@@ -8,7 +8,6 @@ from msgspec import Struct
 NoteCode = Literal[
     # Why a value is only assumed
     "not_stated",  # the description does not state it
-    "not_in_shapes",  # tensors or a reference would show it
     "not_in_tensors",  # a reference would show it
     "not_in_reference",  # the reference allows other values too
     "usual_for_values",  # the values suggest it, but allow another reading

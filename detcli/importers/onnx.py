@@ -4,7 +4,7 @@ from typing import Any
 
 from detcli.errors import DetcliError, import_extra
 from detcli.importers.draft import Draft, Output, Shape
-from detcli.importers.graph import Node, find_levels, find_picture, is_squashed
+from detcli.importers.picture import find_picture
 from detcli.importers.source import Source
 from detcli.importers.ultralytics import import_network, read_metadata
 
@@ -22,36 +22,13 @@ def import_onnx(source: Source) -> Draft:
         raise damaged
     constants = {tensor.name: tensor for tensor in graph.initializer}
     nodes = {name: node for node in graph.node for name in node.output}
-    shapes = {value.name: _shape(value) for value in (*_inner_tensors(onnx, model), *graph.output)}
     picture = find_picture([_shape(value) for value in graph.input if value.name not in constants])
-
-    def node_of(name: str) -> Node[str]:
-        node = nodes.get(name)
-        return Node(node.op_type if node else "", list(node.input) if node else [], shapes.get(name, ()))
-
     outputs = [
-        Output(
-            name=value.name,
-            shape=_shape(value),
-            quantization=_quantization(onnx, nodes.get(value.name), constants),
-            squashed=is_squashed(value.name, node_of),
-            levels=find_levels(value.name, node_of, picture.size),
-        )
+        Output(name=value.name, shape=_shape(value), quantization=_quantization(onnx, nodes.get(value.name), constants))
         for value in graph.output
     ]
     metadata = read_metadata({entry.key: entry.value for entry in model.metadata_props})
-    draft = import_network(source, picture, outputs, metadata)
-    if "decode" not in draft.tree and any("NMS" in node.op_type or "NonMax" in node.op_type for node in graph.node):
-        draft.warn("unsupported", "the model runs NMS itself; export it without, for detcli to do that.")
-    return draft
-
-
-def _inner_tensors(onnx: Any, model: Any) -> list[Any]:
-    """Return the shapes inside the graph, which few exporters write down. A graph that ONNX cannot follow has none."""
-    try:
-        return list(onnx.shape_inference.infer_shapes(model).graph.value_info)
-    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
-        return []
+    return import_network(source, picture, outputs, metadata)
 
 
 def _shape(value: Any) -> Shape:

@@ -13,9 +13,9 @@ from detcli.core.arrays import Array
 from detcli.errors import DetcliError
 from detcli.importers.attributes import Attributes
 from detcli.importers.draft import Draft, Output, Shape, tensor_entries
-from detcli.importers.graph import Node, Picture, find_levels, find_picture, is_squashed
 from detcli.importers.operators import openvino_detection_output
 from detcli.importers.outputs import unread_outputs
+from detcli.importers.picture import Picture, find_picture
 from detcli.importers.priors import PriorLayer, read_prior_layer, set_priors
 from detcli.importers.source import Source, size_of
 from detcli.importers.ultralytics import Metadata, import_network, read_metadata
@@ -44,9 +44,6 @@ class Layer(msgspec.Struct, eq=False):
         sizes = [] if port is None else [(dim.text or "").strip() for dim in port.findall("dim")]
         return tuple(int(size) if size.isdecimal() and len(size) < 12 else None for size in sizes)
 
-    def node(self) -> Node["Layer"]:
-        return Node(self.kind, self.inputs, self.shape("input" if self.kind == "Result" else "output"))
-
     def upstream(self) -> Iterator["Layer"]:
         """Yield this layer, its first input, and so on."""
         layer, seen = self, set()
@@ -66,7 +63,7 @@ def import_openvino(source: Source) -> Draft:
     heads = [layer for layer in layers if layer.kind == "DetectionOutput"]
     regions = [layer for layer in layers if layer.kind == "RegionYolo"]
     if not heads and not regions:
-        return _from_outputs(source, picture, [_output(end, picture.size) for end in _ends(layers)], net)
+        return _from_outputs(source, picture, [_output(end) for end in _ends(layers)], net)
     size = source.input_size(picture.size, resizable=False)
     is_old = net.get("version", "").strip() in map(str, range(10))
     draft = _from_head(source, heads[0], size, is_old) if heads else _from_regions(regions, size)
@@ -78,7 +75,7 @@ def import_openvino(source: Source) -> Draft:
             "unsupported", f'there are {len(heads)} DetectionOutput layers; the config is for "{heads[0].name}".'
         )
     others = [end for end in _ends(layers) if not set(end.upstream()).intersection(heads or regions)]
-    draft.warnings += unread_outputs([_output(end, None).name for end in others], (heads or regions)[0].kind)
+    draft.warnings += unread_outputs([_output(end).name for end in others], (heads or regions)[0].kind)
     return draft
 
 
@@ -203,16 +200,11 @@ def _ends(layers: list[Layer]) -> list[Layer]:
     return [layer for layer in layers if layer not in read and layer.inputs]
 
 
-def _output(layer: Layer, size: Size | None) -> Output:
+def _output(layer: Layer) -> Output:
     origin = layer.inputs[0] if layer.kind == "Result" else layer
     port = origin.element.find("output/port")
     name = layer.element.get("output_names") or (port is not None and port.get("names")) or origin.name
-    return Output(
-        name=name.partition(",")[0],
-        shape=layer.node().shape,
-        squashed=is_squashed(layer, Layer.node),
-        levels=find_levels(layer, Layer.node, size),
-    )
+    return Output(name=name.partition(",")[0], shape=layer.shape("input" if layer.kind == "Result" else "output"))
 
 
 def _from_outputs(source: Source, picture: Picture, outputs: list[Output], net: ElementTree.Element) -> Draft:

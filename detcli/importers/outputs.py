@@ -12,24 +12,6 @@ from detcli.importers.source import Source
 from detcli.readers.labels.labels import likely_offset, load_labels
 from detcli.readers.labels.sets import LABEL_SETS
 
-_BY_VALUES = "shapes cannot show {}; --tensors can."
-_BY_RESULTS = "shapes cannot show {}; --reference can."
-# What may be wrong in a config that rests on shapes alone, and the key that it must have for that to apply.
-_GUESSES = {
-    "model.resize": ("model", _BY_RESULTS.format("how photos are fitted to the input")),
-    "preprocess": ("preprocess", "the file does not say how pixels are scaled."),
-    "tensors": ("tensors", _BY_VALUES.format("which output or column has which role")),
-    "anchors": ("anchors", _BY_VALUES.format("the anchors' grids, their order or their sizes")),
-    "decode": ("decode", _BY_VALUES.format("how the boxes are coded")),
-    "scores.activation": ("tensors", _BY_VALUES.format("whether the scores are logits")),
-    "scores.background": ("tensors", _BY_VALUES.format("whether a score column is the background")),
-    "scores.combine": ("objectness", _BY_RESULTS.format("whether the two scores give a product or a geometric mean")),
-    "keypoints": ("keypoints", _BY_VALUES.format("whether these columns are keypoints, or how they are coded")),
-    "angle": ("angle", _BY_VALUES.format("how the angle is coded")),
-    "masks": ("masks", _BY_RESULTS.format("how masks are cropped")),
-    "nms": ("nms", _BY_RESULTS.format("the method or its thresholds")),
-}
-
 
 def outline(source: Source, size: Size, outputs: Sequence[Output]) -> Draft:
     """Return a draft without a `decode`, which lists every output under `tensors.fused`."""
@@ -42,18 +24,6 @@ def outline(source: Source, size: Size, outputs: Sequence[Output]) -> Draft:
     draft.set("tensors.fused", entries)
     draft.outputs = tuple(outputs)
     return draft
-
-
-def mark_guesses(draft: Draft, base: Draft) -> None:
-    """Mark every choice in a config that was proposed without tensors, unless the outline `base` states it."""
-    tensors = draft.tree["tensors"]
-    present = {*draft.tree, *tensors, *(field for field in tensors.get("fields", ()) if isinstance(field, str))}
-    for key, (needed, reason) in _GUESSES.items():
-        is_stated = key != "tensors" and lookup(base.tree, key) is not None and key not in base.unknown
-        if needed in present and not is_stated:
-            draft.mark(key, reason, "not_in_shapes")
-    if lookup(draft.tree, "model.labels"):
-        draft.mark("model.labels", "the file has no labels; these are assumed from the number of classes.")
 
 
 def apply_outline(draft: Draft, base: Draft) -> None:
@@ -76,8 +46,8 @@ def apply_outline(draft: Draft, base: Draft) -> None:
         output = outputs.get(entry.get("name", ""))
         if output and output.quantization:
             draft.override({f"{key}.quantization": output.quantization})
-        if output and output.squashed is not None and key.startswith(("tensors.scores", "tensors.fused")):
-            _apply_squashing(draft, output.squashed)
+        if output and output.activation and key.startswith(("tensors.scores", "tensors.fused")):
+            _apply_activation(draft, output.activation)
     ignore_others(draft, base.outputs)
     draft.header = "\n".join(dict.fromkeys(f"{base.header}\n{draft.header}".strip().split("\n")))
     draft.warnings += [warning for warning in base.warnings if warning not in draft.warnings]
@@ -99,20 +69,18 @@ def unread_outputs(names: Sequence[str], layer: str) -> list[Note]:
     return [Note("no_role", warning, {"names": list(names)})] if names else []
 
 
-def _apply_squashing(draft: Draft, squashed: bool) -> None:
+def _apply_activation(draft: Draft, activation: str) -> None:
     """The graph settles only what a dump's values have not."""
     if "scores.activation" not in draft.unknown:
         return
-    scores = draft.tree.get("scores") or {}
-    if squashed:
-        draft.override({"scores.activation": "none"})
-        draft.comments["scores.activation"] = "the model applies it"
+    if activation != "unknown":
+        draft.override({"scores.activation": activation})
+        draft.comments["scores.activation"] = "the model applies it" if activation == "none" else "as in the model"
         return
+    scores = draft.tree.get("scores") or {}
     usual = "softmax" if scores.get("background") is not None else "sigmoid"
-    activation = usual if scores.get("activation", "none") == "none" else scores["activation"]
-    draft.assume(
-        "scores.activation", activation, "the model gives logits, but does not say if sigmoid or softmax follows."
-    )
+    likely = usual if scores.get("activation", "none") == "none" else scores["activation"]
+    draft.assume("scores.activation", likely, "the model gives logits, but does not say if sigmoid or softmax follows.")
 
 
 def label_settings(names: Sequence[str], classes: Sequence[int] = ()) -> Tree:

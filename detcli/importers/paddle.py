@@ -31,6 +31,11 @@ def import_paddle(source: Source, values: Mapping[str, Any]) -> Draft:
     arch = document.one("arch", str, "")
     if arch in _NO_BOXES:
         raise DetcliError(f"this model's arch is {arch}, which gives no boxes.")
+    if "RCNN" in arch.upper():
+        raise DetcliError(
+            f"this model's arch is {arch}, a two-stage detector, whose second stage no config can do.",
+            "dump its finished detections, and use `detcli init --tensors` on those.",
+        )
     draft = _selection(values.get("NMS"))
     if "DETR" in arch and not values.get("NMS"):
         draft.tree["nms"] = {"method": "none", "score_threshold": _NMS_DEFAULTS["score_threshold"]}

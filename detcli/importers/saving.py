@@ -9,6 +9,7 @@ import numpy as np
 
 from detcli.config.anchors import FileAnchors
 from detcli.config.loading import build_config
+from detcli.config.schema import Config
 from detcli.core.anchors.table import Anchors
 from detcli.files.guard import check_target
 from detcli.files.writing import replacing
@@ -32,6 +33,12 @@ def arrays_on_disk(draft: Draft) -> Iterator[dict[str, str]]:
         for key, path in paths.items():
             np.save(path, draft.arrays[key])
         yield paths
+
+
+def config_of(draft: Draft) -> Config:
+    """Return a draft's config, to look at its settings. The files of its arrays are gone by then."""
+    with arrays_on_disk(draft) as paths:
+        return build_config(draft.tree, paths)
 
 
 def anchors_of(draft: Draft) -> Anchors | None:

@@ -16,10 +16,10 @@ from detcli.core.geometry.boxes import swap_axes, to_cxcywh
 from detcli.errors import DetcliError, import_extra
 from detcli.importers import tflite_metadata
 from detcli.importers.attributes import Attributes
-from detcli.importers.draft import Draft, Output
-from detcli.importers.graph import Node, find_levels, find_picture, is_squashed
+from detcli.importers.draft import Draft, Output, Shape
 from detcli.importers.operators import detection_postprocess
 from detcli.importers.outputs import ignore_others, label_settings, unread_outputs
+from detcli.importers.picture import find_picture
 from detcli.importers.source import Source
 from detcli.importers.ultralytics import import_network, read_metadata
 
@@ -47,33 +47,23 @@ class _Graph:
             self.operators.append((kind, operator))
         self.writers = {tensor: entry for entry in self.operators for tensor in _listed(entry[1], "Outputs")}
 
-    def node(self, index: int) -> Node[int]:
+    def shape(self, index: int) -> Shape:
         tensor = self.graph.Tensors(index)
-        kind, operator = self.writers.get(index, ("", None))
-        sizes = _listed(tensor, "ShapeSignature") or _listed(tensor, "Shape")
-        return Node(
-            kind, _listed(operator, "Inputs") if operator else [], tuple(max(size, 0) or None for size in sizes)
-        )
+        return tuple(max(size, 0) or None for size in _listed(tensor, "ShapeSignature") or _listed(tensor, "Shape"))
 
     def stored(self, tensor: int) -> int:
         """Return the tensor that this one is dequantised from, or itself."""
-        node = self.node(tensor)
-        return node.inputs[0] if node.kind == "DEQUANTIZE" else tensor
+        kind, operator = self.writers.get(tensor, ("", None))
+        return _listed(operator, "Inputs")[0] if kind == "DEQUANTIZE" else tensor
 
-    def output(self, index: int, size: Size | None = None) -> Output:
+    def output(self, index: int) -> Output:
         tensor, stored = self.graph.Tensors(index), self.graph.Tensors(self.stored(index))
         dtype, scales = _TYPES.get(stored.Type(), ""), stored.Quantization()
         quantization = None
         if "int" in dtype and scales and scales.ScaleLength() == 1:
             zero = scales.ZeroPoint(0) if scales.ZeroPointLength() else 0
             quantization = {"dtype": dtype, "scale": scales.Scale(0), "zero_point": zero}
-        return Output(
-            name=(tensor.Name() or b"").decode(),
-            shape=self.node(index).shape,
-            quantization=quantization,
-            squashed=is_squashed(index, self.node),
-            levels=find_levels(index, self.node, size),
-        )
+        return Output(name=(tensor.Name() or b"").decode(), shape=self.shape(index), quantization=quantization)
 
     def bypassing(self, operator: Any) -> list[str]:
         """Return the names of the graph's outputs that do not come from this operator."""
@@ -117,8 +107,8 @@ def _import(source: Source, tflite: Any, data: bytes) -> Draft:
     model = tflite.Model.GetRootAs(data, 0)
     graphs = [_Graph(tflite, model, index, data) for index in range(model.SubgraphsLength())]
     main, files = graphs[0], tflite_metadata.packed_files(data)
-    picture = find_picture([main.node(tensor).shape for tensor in _listed(main.graph, "Inputs")])
-    outputs = [main.output(tensor, picture.size) for tensor in _listed(main.graph, "Outputs")]
+    picture = find_picture([main.shape(tensor) for tensor in _listed(main.graph, "Inputs")])
+    outputs = [main.output(tensor) for tensor in _listed(main.graph, "Outputs")]
     described = next(_metadata(main), None)
     found = [(graph, operator) for graph in graphs for kind, operator in graph.operators if kind == _OPERATOR]
     if found:

@@ -14,8 +14,8 @@ from detcli.config.values import Count, Size
 from detcli.errors import DetcliError
 from detcli.importers.attributes import Attributes
 from detcli.importers.draft import Draft, Output, draft_of
-from detcli.importers.graph import Picture
 from detcli.importers.outputs import ignore_others, label_settings, outline
+from detcli.importers.picture import Picture
 from detcli.importers.source import Source
 from detcli.readers.labels.formats import names_in
 

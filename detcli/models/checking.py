@@ -2,19 +2,19 @@
 
 from collections.abc import Callable, Sequence
 from copy import deepcopy
+from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
 
 from detcli.config.changes import plain
-from detcli.config.loading import build_config
+from detcli.config.flow import flow
 from detcli.config.schema import Config, Nms
 from detcli.core.arrays import Array, sigmoid, softmax
 from detcli.errors import DetcliError
 from detcli.importers.draft import Draft, draft_of, lookup
 from detcli.importers.notes import Note
-from detcli.importers.saving import arrays_on_disk
-from detcli.models.fitting.numbers import short
+from detcli.importers.saving import config_of
 from detcli.models.proof import Proof, Prover
 from detcli.models.tail.oracle import Oracle
 from detcli.models.tail.reference import Reference
@@ -99,17 +99,21 @@ def _other_choices(prover: Prover, config: Config, own: Draft) -> list[Note]:
         keys += ["scores.objectness_threshold", *(f"nms.{key}" for key in Nms.__struct_fields__)]
         if not selection.has_threshold:
             keys.remove("nms.score_threshold")
-    with arrays_on_disk(own) as paths:
-        ours, theirs = plain(config), plain(build_config(own.tree, paths))
-    notes = []
-    for key in keys:
-        given, value = (
-            short(each, 1e-7) if isinstance(each, float) else each for each in (lookup(ours, key), lookup(theirs, key))
-        )
-        if given != value:
-            message = f"the model has {key} {'unset' if value is None else value}, and the config has another."
-            notes.append(Note("setting_differs", message, {"key": key, "value": value}))
-    return notes
+    ours, theirs = as_written(plain(config)), as_written(plain(config_of(own)))
+    differing = {key: lookup(theirs, key) for key in keys if lookup(ours, key) != lookup(theirs, key)}
+    return [
+        Note("setting_differs", f"in the model, {key} is {flow(value)}.", {"key": key, "value": value})
+        for key, value in differing.items()
+    ]
+
+
+def as_written(tree: Any) -> Any:
+    """Return a tree with each number as the shortest text for its float32, as a config's file has it."""
+    if isinstance(tree, dict):
+        return {key: as_written(value) for key, value in tree.items()}
+    if isinstance(tree, list):
+        return [as_written(value) for value in tree]
+    return float(str(np.float32(tree))) if isinstance(tree, float) else tree
 
 
 def _check_activation(prover: Prover, config: Config, names: list[str], faults: list[Note]) -> Proof:

@@ -1,5 +1,6 @@
 """The config for any of a model's tensors, learned from the model's own tail and checked against it."""
 
+import os
 from collections.abc import Sequence
 from contextlib import suppress
 from copy import deepcopy
@@ -14,7 +15,14 @@ from detcli.errors import DetcliError
 from detcli.importers.draft import Draft, lookup, tensor_entries
 from detcli.importers.formats import import_file
 from detcli.importers.notes import Note
-from detcli.models.fitting.drafts import apply_selection, assume_nms, finish, for_finished_outputs, without_decode
+from detcli.models.fitting.drafts import (
+    apply_selection,
+    assume_nms,
+    finish,
+    for_finished_outputs,
+    mark_photo_pixels,
+    without_decode,
+)
 from detcli.models.fitting.fit import NoFitError, fit_config
 from detcli.models.fitting.selection import Selection, fit_selection
 from detcli.models.graphs.loading import load_graph
@@ -52,11 +60,15 @@ class Prover:
         self.tracer = Tracer(self.tail)
         self.oracle: Oracle | None = None  # None until it is known how the tail's ends are decoded
         self.selection: Selection | None = None
+        self._proofs: dict[tuple[str, ...], Proof] = {}
         with suppress(DetcliError):  # a tail that cannot be run on probes proves nothing
             self._read_tail()
 
     def _read_tail(self) -> None:
-        tail, start = self.tail, without_decode(self.stated, has_own_nms=bool(self.tail.finished))
+        tail, start = (
+            self.tail,
+            without_decode(self.stated, os.path.basename(self.graph.files[0]), has_own_nms=bool(self.tail.finished)),
+        )
         if not tail.heads:
             return
         reference = None if self.graph.roles else read_reference(tail, self.tracer, start)
@@ -82,12 +94,18 @@ class Prover:
     def _adopt(self, reference: Reference) -> None:
         self.oracle = Oracle(self.tail, self.tracer, reference)
         vars(self).pop("_early_cut", None)
+        self._proofs.clear()
         if self.tail.finished:
             self.selection = fit_selection(self.oracle, is_stated=bool(self.graph.roles))
         if self.selection:
             apply_selection(reference.draft, self.selection)
             is_proof = reference.is_proof or (reference.is_whole and "boxes" in self.selection.form.fields)
             self.oracle = Oracle(self.tail, self.tracer, replace(reference, is_proof=is_proof))
+
+    @property
+    def outputs(self) -> list[str]:
+        """The tensors that `run` saves: the outputs, or those that a post-processing operator takes."""
+        return list(self.graph.roles or self.graph.outputs)
 
     def quantization(self, name: str) -> Quantization | None:
         return self.graph.quantization(self.graph.roles.get(name, name))
@@ -97,7 +115,7 @@ class Prover:
         if self.oracle is None:
             return self.config_for(self.tail.heads)
         if self._early_cut.draft:
-            return self._judged(self._early_cut)
+            return self._judged(deepcopy(self._early_cut))
         late = self.config_for(list(dict.fromkeys([*self.oracle.reference.names, *unrelated(self.oracle)])))
         late = late if late.draft else self.config_for(self.graph.outputs)
         if late.draft is None:
@@ -132,6 +150,12 @@ class Prover:
         return first
 
     def _fitted(self, names: Sequence[str]) -> Proof:
+        """Return a copy, since callers change the draft."""
+        if (key := tuple(names)) not in self._proofs:
+            self._proofs[key] = self._fit(names)
+        return deepcopy(self._proofs[key])
+
+    def _fit(self, names: Sequence[str]) -> Proof:
         """Fit a config, and compare it with the tail on other probes."""
         assert self.oracle
         samples = checking_samples(self.oracle, names)
@@ -161,6 +185,7 @@ class Prover:
         assert self.oracle
         if proof.draft is None:
             return proof
+        mark_photo_pixels(proof.draft, self.tail.sized)
         if self.tail.finished and not self.selection:
             message = "no NMS or top-k of a config gives the model's own outputs, so `nms` is not the model's."
             note = Note("inexpressible", message, {"part": "nms"})

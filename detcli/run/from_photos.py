@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import msgspec
 import numpy as np
@@ -32,6 +33,9 @@ from detcli.run.folder import write_tensors
 from detcli.run.photo_set import PhotoSet
 from detcli.run.preprocess import choose_way, note_choice, usual_ways
 
+if TYPE_CHECKING:
+    from detcli.models.proof import Prover
+
 _PHOTOS = 8
 _ROUNDS = 3  # of a config from tensors, and then better tensors from that config
 
@@ -44,6 +48,7 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
     source: str | Config | None  # a config or a preset
     overrides: Mapping[str, object] = {}
     tensors: Sequence[str] = ()  # to cut the model at
+    prover: "Prover | None" = None  # the model's, if the caller has made it already
 
 
 class NoRecipeError(DetcliError):
@@ -187,24 +192,31 @@ class _Search:
             draft.remark("unsupported", f"preprocess: {comment}")
         return draft
 
+    @cached_property
+    def _prover(self) -> "Prover | None":
+        from detcli.guess.init.from_model import open_model
+
+        opened = self._request.prover or open_model(self._request.model, self._size)
+        return None if isinstance(opened, Draft) else opened
+
     def _from_init(self, tensors: Tensors) -> Draft:
+        """The tensors are searched only if the model's graph does not give their config."""
         from detcli.guess.init.init import make_draft
 
-        request = self._request
-        preset = request.source if isinstance(request.source, str) else None
+        request, names = self._request, [name for name in self._network.outputs if name not in self._extra]
         facts = {key: value for key, value in request.overrides.items() if split_key(key)[0] not in ("input", "tiles")}
-        if request.source:
-            facts |= dict.fromkeys(("tiles", "input"))
-        elif request.tensors:  # what the file says of its own outputs does not hold for these
-            facts = {f"model.{key}": value for key, value in self._stated["model"].items()} | facts
-        # No sizes are given: `init` would take the padding that we chose for evidence of the resize mode.
+        facts |= dict.fromkeys(("tiles", "input")) if request.source else {}
+        facts["model.input_size"] = to_plain(self._size)
+        model = None if request.source else self._prover or (None if request.tensors else request.model)
         with tempfile.TemporaryDirectory(prefix="detcli-run-") as dump:
-            for frame_id, arrays in tensors.items():
-                write_tensors(os.path.join(dump, f"{safe_name(frame_id)}.npz"), arrays)
-            facts |= {"model.input_size": to_plain(self._size), "input.path": dump}
-            model = None if request.source or request.tensors else request.model
+            if request.source or not (self._prover and self._prover.config_for(names).draft):
+                # No sizes are given: `init` would take the padding that we chose for evidence of the resize mode.
+                for frame_id, arrays in tensors.items():
+                    write_tensors(os.path.join(dump, f"{safe_name(frame_id)}.npz"), arrays)
+                facts["input.path"] = dump
+            preset = request.source if isinstance(request.source, str) else None
             try:
-                draft = make_draft(facts, preset=preset, model=model)
+                draft = make_draft(facts, preset=preset, model=model, tensors=names)
             except DetcliError as error:  # the folder is gone by the time that the message is read
                 raise DetcliError(error.message.replace(os.path.join(dump, ""), ""), error.hint) from None
         draft.tree.pop("input", None)

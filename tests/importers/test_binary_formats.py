@@ -13,7 +13,7 @@ from detcli.importers.formats import import_file
 from detcli.readers.anchors import load_anchors
 from detcli.readers.labels.sets import LABEL_SETS
 
-from tests.support import golden, run
+from tests.support import golden
 from tests.support.models import flatbuffer, imported, tensor, write_onnx, write_tflite
 
 OPERATOR = "TFLite_Detection_PostProcess"
@@ -117,35 +117,14 @@ def test_a_feature_map_does_not_give_the_input_size(shape, tmp_path):
     assert import_file(str(path), Size(320, 320)).tree["model"]["input_size"] == {"width": 320, "height": 320}
 
 
-def test_the_graph_shows_the_grids_of_an_output(tmp_path):
-    tensors = [IMAGE, tensor("fine", [1, 6, 8, 8]), tensor("coarse", [1, 3, 4, 24]), tensor("y", [1, 168, 4])]
-    tensors += [tensor("a", [1, 96, 4]), tensor("b", [1, 72, 4])]
-    operators = [("RESHAPE", ["fine"], ["a"]), ("RESHAPE", ["coarse"], ["b"]), ("CONCATENATION", ["a", "b"], ["y"])]
-    (output,) = import_file(str(write_tflite(tmp_path / "m.tflite", tensors, operators, ["y"]))).outputs
-    assert [(level.grid, level.per_cell) for level in output.levels] == [(Size(8, 6), 2), (Size(4, 3), 6)]
-
-
 def test_a_model_without_the_operator_keeps_its_outputs_names_and_scales(tmp_path):
-    tensors = [tensor("image", [1, 300, 300, 3]), tensor("raw", [1, 1917, 91])]
-    tensors += [
+    tensors = [
+        IMAGE,
         tensor("Identity:1", [1, 1917, 91], "int8", 1 / 256, -128),
         tensor("loc", [1, 1917, 4], "int8", 0.07, 3),
     ]
-    path = write_tflite(tmp_path / "m.tflite", tensors, [("LOGISTIC", ["raw"], ["Identity:1"])], ["Identity:1", "loc"])
-    done = run("init", "--from", path, "--output", tmp_path / "c.yaml")
-    config = load_config(tmp_path / "c.yaml")
-    assert [(one.name, one.quantization.zero) for one in config.tensors.all()] == [("loc", 3), ("Identity:1", -128)]
-    assert (len(load_anchors(config)), config.scores.activation) == (1917, "none")
-    assert "shapes alone" in done.stderr
-
-
-@pytest.mark.parametrize(("last", "activation"), [("Conv", "sigmoid"), ("Sigmoid", "none")])
-def test_an_onnx_graph_shows_whether_its_scores_are_logits(last, activation, tmp_path):
-    path = write_onnx(tmp_path / "m.onnx", ["batch", 3, 64, 96], {"y": ["batch", 126, 85]}, last)
-    run("init", "--from", path, "--output", tmp_path / "c.yaml")
-    config = load_config(tmp_path / "c.yaml")
-    assert (config.model.input_size, config.tensors.fused[0].name) == (Size(96, 64), "y")
-    assert config.scores.activation == activation
+    outputs = import_file(str(write_tflite(tmp_path / "m.tflite", tensors, [], ["Identity:1", "loc"]))).outputs
+    assert [(one.name, one.quantization["zero_point"]) for one in outputs] == [("Identity:1", -128), ("loc", 3)]
 
 
 @pytest.mark.parametrize("kind", ["tflite", "onnx"])

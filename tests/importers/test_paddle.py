@@ -95,6 +95,7 @@ def test_matrix_nms(tmp_path):
     ("keys", "message"),
     [
         ({"arch": "HRNet"}, "gives no boxes"),
+        ({"arch": "RCNN"}, "two-stage"),
         ({"Preprocess": [NORMALIZE]}, "--input-size"),
         ({"Preprocess": [STRETCH, NORMALIZE | {"mean": [1, 2]}]}, "mean: expected 1 or 3 values"),
         ({"NMS": {"name": "SoftNMS"}}, "expected the name MultiClassNMS or MatrixNMS"),

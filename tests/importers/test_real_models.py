@@ -110,11 +110,10 @@ def test_darknets_heads(name, strides, first, count, tmp_path):
     [
         ("blazeface-short/face_detection_short_range.tflite", 896, "sigmoid"),
         ("ultraface-rfb-320/version-RFB-320_without_postprocessing.onnx", 4420, "none"),
-        ("yolox-nano/yolox_nano.onnx", 3549, "none"),
     ],
 )
-def test_a_model_without_post_processing_gives_a_config_for_its_outputs(model, count, activation, tmp_path):
-    done = run("init", "--from", CASES / model, "--output", tmp_path / "c.yaml")
+def test_a_model_without_a_decode_is_run_on_the_sample_photos(model, count, activation, tmp_path):
+    done = run("init", "--from", CASES / model, "--output", tmp_path / "c.yaml", "--json")
     config = load_config(tmp_path / "c.yaml")
     assert (len(load_anchors(config)), config.scores.activation) == (count, activation)
-    assert "shapes alone" in done.stderr
+    assert "sample_photos" in [note["code"] for note in json.loads(done.stdout)["notes"]]

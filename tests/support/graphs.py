@@ -80,10 +80,10 @@ def join(values, axis=-1):
 class Net:
     """`kind` is onnx or tflite. A head is one convolution of the photo, whose kernel is its stride."""
 
-    def __init__(self, kind="onnx", width=96, height=64):
+    def __init__(self, kind="onnx", width=96, height=64, pixels=None):
         self.kind, self.width, self.height, self.values, self.heads = kind, width, height, [], []
         self.random = np.random.default_rng(0)
-        self.pixels = self.random.random((1, height, width, 3), np.float32)
+        self.pixels = self.random.random((1, height, width, 3), np.float32) if pixels is None else pixels[None]
         self.photo = Value(self, self.pixels if kind == "tflite" else self.pixels.transpose(0, 3, 1, 2), name="images")
         self.inputs = [self.photo]
 
@@ -127,6 +127,13 @@ def _stored(value):
     return np.int8(np.clip(np.round(value.array / scale) + zero, -128, 127))
 
 
+def _output(value):
+    """The type and shape of what `raw` gives are left for the runtime to find."""
+    if not value.array.ndim:
+        return onnx.ValueInfoProto(name=value.name)
+    return helper.make_tensor_value_info(value.name, onnx.TensorProto.FLOAT, value.array.shape)
+
+
 def _onnx(net, outputs, int8, metadata):
     nodes, constants = [], []
 
@@ -152,9 +159,7 @@ def _onnx(net, outputs, int8, metadata):
             nodes.append(helper.make_node("DequantizeLinear", [stored, *scaling], [value.name]))
     types = [helper.np_dtype_to_tensor_dtype(each.array.dtype) for each in net.inputs]
     inputs = [helper.make_tensor_value_info(v.name, t, v.array.shape) for v, t in zip(net.inputs, types, strict=True)]
-    graph = helper.make_graph(
-        nodes, "net", inputs, [onnx.ValueInfoProto(name=each.name) for each in outputs], constants
-    )
+    graph = helper.make_graph(nodes, "net", inputs, list(map(_output, outputs)), constants)
     model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 13)])
     helper.set_model_props(model, metadata or {})
     return model.SerializeToString()

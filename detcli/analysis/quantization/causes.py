@@ -128,8 +128,9 @@ def _few_levels(evidence: Evidence) -> tuple[Cause, str] | None:
     if wide.levels_used >= _FEW_LEVELS:
         narrow = " and ".join(name for name, each in by_use[:-1] if each.levels_used < 2 * _FEW_LEVELS)
         message = (
-            f'Split "{evidence.name}", or requantise it with 16 bits: its {narrow} share one scale with its {widest}, '
-            f"which reach from {wide.least:.3g} to {wide.most:.3g}. That leaves the {role} {used}."
+            f'Cut the model with `detcli cut`, or requantise "{evidence.name}" with 16 bits: its {narrow} share one '
+            f"scale with its {widest}, which reach from {wide.least:.3g} to {wide.most:.3g}. That leaves the {role} "
+            f"{used}."
         )
         return ("shared_scale", message) if evidence.matters(changed, _SHARED_SHARE) else None
     if not (evidence.matters(changed) or evidence.slightly_altered > _SLIGHT_SHARE * evidence.detections):

@@ -89,4 +89,4 @@ def _fewest_rows(coding: BoxCoding) -> int:
 
 def has_uint8_codes(reading: Reading) -> bool:
     """Whether the codes are stored as TensorFlow Lite's operator takes them. Its anchors are then uint8 too."""
-    return bool(reading.samples and reading.arrays[0][0].dtype == np.uint8)
+    return bool(reading.arrays[0][0].dtype == np.uint8)

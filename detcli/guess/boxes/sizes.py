@@ -176,14 +176,6 @@ def _add_rules(system: _System, pyramid: Pyramid, axis: int) -> None:
             system.differ(own[:count], shapes[at - 1][:count], strides[at] - strides[at - 1], alike)
 
 
-def usual_sizes(pyramid: Pyramid) -> Array:
-    """Return the sizes that the rules of thumb give by themselves."""
-    system = _System(sum(pyramid.per_cell))
-    _add_rules(system, pyramid, 0)
-    sides: Array = np.exp(np.linalg.solve(system.matrix, system.vector))
-    return np.column_stack([sides, sides])
-
-
 def tidy_estimates(sizes: Array, estimated: Array) -> Array:
     """Round the estimated sizes as roughly as they are known; they are squares if all the others are, or nearly."""
     ratios = abs(np.log(sizes[:, 0] / sizes[:, 1]))

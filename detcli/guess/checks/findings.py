@@ -15,7 +15,7 @@ Severity = Literal["error", "warning", "note"]
 _RANGE = "from {low:.3g} to {high:.3g}"
 _STEP = (
     "the scores: their step is {step:.3g}, so the number of levels is {levels}. If the scale is the model's own, "
-    "export the scores as a tensor of their own, or with more bits"
+    "quantize what `detcli cut` makes of the float model, or use more bits"
 )
 _ROWS = "the rows that see one object disagree on its box (mean IoU {iou:.2f}; 0.85 is usual)"
 _CELLS = "neighbouring cells disagree on an object's box (mean IoU {iou:.2f}; 0.85 is usual)"

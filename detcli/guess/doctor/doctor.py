@@ -23,6 +23,7 @@ from detcli.guess.search.defaults import with_defaults, with_labels
 from detcli.guess.search.trial import Trial
 from detcli.guess.tensors.arrays import headerless_names
 from detcli.readers.tensors.wanted import EVERYTHING
+from detcli.verdict import Verdict
 
 _ESTIMATE = " The fix is an estimate, since tensors do not show a scale exactly. `detcli init --from MODEL` reads it."
 _ADVICE = " No setting that was tried fixes this. `detcli init --from MODEL` reads the right ones from the model."
@@ -34,10 +35,27 @@ class Report(msgspec.Struct, frozen=True):
 
     findings: list[Finding]
     frames: int
+    verdict: Verdict | None = None  # where a model's graph gives one
 
 
-def diagnose(config: Config, reference: str | None = None) -> Report:
-    """Examine some of the frames of `config.input`. `reference` is a path to trusted results for some of them."""
+def diagnose(config: Config, reference: str | None = None, model: str | None = None) -> Report:
+    """Examine some of the frames of `config.input`. `reference` is a path to trusted results for some of them.
+
+    With a `model`, its graph comes first. A config that contradicts it is not examined further.
+    """
+    if model is None:
+        return _examine(config, reference)
+    from detcli.guess.doctor.against_model import check_against_model
+
+    has_dump = bool(config.input.path or reference)
+    verdict, findings = check_against_model(config, model, has_dump)
+    if verdict == "wrong" or not has_dump:
+        return Report(findings, 0, verdict)
+    report = _examine(config, reference)
+    return Report([*findings, *report.findings], report.frames, "wrong" if errors(report.findings) else verdict)
+
+
+def _examine(config: Config, reference: str | None) -> Report:
     if reference is not None and config.tiles:
         raise DetcliError("--reference cannot check single tiles against merged results.", "use `detcli compare`.")
     trusted = Reference.read(reference, config.input) if reference is not None else None

@@ -1,67 +1,108 @@
 """A config from a preset, a model's file, a dump, or several of these."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from detcli.config.convert import convert
 from detcli.config.overrides import apply_overrides, split_key
 from detcli.config.schema import Input, Model
+from detcli.config.values import Size
 from detcli.errors import DetcliError
 from detcli.importers.draft import Draft, lookup
 from detcli.importers.formats import import_file
-from detcli.importers.outputs import apply_outline, mark_guesses
+from detcli.importers.outputs import apply_outline
 from detcli.importers.presets import import_preset
 from detcli.importers.saving import expect_beside
+from detcli.models.graphs.loading import is_model
 
 if TYPE_CHECKING:
-    from detcli.guess.facts import Facts
+    from detcli.models.proof import Prover
+
+_NOT_IN_GRAPH = ("model", "preprocess", "nms", "tiles", "input", "output")  # settings there leave a verdict standing
+
+
+class NoTensorsError(DetcliError):
+    """Only tensors can show the decode, since the model's file does not."""
+
+    can_run = False  # the model, on photos
 
 
 def make_draft(
     overrides: Mapping[str, object],
     *,
-    model: str | None = None,
+    model: "str | Prover | None" = None,
+    tensors: Sequence[str] = (),
     preset: str | None = None,
     reference: str | None = None,
     output: str = "",
 ) -> Draft:
     """Return a whole config with its evidence and its marked guesses, for `save_draft`.
 
-    `overrides` are facts, by dotted key; `input.path` among them names the dump. `reference` is a path to trusted
+    `overrides` are facts, by dotted key; `input.path` among them names the dump. `tensors` are those of the model
+    that the config is for, unless they are its outputs or the dump shows them. `reference` is a path to trusted
     results for some of its frames. Anchors that the user must supply are looked for beside `output`.
     """
     has_dump = any(split_key(key) == ("input", "path") for key in overrides)
+    if not (model or preset):
+        return _guess(None, overrides, reference)
+    draft = _from_file(model, tensors, overrides, has_dump) if model else import_preset(preset or "")
     # Until a dump has shown the heads, a setting cannot name one by its place.
-    draft = _start(preset, model, {key: value for key, value in overrides.items() if not (has_dump and _is_head(key))})
-    if draft:
-        expect_beside(draft, output)
-    if draft and has_dump:
-        from detcli.guess.init.fitting import fit_to_dump
+    early = {key: value for key, value in overrides.items() if not (has_dump and _is_head(key))}
+    draft.override(early if "decode" in draft.tree else _within(early, "model"))
+    expect_beside(draft, output)
+    if has_dump or any(split_key(key)[0] not in _NOT_IN_GRAPH for key in overrides):
+        draft.verdict = None
+    if has_dump:
+        draft = _fitted_to_dump(draft, overrides, is_from_file=model is not None)
+    elif "decode" not in draft.tree and not reference:
+        raise _needs_tensors(draft, model)
+    return _guess(draft, overrides, reference) if reference or "decode" not in draft.tree else draft
 
-        is_assumed = model is not None and "tensors" in draft.unknown and not draft.outputs
-        try:
-            fit_to_dump(draft, _frames(draft, overrides), overrides)
-        except DetcliError:
-            if not is_assumed:
-                raise
-            draft = draft.facts()
-    if draft is None or reference or "decode" not in draft.tree:
-        return _guess(draft, overrides, reference)
+
+def _fitted_to_dump(draft: Draft, overrides: Mapping[str, object], is_from_file: bool) -> Draft:
+    """A file that only assumes its tensors gives way to a dump that has others, and leaves an outline."""
+    from detcli.guess.init.fitting import fit_to_dump
+
+    is_assumed = is_from_file and "tensors" in draft.unknown and not draft.outputs
+    try:
+        fit_to_dump(draft, _frames(draft, overrides), overrides)
+    except DetcliError:
+        if not is_assumed:
+            raise
+        return draft.facts()
     return draft
 
 
-def _start(preset: str | None, source: str | None, overrides: Mapping[str, object]) -> Draft | None:
-    if source:
-        size = lookup(apply_overrides({}, _within(overrides, "model")), "model.input_size")
-        draft = import_file(source, None if size is None else convert({"input_size": size}, Model).input_size)
-        if size is not None and "model" not in draft.tree:
+def _needs_tensors(outline: Draft, model: "str | Prover | None") -> NoTensorsError:
+    failures = [note.message for note in outline.warnings if note.code == "not_checked"]
+    error = NoTensorsError(
+        " ".join(
+            [f"the file does not say how to decode {', '.join(each.title for each in outline.outputs)}.", *failures]
+        ),
+        "dump the outputs for a few photos, and add --tensors INPUT.",
+    )
+    error.can_run = isinstance(model, str) and is_model(model) and not failures
+    return error
+
+
+def stated_size(overrides: Mapping[str, object]) -> Size | None:
+    size = lookup(apply_overrides({}, _within(overrides, "model")), "model.input_size")
+    return None if size is None else convert({"input_size": size}, Model).input_size
+
+
+def _from_file(model: "str | Prover", tensors: Sequence[str], overrides: Mapping[str, object], has_dump: bool) -> Draft:
+    size = stated_size(overrides)
+    if isinstance(model, str) and not is_model(model):
+        draft = import_file(model, size)
+        if size and "model" not in draft.tree:
             draft.set("model.input_size", size)
-    elif preset:
-        draft = import_preset(preset)
-    else:
-        return None
-    draft.override(overrides if "decode" in draft.tree else _within(overrides, "model"))
-    return draft
+        return draft
+    from detcli.guess.init.from_model import open_model, start_from
+
+    opened = open_model(model, size) if isinstance(model, str) else model
+    if isinstance(opened, Draft):
+        return opened
+    return start_from(opened, tensors, _frames(None, overrides) if has_dump else None)
 
 
 def _is_head(key: str) -> bool:
@@ -79,7 +120,7 @@ def _frames(draft: Draft | None, overrides: Mapping[str, object]) -> Input:
 
 
 def _guess(base: Draft | None, overrides: Mapping[str, object], reference: str | None) -> Draft:
-    """Work out what the start leaves open: from the dump and the reference, or else from a model's shapes alone."""
+    """Work out what the start leaves open, from the dump and the reference."""
     from detcli.guess.facts import Facts
     from detcli.guess.init.from_reference import fit_draft
     from detcli.guess.init.guess import guess_config
@@ -91,24 +132,8 @@ def _guess(base: Draft | None, overrides: Mapping[str, object], reference: str |
     if base and reference and "decode" in base.tree:
         return fit_draft(base, overrides, frames, reference)
     facts = Facts.of(base, overrides)
-    draft = guess_config(facts, frames, reference, presets()) if frames.path or not base else _from_shapes(base, facts)
+    draft = guess_config(facts, frames, reference, presets())
     if base:
         apply_outline(draft, base)
-        draft.override(overrides if not frames.path else facts.settings)
-    return draft
-
-
-def _from_shapes(base: Draft, facts: "Facts") -> Draft:
-    from detcli.guess.init.shapes import propose
-    from detcli.guess.known import presets
-
-    hint = "dump the outputs for a few photos, and add --tensors INPUT."
-    found = ", ".join(output.title for output in base.outputs)
-    if any(None in output.shape[1:] for output in base.outputs):
-        raise DetcliError(f"the model's outputs have no fixed shapes: {found}.", hint)
-    shapes = {output.name: tuple(size or 1 for size in output.shape) for output in base.outputs}
-    if (draft := propose(shapes, facts, presets())) is None:
-        raise DetcliError(f"no known kind of detector has the outputs {found}.", hint)
-    mark_guesses(draft, base)
-    draft.warn("boxes_unchecked", f"shapes alone cannot settle the config; to check it, {hint}")
+        draft.override(facts.settings)
     return draft

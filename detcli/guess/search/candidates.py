@@ -59,7 +59,7 @@ class Candidates(msgspec.Struct, frozen=True, eq=False, dict=True):
     def _summed_pyramids(self) -> list[Pyramid]:
         reading = self.reading
         counts, by_anchor = [level.count for level in reading.levels], reading.config.tensors.has("objectness")
-        similarity = Similarity.of(reading.frames) if reading.samples else Similarity(None)
+        similarity = Similarity.of(reading.frames)
         found = [self.own_pyramid] if self.own_pyramid else []
         found += find_pyramids(counts, self.facts.size, similarity, by_anchor)[: thresholds.PYRAMIDS]
         if self.grids_may_be_wrong:

@@ -50,7 +50,6 @@ class Reading(msgspec.Struct, frozen=True, eq=False, dict=True):
     comments: dict[str, str] = {}  # the evidence for a setting, by its key
     doubts: dict[str, Note] = {}  # why a setting is only assumed
     origin: Literal["config", "values", "rescaled"] = "config"  # rescaled: a config with another quantization
-    blanks: dict[str, Array] = {}  # arrays of the right shapes, where there are no samples
 
     @staticmethod
     def of(config: Config, anchors: Anchors | None, samples: Sequence[Sample]) -> "Reading":
@@ -96,7 +95,7 @@ class Reading(msgspec.Struct, frozen=True, eq=False, dict=True):
 
     @cached_property
     def arrays(self) -> list[list[Array]]:
-        return [sample.arrays(self.config) for sample in self.samples or [Sample("", self.blanks)]]
+        return [sample.arrays(self.config) for sample in self.samples]
 
     def locate(self, config: Config) -> Heads:
         """Return the heads of a config that has this reading's levels, with each cell's rows side by side."""

@@ -11,7 +11,9 @@ from detcli.config.overrides import Tree
 from detcli.config.values import Size
 from detcli.core.arrays import Array, Indices
 from detcli.importers.source import grids_or_strides
-from detcli.models.fitting.numbers import EXACT, short
+from detcli.models.fitting.numbers import short
+
+_FLOAT16 = 5e-4  # its rounding. A size is shortened no further, since any number is as likely a size as a round one
 
 
 class Level(Struct, frozen=True, eq=False):
@@ -73,9 +75,9 @@ def points(pyramid: Pyramid, centres: Array, precision: float) -> Iterator[Tree]
         yield keys | {"offset": short(offset, 10 * precision, unit=1), "shift": short(shift, 100 * precision, unit=1)}
 
 
-def yolo(pyramid: Pyramid, sizes: Array) -> Tree:
+def yolo(pyramid: Pyramid, sizes: Array, precision: float) -> Tree:
     """Anchors at the centres of their cells."""
-    keys = {"type": "yolo", **pyramid.keys, "sizes": [_sizes(level, sizes) for level in pyramid.levels]}
+    keys = {"type": "yolo", **pyramid.keys, "sizes": [_sizes(level, sizes, precision) for level in pyramid.levels]}
     return keys | ({"order": "cell"} if pyramid.is_by_cell and pyramid.levels[0].rows.shape[1] > 1 else {})
 
 
@@ -91,7 +93,7 @@ def clustered(levels: Sequence[Level], table: Array, size: Size, precision: floa
         step, even = np.array([across, down]), np.array([size.width / grid.width, size.height / grid.height])
         is_even = np.allclose(step, even, rtol=precision)
         step = even if is_even else np.array([short(each, precision) for each in step])
-        widths, heights = zip(*_sizes(level, table[:, 2:]), strict=True)
+        widths, heights = zip(*_sizes(level, table[:, 2:], precision), strict=True)
         layer = {"grid": str(grid), "widths": widths, "heights": heights, "clip": False}
         layer |= {} if is_even else {"step": {"width": step[0], "height": step[1]}}
         offset = short(centres / step - level.cells, 10 * precision, unit=1)
@@ -99,8 +101,8 @@ def clustered(levels: Sequence[Level], table: Array, size: Size, precision: floa
     return {"type": "clustered", "layers": layers}
 
 
-def _sizes(level: Level, sizes: Array) -> list[list[float]]:
-    return [[short(sizes[rows, axis], EXACT) for axis in (0, 1)] for rows in level.rows.T]
+def _sizes(level: Level, sizes: Array, precision: float) -> list[list[float]]:
+    return [[short(sizes[rows, axis], min(precision, _FLOAT16)) for axis in (0, 1)] for rows in level.rows.T]
 
 
 def of_presets() -> Iterator[Tree]:

@@ -60,7 +60,7 @@ class _Fit(Struct, frozen=True, eq=False):
             if np.allclose(sizes, pyramid.row_strides, rtol=10 * self.precision):
                 yield from anchors.points(pyramid, self.centre.offset, self.precision)
             if not pyramid.is_by_cell:
-                yield anchors.yolo(pyramid, sizes)
+                yield anchors.yolo(pyramid, sizes, self.precision)
         yield anchors.clustered(seen.levels, table, seen.size, self.precision)
         if self.precision == EXACT:
             yield from anchors.of_presets()
@@ -105,7 +105,7 @@ def _cells(fit: _Fit) -> Settings:
         spreads = fit.centre.slope / pyramid.row_strides
         each = [short(spreads[level.rows], fit.precision) for level in pyramid.levels]
         keys = {} if set(each) == {1} else {"scale_x_y": each if len(set(each)) > 1 else each[0]}
-        yield keys, anchors.yolo(pyramid, fit.size.slope)
+        yield keys, anchors.yolo(pyramid, fit.size.slope, fit.precision)
 
 
 def _decodes(width: int) -> Iterator[tuple[Tree, Callable[[_Fit], Settings]]]:

@@ -1,16 +1,15 @@
 """A draft before and after its fit: what it takes from the model's description, and what it then says of itself."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from copy import deepcopy
 from typing import Any
 
 from detcli.config.changes import plain
-from detcli.config.loading import build_config
 from detcli.config.overrides import Tree
 from detcli.config.tensors import FRAME_ROLES, ROLES
 from detcli.config.values import Quantization
 from detcli.importers.draft import Draft, lookup, tensor_entries
-from detcli.importers.saving import arrays_on_disk
+from detcli.importers.saving import config_of
 from detcli.models.fitting.roles import tensor_settings
 from detcli.models.fitting.selection import CAPS, Selection
 from detcli.models.tail.reference import Reference
@@ -22,12 +21,13 @@ _ROTATED_NMS: Tree = _USUAL_NMS | {"method": "yolact", "overlap": "probiou", "io
 _NO_NMS: Tree = {"method": "none", "score_threshold": 0.25, "multi_label": False}
 
 
-def without_decode(stated: Draft, has_own_nms: bool) -> Draft:
+def without_decode(stated: Draft, name: str, has_own_nms: bool) -> Draft:
     """Return what a description states of the things that the graph does not hold."""
     draft, regularize = deepcopy(stated), lookup(stated.tree, "angle.regularize")
     draft.override(dict.fromkeys((*FITTED_SECTIONS, "nms") if has_own_nms else FITTED_SECTIONS))
     draft.tree = {"version": 1} | {key: value for key, value in draft.tree.items() if value is not None}
     draft.outputs, draft.warnings = (), []
+    draft.header = f"From {name} and its graph."
     if regularize:
         draft.set("angle.regularize", True, stated.comments.get("angle.regularize"))
     return draft
@@ -79,6 +79,16 @@ def for_finished_outputs(reference: Reference, selection: Selection, classes: in
     return draft
 
 
+def mark_photo_pixels(draft: Draft, sized: Collection[str]) -> None:
+    """Boxes that depend on an input of the photo's size are in the photo's pixels. The probes gave the input's."""
+    tensors = dict(tensor_entries(draft.tree))
+    boxes = [entry["name"] for key, entry in tensors.items() if key.startswith(("tensors.boxes", "tensors.fused"))]
+    is_in_pixels = draft.tree["decode"]["type"] == "decoded" and draft.tree["decode"].get("unit", "pixels") == "pixels"
+    if boxes[0] in sized and is_in_pixels:
+        draft.set("decode.unit", "image_pixels")
+        draft.tree.get("keypoints", {}).pop("unit", None)
+
+
 def finish(draft: Draft, quantization: Callable[[str], Quantization | None], names: Sequence[str]) -> None:
     """Give each tensor the model's own scale, ignore the rest of `names`, and leave defaults out."""
     entries = [entry for _, entry in tensor_entries(draft.tree)]
@@ -86,15 +96,16 @@ def finish(draft: Draft, quantization: Callable[[str], Quantization | None], nam
         entry["quantization"] = plain(quantization(entry["name"]))
     if others := [name for name in names if name not in (entry["name"] for entry in entries)]:
         draft.assume("tensors.ignore", others, f"the results leave out {', '.join(others)}.", "no_role")
-    with arrays_on_disk(draft) as paths:
-        config = build_config(draft.tree, paths)
+    config = config_of(draft)
     for section in FITTED_SECTIONS:
         keys = draft.tree[section] = plain(getattr(config, section)) or {}
         lists = {key: value for key, value in keys.items() if key in _WITHOUT_LIST and isinstance(value, list)}
         keys |= {key: value[0] for key, value in lists.items() if len(value) == 1 and section != "anchors"}
-    # These two are spelled out even where they are defaults, since people look for them.
+    # These are spelled out even where they are defaults, since people look for them.
     draft.set("decode.format", config.decode.format)
     draft.set("scores.activation", config.scores.activation)
+    for _, entry in tensor_entries(draft.tree):
+        entry.get("quantization", {}).setdefault("zero_point", 0)
     for key in draft.arrays:
         draft.set(key, f"{key}.npy")
     draft.tree = {key: value for key, value in draft.tree.items() if value}

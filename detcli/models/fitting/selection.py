@@ -1,6 +1,6 @@
 """The settings of a tail that ends in NMS or a top-k: those with which the engine keeps the same rows."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
 from itertools import permutations, product
 
@@ -99,26 +99,37 @@ def _strays(oracle: Oracle, settings: Tree, scenes: Sequence[Scene], kept: Kept,
 
 
 def _searched(oracle: Oracle, known: Tree, scenes: Sequence[Scene], kept: Kept) -> Tree:
+    """Return the settings that leave the fewest strays, from a start with all of a row's classes or only its best."""
+    most = max(map(len, kept)) or None
+    start = known | {"nms": None, "nms.method": "none", "nms.score_threshold": FLOOR, CAPS[0]: most}
+    steps, counted = list(_options(oracle, most)), dict[str, int]()
+
+    def strays(settings: Tree) -> int:
+        if (key := repr(settings)) not in counted:
+            counted[key] = _strays(oracle, settings, scenes, kept)
+        return counted[key]
+
+    best = _descended(start, steps, strays)
+    return (
+        min(best, _descended(start | {"nms.multi_label": False}, steps, strays), key=strays) if strays(best) else best
+    )
+
+
+def _descended(best: Tree, steps: Sequence[list[Tree]], strays: Callable[[Tree], int]) -> Tree:
     """Change one thing at a time, to the option that leaves the fewest strays. Among equals, the first wins."""
-    best = known | {"nms": None, "nms.method": "none", "nms.score_threshold": FLOOR}
-    steps = list(_options(oracle, most=max(map(len, kept))))
-
-    def best_of(options: Iterable[Tree]) -> Tree:
-        return min((best | option for option in options), key=lambda each: _strays(oracle, each, scenes, kept))
-
     for _ in range(_ROUNDS):
         before = best
         for options in steps:
-            best = best_of(options)
+            best = min([best | option for option in options], key=strays)
         # One cap can stand in for another nearly as well, and then no single change helps.
-        caps = [key for key in CAPS if key in best]
-        best = best_of([{}, *({old: None, new: best[old]} for old, new in permutations(caps, 2) if best[old])])
+        moves = permutations([key for key in CAPS if key in best], 2)
+        best = min([best, *(best | {old: None, new: best[old]} for old, new in moves if best[old])], key=strays)
         if best == before:
             break
     return best
 
 
-def _options(oracle: Oracle, most: int) -> Iterator[list[Tree]]:
+def _options(oracle: Oracle, most: int | None) -> Iterator[list[Tree]]:
     """Yield the options for each thing that a tail may do. Their numbers are among the tail's own constants."""
     numbers, config = _limits(oracle.tail), oracle.rows.config
     shares = [each for each in numbers if FLOOR < each < 1]
@@ -133,9 +144,8 @@ def _options(oracle: Oracle, most: int) -> Iterator[list[Tree]]:
     overlaps = ("probiou", "polygon") if is_rotated else (None,)
     suppressions = [("none", None, None, None), *product(methods, overlaps, shares, (None, True))]
     yield one_of("nms.score_threshold", FLOOR, *shares)
-    yield one_of("nms.multi_label", None, False)
     yield [dict(zip(keys, values, strict=True)) for values in suppressions]
-    yield one_of(CAPS[0], None, *counts, most or None)
+    yield one_of(CAPS[0], None, *counts, most)
     yield from (
         one_of(key, None, *counts) for key in CAPS[1:] if key != "nms.level_top_k" or len(config.tensors.scores) > 1
     )

@@ -5,6 +5,7 @@ import zipfile
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from copy import copy
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -137,23 +138,11 @@ class TfliteGraph(Graph):
         noise: np.random.Generator | None = None,
     ) -> bytes:
         """With `sources`, which maps each tensor that is left out to its stand-in, all tensors become float32."""
-        model, graph, places = copy(self._model), copy(self._model.subgraphs[0]), dict[str, int]()
-
-        def placed(names: Sequence[str | None]) -> list[int]:
-            names = [(sources or {}).get(name, name) if name else None for name in names]
-            return [places.setdefault(name, len(places)) if name else -1 for name in names]
-
-        graph.inputs, graph.outputs, graph.operators = placed(inputs), placed(outputs), []
-        for operator in (copy(self._operators[node]) for node in nodes):
-            for field in ("inputs", "outputs", "intermediates"):
-                if (indices := getattr(operator, field)) is not None:
-                    setattr(operator, field, placed([self._names[at] if at >= 0 else None for at in indices]))
-            graph.operators.append(operator)
-        graph.tensors = [copy(self._tensors[name]) for name in places]
+        model, (graph, names) = copy(self._model), self._subgraph(nodes, inputs, outputs, sources or {})
         model.subgraphs, model.signatureDefs = [graph, *model.subgraphs[1:]], None  # those name the former outputs
         used = {each.buffer for part in model.subgraphs for each in (*part.tensors, *(model.metadata or ()))}
         model.buffers = [buffer if at in used else schema.BufferT() for at, buffer in enumerate(model.buffers)]
-        for name, tensor in zip(places, graph.tensors, strict=True):
+        for name, tensor in zip(names, graph.tensors, strict=True):
             tensor.name = name
             if name in examples:
                 tensor.shape, tensor.shapeSignature = list(examples[name].shape), None
@@ -162,6 +151,23 @@ class TfliteGraph(Graph):
         builder = import_extra("flatbuffers", "run").Builder()
         builder.Finish(model.Pack(builder), b"TFL3")
         return bytes(builder.Output())
+
+    def _subgraph(
+        self, nodes: Sequence[Node], inputs: Sequence[str], outputs: Sequence[str], sources: Mapping[str, str]
+    ) -> tuple[Any, list[str]]:
+        """Return a copy of the main graph with only these nodes and their tensors, and the names of those."""
+        graph, places = copy(self._model.subgraphs[0]), dict[str, int]()
+
+        def place(name: str) -> int:
+            return places.setdefault(sources.get(name, name), len(places))
+
+        graph.inputs, graph.outputs = list(map(place, inputs)), list(map(place, outputs))
+        graph.operators = [copy(self._operators[node]) for node in nodes]
+        for operator, field in product(graph.operators, ("inputs", "outputs", "intermediates")):
+            if (indices := getattr(operator, field)) is not None:
+                setattr(operator, field, [place(self._names[at]) if at >= 0 else -1 for at in indices])
+        graph.tensors = [copy(self._tensors[name]) for name in places]
+        return graph, list(places)
 
     def _make_float(self, name: str, tensor: Any, buffers: list[Any], noise: np.random.Generator | None) -> None:
         scale, zero = _scaling(tensor)

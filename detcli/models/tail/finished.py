@@ -104,20 +104,29 @@ def _variants(role: str) -> Iterator[Tree]:
 
 def find_form(singles: Sequence[Scene], crowd: Scene, size: Size, is_clipped: bool) -> Form | None:
     """Return the form in which the outputs hold each single detection, or None if they do not tell which it is."""
-    arrays = {name: array for name, array in crowd.outputs.items() if isinstance(array, np.ndarray)}
-    shapes = {name: array.squeeze().shape for name, array in arrays.items() if array.dtype.kind in "fiu"}
-    widths = {name: math.prod(shape[1:]) for name, shape in shapes.items() if shape}
-    widths = {name: n for name, n in widths.items() if n and not any(each.outputs[name].size % n for each in singles)}
-    form = Form(size, is_clipped, widths, next((name for name, shape in shapes.items() if not shape), None), {})
-    lines = [_line_of_best(scene, _tables(scene.outputs, widths)) for scene in singles]
+    form = Form(size, is_clipped, *_tables_and_count(singles, crowd), {})
+    lines = [_line_of_best(scene, _tables(scene.outputs, form.widths)) for scene in singles]
     if not singles or not all(lines):
         return None
-    free = {name: np.array([line[name] for line in lines]) for name in widths if all(name in line for line in lines)}
+    free = {name: np.array([line[name] for line in lines]) for name in lines[0] if all(name in line for line in lines)}
     for role in _ROLES:
         if role in (*singles[0].values, "rows", "class_ids") and (field := _find_field(form, singles, free, role)):
             form.fields[role] = field
             free[field.name][:, field.start : field.stop] = np.nan
     return form if {"rows", "boxes"} & form.fields.keys() else None
+
+
+def _tables_and_count(singles: Sequence[Scene], crowd: Scene) -> tuple[dict[str, int], str | None]:
+    """Return the width of each output that is a table, and the first output that is a single number."""
+    widths, counts = {}, []
+    for name, array in crowd.outputs.items():
+        if isinstance(array, np.ndarray) and array.dtype.kind in "fiu" and array.size:
+            width = math.prod(array.squeeze().shape[1:])
+            if array.size == 1:
+                counts.append(name)
+            elif not any(scene.outputs[name].size % width for scene in singles):
+                widths[name] = width
+    return widths, next(iter(counts), None)
 
 
 def _line_of_best(scene: Scene, tables: Arrays) -> Arrays:

@@ -16,6 +16,7 @@ _BRIGHTEST = 4.0  # likewise; higher ones round to equal scores
 _FEW_CLASSES = 3  # and the last. Only these are lit where many boxes of one class are to overlap
 _LARGEST_CODE = 3.0
 _LARGEST_BIN = 15.0  # so that a few bins win, and boxes differ in size
+_MOST_CANDIDATES = 3000  # that a model with few rows is to have, so that its caps show
 _CONFIDENT = 0.85
 
 
@@ -44,8 +45,9 @@ class Lighting:
         self._numbers = oracle.row_numbers(tail.example)
         # For each channel: its logit in a dark row, and the chance that it is lit, with few classes and with all.
         self._dark, self._few, self._all = np.zeros((3, len(oracle.tracer.owners)), np.float32)
+        per_row = max(_MOST_CANDIDATES / len(oracle.cells), 1)
         for channels in oracle.score_channels():
-            self._dark[channels], self._all[channels] = _DARK, 1 / len(channels)
+            self._dark[channels], self._all[channels] = _DARK, min(per_row / len(channels), 0.5)
             self._few[[*channels[:_FEW_CLASSES], channels[-1]]] = self._all[channels[0]] = 0.5
             if bright is not None:
                 self._dark[channels[bright]] = -_DARK

@@ -42,14 +42,17 @@ class Tail:
         self._own, self._picks = [name for name in graph.tensors if name in own], dict[str, str]()
         self.dense = self._unchosen = self._before_choices()
         self.finished = [name for name in graph.outputs if name in own and name not in self.dense]
-        # The tail also reads the shapes of the body's tensors, and any input of sizes. No probe changes those.
+        self._functions: dict[object, Function] = {}
+        self._run_body(own)
+
+    def _run_body(self, own: set[str]) -> None:
+        """The tail also reads the shapes of the body's tensors, and any input of sizes. No probe changes those."""
+        graph, heads = self.graph, self.heads
         shapes = [node.outputs[0] for node in graph.nodes if node.kind == "shape" and node.inputs[0] not in own]
         needed = {name for node in graph.before(graph.outputs, [*heads, *shapes]) for name in node.inputs}
         stored = graph.load([*heads, *(name for name in shapes if name in needed)])(self.feed) if heads else {}
-        self.stored = {name: stored.pop(name) for name in heads}  # what the body gave for the feed
+        self.example = {name: self._real(name, stored.pop(name)) for name in heads}  # what the body gives for the feed
         self._fixed = stored | {name: array for name, array in self.feed.items() if name in needed}
-        self.example = {name: self._real(name, array) for name, array in self.stored.items()}
-        self._functions: dict[object, Function] = {}
 
     def _before_choices(self) -> list[str]:
         chosen, own = set[str](), set(self._own)
