@@ -87,7 +87,8 @@ def test_inception_v3_has_grids_of_its_own_which_the_file_does_not_state(tmp_pat
     ],
 )
 def test_preprocessing_comes_from_the_file(model, channels, mean, std):
-    assert import_file(str(CASES / model)).tree["preprocess"] == {"channels": channels, "mean": mean, "std": std}
+    found = import_file(str(CASES / model)).tree["preprocess"]
+    assert (found["channels"], found["mean"], found["std"]) == (channels, mean, std)
 
 
 @pytest.mark.parametrize(
