@@ -61,7 +61,8 @@ class Pipeline:
         self._tensors = config.tensors.all()
         names = [tensor.name for tensor in self._tensors if tensor.name is not None and tensor.index is None]
         self._names = names if len(set(names)) == len(self._tensors) else None
-        self._prepared, self._order = lru_cache(_MOST_PLANS)(self._prepare), lru_cache(64)(self._find_order)
+        self._prepared = lru_cache(_MOST_PLANS)(self._prepare)
+        self._order = lru_cache(_MOST_PLANS)(self._find_order)
         self._selections: dict[int, Selection] = {}
         self._recent: Compiled | None = None
 

@@ -51,7 +51,7 @@ class PhotoSet:
         for folder, name in files:
             frame_id, path = lead(folder) + frame_id_of(photo_stem(name)), os.path.join(folder, name)
             is_usual, is_unreadable = has_photo_extension(name), name.lower().endswith(_OTHER_FORMATS)
-            if name.startswith("."):  # its tensors would be hidden too. macOS's "._" twins are no photos
+            if "." in (name[0], frame_id[0]):  # its tensors would be hidden too. macOS's "._" twins are no photos
                 self.left_out += [path] if is_usual and not name.startswith("._") else []
             elif is_usual:
                 yield frame_id

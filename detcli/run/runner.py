@@ -33,9 +33,9 @@ class Runner:
         self._tried.clear()
         inputs: list[int] = []
         tensors = self._infer(self.photos.open(frame_id), lambda array, _: inputs.append(array.nbytes))
-        saves_tensors, saves_inputs = (self.folder.saves_tensors, self.folder.saves_inputs) if self.folder else (0, 0)
+        saves_tensors = self.folder and self.folder.saves_tensors
         self.frame_bytes = sum(array.nbytes for array in tensors.values()) if saves_tensors else 0
-        if saves_inputs:
+        if self.folder and self.folder.saves_inputs:  # so the batch must prepare the photo again
             self.frame_bytes += sum(inputs)
         else:
             self._tried[frame_id] = tensors
