@@ -17,12 +17,12 @@ from detcli.guess.boxes.coding import BoxCoding
 from detcli.guess.boxes.families import family_of, suits
 from detcli.guess.checks.findings import errors
 from detcli.guess.checks.frames import check_reading
+from detcli.guess.doctor.edits import edited_anchors, edited_decodes, fitting_sizes, on_pyramid
 from detcli.guess.facts import Facts
 from detcli.guess.penalties import when
 from detcli.guess.search.candidates import Candidates, with_each_angle
-from detcli.guess.search.edits import edited_anchors, edited_decodes, fitting_sizes, on_pyramid
 from detcli.guess.search.ranking import Ranking
-from detcli.guess.search.search import base_of, improve, try_measured_scales
+from detcli.guess.search.search import measure_scales, try_measured_scales
 from detcli.guess.search.trial import Trial
 from detcli.guess.tensors.quantization import Quantizations, requantized, typos_undone
 from detcli.guess.tensors.reading import Reading
@@ -101,8 +101,12 @@ class NearbyRanking(Ranking):
             self._add_usual(coding)
         for coding in self._around(self._own_coding):
             self.add(coding)
-        improve(self, self._try_edits, own)
-        best = self.best
+        ordered = self.ordered()
+        for leader in dict.fromkeys([own, *ordered[:1], next((each for each in ordered if not each.usual), None)]):
+            if leader:
+                self._try_edits(leader)
+        measure_scales(self)
+        best = self.best  # estimated anchors are never offered, but they show that a fix only makes up for wrong ones
         if not (best and own and best.has_support and not best.box_faults and own.has_boxes_of(best)):
             for coding in candidates.estimated(best):
                 self.add(coding)
@@ -119,7 +123,7 @@ class NearbyRanking(Ranking):
 
     def _around(self, own: BoxCoding) -> list[BoxCoding]:
         """Return the config's coding with one edit, on other grids, and each half of it with a usual other half."""
-        found = [own, *edited_anchors(own), *edited_decodes(own, None)]
+        found = [own, *edited_anchors(own), *edited_decodes(own)]
         found += [own.but(input_size=size) for size in self._likely_sizes]
         found += [coding for pyramid in self.pyramids for coding in on_pyramid(own, pyramid)]
         if pyramid := self.coders.pyramid(own):
@@ -130,10 +134,11 @@ class NearbyRanking(Ranking):
         return found
 
     def _try_edits(self, trial: Trial) -> None:
-        """Try a trial with other scales, with other anchors, with what its faults suggest, and without a typo."""
+        """Try a trial with another decode or other anchors, with what its faults suggest, and without a typo."""
         try_measured_scales(self, trial)
-        base = base_of(trial)
-        for coding in edited_anchors(trial.coding):
+        base = trial.base
+        decodes = () if base.tensors.has("sizes") else edited_decodes(trial.coding)
+        for coding in (*decodes, *edited_anchors(trial.coding)):
             self.add(coding, base)
         for finding in trial.box_faults:
             with suppress(DetcliError):

@@ -1,7 +1,6 @@
 """From an unknown dump to a config. Shapes propose, values decide, and a reference settles the rest."""
 
 from collections.abc import Mapping, Sequence
-from itertools import product
 
 import numpy as np
 from msgspec.structs import replace
@@ -31,7 +30,6 @@ from detcli.guess.tensors.reading import Reading
 from detcli.guess.tensors.readings import read_unknown
 from detcli.guess.tensors.roles import is_stack
 from detcli.importers.draft import Draft
-from detcli.importers.notes import Note
 from detcli.readers.tensors.wanted import EVERYTHING
 
 
@@ -58,7 +56,7 @@ def guess_config(facts: Facts, input: Input, reference: str | None, presets: Map
         draft.warn("reference_unused", message)
     draft.override(facts.settings)
     if not trusted:
-        _second_opinion(draft, sampler.input, facts)
+        _check_with_doctor(draft, sampler.input)
     return draft
 
 
@@ -137,22 +135,14 @@ def _draft(config: Config, trial: Trial | None, reading: Reading, coding: BoxCod
     return draft
 
 
-def _second_opinion(draft: Draft, input: Input, facts: Facts) -> None:
-    """Read the dump as `postprocess` will, and let `doctor` judge. Only the user's settings may stand against it."""
-    config = replace(build_config(draft.tree), input=input)
-    for finding in errors(diagnose(config).findings):
-        if finding.code in ("frame_fails", "frames_fail"):  # which have their warning already
-            continue
-        keys = product(finding.fix or (), facts.settings)
-        stated = any(f"{key}.".startswith(f"{own}.") or own.startswith(f"{key}.") for key, own in keys)
-        if finding.fix and not stated:
-            draft.override(finding.fix)
-            draft.unknown |= {
-                key: Note("poor_fit", finding.message) for key in finding.fix if finding.fix[key] is not None
-            }
-        elif finding.fix:
-            draft.warn("does_not_fit", f"{finding.message} `detcli doctor` suggests {as_options(finding.fix)}")
-        elif finding.needs_export:
+def _check_with_doctor(draft: Draft, input: Input) -> None:
+    """Read the dump as `postprocess` will, with the user's settings, and pass on what `doctor` has against that."""
+    for finding in errors(diagnose(replace(build_config(draft.tree), input=input)).findings):
+        if finding.needs_export:
             raise DetcliError(finding.message)
-        else:
-            draft.warn("does_not_fit", f"`detcli doctor` will not pass this config: {finding.message}")
+        if finding.fix:
+            message = f"{finding.message} `detcli doctor` suggests {as_options(finding.fix)}"
+            draft.warn("does_not_fit", message, finding=finding.code, fix=finding.fix)
+        elif finding.code not in ("frame_fails", "frames_fail"):  # those have their warning already
+            message = f"`detcli doctor` will not pass this config: {finding.message}"
+            draft.warn("does_not_fit", message, finding=finding.code)

@@ -104,10 +104,7 @@ class Ranking:
     def ordered(self) -> list[Trial]:
         """Return the trials, the best first. Decoded boxes come all before, or all after, those from anchors."""
         trials = [trial for trial in self._trials.values() if trial]
-        decoded = sorted(
-            (trial for trial in trials if trial.is_decoded),
-            key=lambda trial: trial.penalty - trial.score + penalties.ANY_FAULT * len(trial.box_faults),
-        )
+        decoded = sorted((trial for trial in trials if trial.is_decoded), key=cost)
         coded = _by_overlap([trial for trial in trials if not trial.is_decoded])
         return coded + decoded if coded and decoded and cost(coded[0]) < cost(decoded[0]) else decoded + coded
 

@@ -9,21 +9,19 @@ from contextlib import suppress
 from itertools import islice
 from typing import TypeVar
 
-from msgspec.structs import replace
-
 from detcli.config.schema import Config
 from detcli.errors import DetcliError
 from detcli.guess import penalties, thresholds
 from detcli.guess.boxes.families import family_of
-from detcli.guess.boxes.scales import with_measured_quantization
+from detcli.guess.boxes.scales import with_measured_quantization, with_measured_scales
 from detcli.guess.checks.findings import errors
 from detcli.guess.checks.frames import check_reading
 from detcli.guess.facts import Facts
+from detcli.guess.penalties import when
 from detcli.guess.search.candidates import Candidates, with_each_angle
-from detcli.guess.search.edits import edited_decodes
 from detcli.guess.search.ranking import Ranking, cost
 from detcli.guess.search.trial import Trial
-from detcli.guess.tensors.quantization import QUANTIZED_TYPES, requantized
+from detcli.guess.tensors.quantization import QUANTIZED_TYPES
 from detcli.guess.tensors.reading import Reading
 
 RankingT = TypeVar("RankingT", bound=Ranking)
@@ -53,48 +51,38 @@ def rank_readings(readings: Iterable[Reading], rank: Callable[[Reading], Ranking
 
 
 def rank_codings(reading: Reading, facts: Facts, presets: Mapping[str, Config]) -> Ranking:
-    """Try the usual codings; then edits of the leaders; then anchor sizes that are estimated from the frames."""
+    """Try the usual codings; then scales that are measured on the frames; then anchor sizes, likewise."""
     ranking = Ranking(reading, facts)
     candidates = Candidates(reading, facts, presets, ranking.decoded)
     ranking.pyramids = candidates.pyramids
     for usual in candidates.usual():
         for coding, base in with_each_angle(usual, reading):
             ranking.add(coding, base, usual=True)
-    improve(ranking, lambda trial: try_measured_scales(ranking, trial))
+    measure_scales(ranking)
     for coding in candidates.estimated(ranking.best):
         ranking.add(coding)
     return ranking
 
 
-def improve(ranking: Ranking, try_edits: Callable[[Trial], None], own: Trial | None = None) -> None:
-    """Edit the best trial, the best unusual one and `own`, until the leaders stay."""
-    edited: set[Trial] = set()
-    for _ in range(thresholds.ROUNDS):
-        ordered = ranking.ordered()
-        leaders = [own, *ordered[:1], next((trial for trial in ordered if not trial.usual), None)]
-        for trial in dict.fromkeys(leaders):
-            if trial and trial not in edited:
-                edited.add(trial)
-                try_edits(trial)
-
-
-def base_of(trial: Trial) -> Config:
-    """Return the reading's config with a trial's own quantization and angle."""
-    tensors = enumerate(trial.config.tensors.all())
-    config = requantized(trial.reading.config, {at: each.quantization for at, each in tensors if each.quantization})
-    return replace(config, angle=trial.config.angle)
+def measure_scales(ranking: Ranking) -> None:
+    """Measure on the best trial, and again on a better one that this gives."""
+    for _ in range(thresholds.MEASUREMENTS):
+        if best := ranking.best:
+            try_measured_scales(ranking, best)
 
 
 def try_measured_scales(ranking: Ranking, trial: Trial) -> None:
-    """Try a trial with its decode edited; and, where its boxes' quantization is an estimate, with a measured one."""
-    reading, base = trial.reading, base_of(trial)
-    if not trial.config.tensors.has("sizes"):
-        for coding in edited_decodes(trial.coding, trial.evidence, reading.heads.boxes[0].dtype in QUANTIZED_TYPES):
-            ranking.add(coding, base)
-    doubt, slope = reading.doubts.get("tensors.boxes"), trial.evidence.centre_slope
-    if doubt and doubt.code == "estimated_scale" and slope:
+    """Try a trial with its decode's scales as the frames show them; and its boxes' quantization, if it is estimated."""
+    reading, coding, base, family = trial.reading, trial.coding, trial.base, family_of(trial.coding.decode)
+    # On guessed anchors, other scales would only make up for wrong sizes.
+    can_measure = family.has_scales and not (coding.source or base.tensors.has("sizes"))
+    if can_measure and (decode := with_measured_scales(coding.decode, trial.evidence)):
+        typo = when(reading.heads.boxes[0].dtype in QUANTIZED_TYPES, penalties.SCALES_OF_QUANTIZED_CODES)
+        ranking.add(coding.but(penalties.EDITED_DECODE + typo, decode=decode, preset=None), base)
+    doubt = reading.doubts.get("tensors.boxes")
+    if doubt and doubt.code == "estimated_scale" and (slope := trial.evidence.centre_slope):
         # An estimated zero point is where the codes gather, which is half a cell if they count from its corner.
-        may_be_off = base.tensors == reading.config.tensors and family_of(base.decode).from_cell_corner
+        may_be_off = base.tensors == reading.config.tensors and family.from_cell_corner
         for typical_code in (0.0, 0.5) if may_be_off else (0.0,):
             measured = with_measured_quantization(base, slope, typical_code)
-            ranking.add(trial.coding.but(penalties.MEASURED_QUANTIZATION), measured, trial.usual)
+            ranking.add(coding.but(penalties.MEASURED_QUANTIZATION), measured, trial.usual)

@@ -3,6 +3,7 @@
 from functools import cached_property
 
 import msgspec
+from msgspec.structs import replace
 
 from detcli.config.schema import Config
 from detcli.errors import DetcliError
@@ -16,6 +17,7 @@ from detcli.guess.checks.codes import check_codes
 from detcli.guess.checks.extras import check_angle, check_keypoints, check_masks
 from detcli.guess.checks.findings import Finding, errors
 from detcli.guess.penalties import when
+from detcli.guess.tensors.quantization import requantized
 from detcli.guess.tensors.reading import Reading
 
 
@@ -29,6 +31,13 @@ class Trial(msgspec.Struct, frozen=True, eq=False, dict=True):
     decoded: DecodedBoxes | None  # what the reading's codes are, if they look like boxes
     penalty: float  # of the coding; the reading has its own
     usual: bool  # a preset or a family has this coding
+
+    @property
+    def base(self) -> Config:
+        """The reading's config with this trial's quantization and angle, on which to try another coding."""
+        tensors = enumerate(self.config.tensors.all())
+        config = requantized(self.reading.config, {at: each.quantization for at, each in tensors if each.quantization})
+        return replace(config, angle=self.config.angle)
 
     @property
     def is_decoded(self) -> bool:

@@ -13,27 +13,19 @@ from detcli.config.values import BoxFormat, Quantization, Size, Step, Unit
 from detcli.core.geometry.boxes import is_centred
 from detcli.errors import DetcliError
 from detcli.guess import penalties
-from detcli.guess.boxes.agreement import Evidence
 from detcli.guess.boxes.coding import BoxCoding, swapped, with_rounded_anchors
 from detcli.guess.boxes.families import family_of, other_decodes
 from detcli.guess.boxes.pyramid import Pyramid
-from detcli.guess.boxes.scales import with_measured_scales
-from detcli.guess.penalties import when
 from detcli.readers.tensors.formats import read_array
 
 _SIDES = np.array([300, *range(32, 2049, 16)])  # of the inputs that are tried
 _MOST_OBLONG = 1.2  # the logarithm of their aspect ratio
 
 
-def edited_decodes(coding: BoxCoding, evidence: Evidence | None, is_quantized: bool = False) -> Iterator[BoxCoding]:
-    own, family = coding.decode, family_of(coding.decode)
+def edited_decodes(coding: BoxCoding) -> Iterator[BoxCoding]:
     if coding.anchors is None:
         return
-    # On guessed anchors, other scales would only make up for wrong sizes.
-    if evidence and family.has_scales and not coding.source and (measured := with_measured_scales(own, evidence)):
-        edited = coding.but(penalties.EDITED_DECODE, decode=measured, preset=None)
-        yield edited.but(when(is_quantized, penalties.SCALES_OF_QUANTIZED_CODES))
-    for decode in (swapped(own), *family.edits(own)):
+    for decode in (swapped(coding.decode), *family_of(coding.decode).edits(coding.decode)):
         yield coding.but(penalties.EDITED_DECODE, decode=decode, preset=None)
     yield from other_decodes(coding)
 
