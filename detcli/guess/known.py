@@ -10,12 +10,12 @@ from detcli.config.values import Variances
 # Score columns
 COCO_CLASSES = 80
 COCO_CATEGORIES = 91  # COCO's category ids from 0, which is unused or the background
-DETR_COLUMNS = 92  # those, and "no object" last
 LABELS = {COCO_CLASSES: "coco80", 90: "coco90"}  # by their number; other counts are too common to mean anything
 
 # Fused rows
 KEYPOINTS_FIRST = {12: 10}  # columns beside the box, and of keypoints between objectness and class (YOLOv5-face)
-YOLOV8_BINS, NANODET_BINS, GFL_BINS = BINS = (16, 8, 17)  # of a side's distribution (DFL)
+NANODET_BINS = 8  # of a side's distribution (DFL)
+BINS = (16, NANODET_BINS, 17)  # the others are YOLOv8's and GFL's
 MASK_COEFFICIENTS = 32  # YOLACT's and Ultralytics'
 
 # Grids

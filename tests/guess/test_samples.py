@@ -8,8 +8,8 @@ from detcli.config.loading import build_config
 from detcli.config.schema import Input
 from detcli.matching.pairs import iou
 
+from tests.support import planted_forms as forms
 from tests.support.detectors import sample_detector
-from tests.support.planted_forms import Detector
 from tests.support.references import guess_config
 
 
@@ -30,7 +30,7 @@ def guess(name, folder, presets=None, quantization=True, headers=True):
         facts["tensors.fused"] = stored
     draft = guess_config(facts, Input(path=(str(folder),)), None, presets)
     config = build_config(draft.tree, {"output.clip": right.config.output.clip})
-    pairs = zip(right.results(), Detector(config, frames, right.sizes, folder).results(), strict=True)
+    pairs = zip(right.results(), forms.Detector(config, frames, right.sizes, folder).results(), strict=True)
     return draft, np.concatenate([iou(a.xyxy[a.scores > 0.55, None], b.xyxy).max(axis=1, initial=0) for a, b in pairs])
 
 
@@ -67,3 +67,11 @@ def test_a_quantization_that_is_not_given_is_assumed_and_marked(tmp_path):
     draft, ious = guess("ssd_fast", tmp_path, quantization=False)
     assert [draft.unknown[key].code for key in ("tensors.boxes", "tensors.scores")] == ["assumed_scale"] * 2
     assert ious.min() > 0.999
+
+
+def test_an_estimated_scale_is_measured_on_the_boxes(tmp_path):
+    right = forms.quantised(forms.separate(sample_detector("prior_box", tmp_path))).write(tmp_path / "dump")
+    draft = guess_config({"model.input_size": "320x240"}, right.input)
+    scale = build_config(draft.tree).tensors.boxes[0].quantization.scale
+    assert draft.unknown["tensors.boxes"].code == "estimated_scale"
+    assert scale == pytest.approx(right.tensors.boxes[0].quantization.scale, rel=0.1)

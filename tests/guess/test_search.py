@@ -71,6 +71,12 @@ def test_anchors_of_a_models_own_are_estimated_unless_they_are_stated(kind):
     assert type(stated.best.config.decode) is type(reading.config.decode)
 
 
+def test_unusual_scales_are_measured_on_stated_anchors():
+    reading = read(made_up("priors", None).mapped(lambda codes: codes / 2, roles=["boxes"]))
+    facts = Facts.of(None, {"model.input_size": str(SIZE), "anchors": to_plain(reading.config.anchors)})
+    assert rank_codings(reading, facts, {}).best.config.decode.scales == decoders.Scales(4, 4, 2, 2)
+
+
 def test_rivals_give_other_boxes_and_are_behind():
     ranking = ranking_of("distances")
     best = ranking.best

@@ -69,11 +69,11 @@ def estimated_codings(pyramid: Pyramid, reading: Reading) -> Iterator[BoxCoding]
     for order, decode in enumerate(_sized_decodes(pyramid, reading)):
         sizes = estimate_sizes(top, pyramid, decode)
         if isinstance(decode, CenterSize):  # the surest rows show the common scale best
-            coder = Coders().coder(sized_coding(pyramid, decode, sizes), reading.config, reading.rows)
+            coder = Coders().coder(_sized_coding(pyramid, decode, sizes), reading.config, reading.rows)
             slope = coder and Evidence(reading.top, coder, pyramid.input_size).centre_slope
             if slope and low < slope.value < high:
                 sizes = sizes * (_BEST_ROWS_SLOPE / slope.value)
-        coding = sized_coding(pyramid, decode, tidy_estimates(sizes, np.ones(len(sizes), bool)))
+        coding = _sized_coding(pyramid, decode, tidy_estimates(sizes, np.ones(len(sizes), bool)))
         penalty = penalties.ESTIMATED_SIZES + penalties.OVERFIT / len(reading.samples)
         yield coding.but(penalty + penalties.NEXT_ESTIMATED_DECODE * order)
 
@@ -86,7 +86,7 @@ def _sized_decodes(pyramid: Pyramid, reading: Reading) -> Sequence[SizedDecode]:
     return [] if pyramid.anchor_major else [center_size(name, variances) for name in CENTRED]
 
 
-def sized_coding(pyramid: Pyramid, decode: SizedDecode, sizes: Array) -> BoxCoding:
+def _sized_coding(pyramid: Pyramid, decode: SizedDecode, sizes: Array) -> BoxCoding:
     is_yolo = isinstance(decode, Yolo)
     return BoxCoding(
         input_size=pyramid.input_size,

@@ -9,7 +9,6 @@ from msgspec.structs import replace
 
 from detcli.config import decode as decoders
 from detcli.config.schema import Config
-from detcli.core.decode.codes import Coder
 from detcli.guess import penalties, thresholds
 from detcli.guess.boxes.coding import BoxCoding, Coders
 from detcli.guess.boxes.decoded import DecodedBoxes
@@ -22,14 +21,6 @@ from detcli.guess.boxes.sizes import estimated_codings
 from detcli.guess.facts import Facts
 from detcli.guess.search.trial import Trial
 from detcli.guess.tensors.reading import Reading
-
-
-def fitting_coder(coders: Coders, coding: BoxCoding, reading: Reading, base: Config) -> Coder | None:
-    """Return a coding's coder, or None if its anchors are not for the reading's rows and levels."""
-    if (coder := coders.coder(coding, base, reading.rows)) is None:
-        return None
-    anchors = coders.anchors(coding)
-    return coder if anchors is None or reading.fits(anchors) else None
 
 
 class Candidates(msgspec.Struct, frozen=True, eq=False, dict=True):
@@ -68,10 +59,7 @@ class Candidates(msgspec.Struct, frozen=True, eq=False, dict=True):
 
     def usual(self) -> Iterator[BoxCoding]:
         """Yield the stated anchors with each usual decode, or else the published codings, if the codes allow."""
-        decoded = self.decoded.codings(self.facts.size) if self.decoded else []
-        for coding in self._on_stated_anchors() or self.published(
-            decoded, bool(self.decoded and self.decoded.is_final)
-        ):
+        for coding in self._on_stated_anchors() or self._published():
             yield from _if_plausible(coding, self.reading)
 
     def _on_stated_anchors(self) -> list[BoxCoding]:
@@ -83,16 +71,16 @@ class Candidates(msgspec.Struct, frozen=True, eq=False, dict=True):
         Coders().anchors(coding)  # raises if they cannot be made
         return [coding, *other_decodes(coding)]
 
-    def published(self, decoded: list[BoxCoding], is_final: bool) -> Iterator[BoxCoding]:
-        """Yield the presets' codings, those of `decoded` boxes, and the families' on each pyramid."""
+    def _published(self) -> Iterator[BoxCoding]:
+        """Yield the presets' codings, those of decoded boxes, and the families' on each pyramid."""
+        decoded = self.decoded.codings(self.facts.size) if self.decoded else []
         if self.pyramids or decoded:
-            codings = self._of_presets(decoded, is_final)
-            yield from (coding for coding in codings if self.pyramids or coding.anchors is None)
+            yield from (coding for coding in self._of_presets(decoded) if self.pyramids or coding.anchors is None)
         for order, pyramid in enumerate(self.pyramids):
             yield from (coding.but(penalties.NEXT_PYRAMID * order) for coding in self._of_families(pyramid))
 
-    def _of_presets(self, decoded: list[BoxCoding], is_final: bool) -> list[BoxCoding]:
-        sizes = [self.facts.size] if self.facts.size else []
+    def _of_presets(self, decoded: list[BoxCoding]) -> list[BoxCoding]:
+        sizes, is_final = [self.facts.size] if self.facts.size else [], bool(self.decoded and self.decoded.is_final)
         if is_open := self.size_may_be_wrong or not sizes:
             sizes += [pyramid.input_size for pyramid in self.pyramids]
         found = [*preset_codings(self.reading, self.presets, [*dict.fromkeys(sizes)][:3], decoded, is_final), *decoded]

@@ -19,7 +19,6 @@ from detcli.guess.boxes.pyramid import Pyramid
 from detcli.guess.checks.findings import errors
 from detcli.guess.facts import Facts
 from detcli.guess.penalties import when
-from detcli.guess.search.candidates import fitting_coder
 from detcli.guess.search.trial import Trial
 from detcli.guess.tensors.reading import Reading
 
@@ -81,15 +80,17 @@ class Ranking:
         reading, written = self.reading, coding
         if isinstance(coding.anchors, YoloAnchors) and reading.grids:  # a grid's axes show the order of its rows
             coding, written = (coding.but(anchors=replace(coding.anchors, order=each)) for each in ("cell", "anchor"))
-        coder = fitting_coder(self.coders, coding, reading, base)
+        coder = self.coders.coder(coding, base, reading.rows)
         if coder is None or not self.allows(written):
+            return None
+        if (anchors := self.coders.anchors(coding)) is not None and not reading.fits(anchors):
             return None
         try:
             config = written.applied_to(base)
         except ValueError:  # sections that do not go together
             return None
-        anchors = self.coders.anchors(coding) if len(coder.centres) else None
-        evidence = Evidence(reading.top_under(base), coder, coding.input_size, anchors.levels if anchors else ())
+        levels = anchors.levels if anchors and len(coder.centres) else ()
+        evidence = Evidence(reading.top_under(base), coder, coding.input_size, levels)
         return Trial(config, reading, coding, evidence, self.decoded, self.penalty(coding, config, usual), usual)
 
     def allows(self, coding: BoxCoding) -> bool:

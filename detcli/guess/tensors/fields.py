@@ -45,7 +45,7 @@ def keypoints_in(width: int) -> Keypoints | None:
     return Keypoints(count=width // 2) if width % 2 == 0 else Keypoints(count=width // 3, values=3)
 
 
-def formats_of_values(assignment: RoleAssignment, roles: Mapping[str, Columns]) -> Iterator[RowFormat]:
+def row_formats(assignment: RoleAssignment, roles: Mapping[str, Columns]) -> Iterator[RowFormat]:
     """`roles` has the values of the assignment's roles, but for its prototypes."""
     points = keypoints_in(assignment.widths.get("keypoints", 0))
     objectness = roles["objectness"].table[:, 0] if "objectness" in roles else None

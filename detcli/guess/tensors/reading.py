@@ -45,7 +45,7 @@ class Reading(msgspec.Struct, frozen=True, eq=False, dict=True):
 
     config: Config
     levels: tuple[Level, ...]  # one for each head
-    samples: Sequence[Sample] = ()
+    samples: Sequence[Sample]
     penalty: float = 0.0
     comments: dict[str, str] = {}  # the evidence for a setting, by its key
     doubts: dict[str, Note] = {}  # why a setting is only assumed

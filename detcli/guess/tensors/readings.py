@@ -20,7 +20,7 @@ from detcli.guess.facts import Facts
 from detcli.guess.penalties import when
 from detcli.guess.tensors.arrays import Arrays, MissingScaleError, shaped
 from detcli.guess.tensors.columns import is_score_sum
-from detcli.guess.tensors.fields import RowFormat, formats_of_values
+from detcli.guess.tensors.fields import RowFormat, row_formats
 from detcli.guess.tensors.reading import Reading
 from detcli.guess.tensors.roles import RoleAssignment, find_assignments
 from detcli.importers.notes import Note
@@ -89,7 +89,7 @@ def _readings(arrays: Arrays, assignment: RoleAssignment) -> Iterator[Reading]:
     values = {role: arrays.columns(role, group, width) for role, group, width in roles if role != "prototypes"}
     sums, stated_fields = _score_sums(arrays, assignment), arrays.facts.stated("tensors.fields")
     ignored = tuple(name for name in arrays.first if name not in assignment.names)
-    for row in formats_of_values(assignment, values):
+    for row in row_formats(assignment, values):
         if row.keypoints and _has_triples(arrays, assignment):
             row = row.but(keypoints=Keypoints(count=assignment.widths["keypoints"] // 3, values=3))
         try:
