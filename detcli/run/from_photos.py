@@ -28,10 +28,11 @@ from detcli.importers.saving import arrays_on_disk
 from detcli.models.inputs import Preparer
 from detcli.models.loading import load_network
 from detcli.models.network import Network
+from detcli.models.ways import usual_ways
 from detcli.readers.names import match_names
 from detcli.run.folder import write_tensors
 from detcli.run.photo_set import PhotoSet
-from detcli.run.preprocess import choose_way, note_choice, usual_ways
+from detcli.run.preprocess import choose_way, note_choice
 
 if TYPE_CHECKING:
     from detcli.models.proof import Prover

@@ -15,8 +15,6 @@ from msgspec.structs import replace
 from PIL import Image
 
 from detcli.api import Pipeline
-from detcli.config.convert import convert
-from detcli.config.overrides import to_plain
 from detcli.config.schema import Config, Preprocess
 from detcli.config.values import Size
 from detcli.core.detections import Detections
@@ -24,23 +22,14 @@ from detcli.errors import DetcliError
 from detcli.importers.draft import Draft, lookup
 from detcli.matching.pairs import pair
 from detcli.models.inference import Inference
-from detcli.models.inputs import takes_pixels
-from detcli.models.network import Network, NetworkInput
+from detcli.models.network import Network
+from detcli.models.ways import other_channel_order, usual_ways, with_channels
 
-_IMAGENET = Preprocess(mean=(123.675, 116.28, 103.53), std=(58.395, 57.12, 57.375))
-_USUAL = (  # the commonest first
-    Preprocess(mean=0, std=255),
-    Preprocess(mean=127.5, std=127.5),
-    Preprocess(mean=0, std=1),
-    _IMAGENET,
-    Preprocess(mean=(123, 117, 104), std=1),  # Caffe's
-)
 _LENIENT: dict[str, Any] = {"score_threshold": 0.1, "max_detections": 30, "class_thresholds": {}, "classes": None}
 _BEST = 5  # detections of each photo count
 _UNMIRRORED = 0.2  # the weight of a detection that the mirrored photo lacks
 _NOISE_OBJECTS, _NOISE_SCORE = 5, 0.5  # so many detections in noise rule a way out
 _LEAD = 1.08  # a less usual way must be this much more confident; ways that are nearly right differ by chance
-_NEAR = 0.1  # two scalings whose ranges differ by less than this share are taken for one
 
 
 class Choice(msgspec.Struct, frozen=True):
@@ -48,46 +37,6 @@ class Choice(msgspec.Struct, frozen=True):
     confidence: float
     other_order: float | None  # the confidence with the channels in the other order, if that was tried
     other_scaling: float | None  # and with the next best scaling
-
-
-def usual_ways(input: NetworkInput, family: Preprocess | None, stated: Mapping[str, Any]) -> list[Preprocess]:
-    """Return a way for each scaling that suits the input, the family's first. `stated` keys hold in all of them."""
-    ways = list(_USUAL)
-    if takes_pixels(input):
-        ways = [Preprocess(mean=0, std=1)]
-    elif quantization := input.quantization:  # its range was measured on prepared photos, so it is that of the pixels
-        limits, scale = np.iinfo(input.dtype), quantization.scales[0]
-        std = 255 / ((limits.max - limits.min) * scale)
-        filling = Preprocess(mean=round((quantization.zero - limits.min) * scale * std, 3), std=round(std, 3))
-        uneven = [way for way in _USUAL if isinstance(way.mean, tuple) and _near(way, filling)]
-        ways = uneven or ([filling] if limits.bits == 8 else ways)
-    if family:
-        ways = [
-            replace(_with_channels(way, family.channels), pad=family.pad, interpolation=family.interpolation)
-            for way in ways
-        ]
-        if input.dtype.startswith("float"):
-            ways = [family, *(way for way in ways if not _near(way, family))]
-    ways = [_with_channels(way, stated.get("channels", way.channels)) for way in ways]
-    return list(dict.fromkeys(convert(to_plain(way) | dict(stated), Preprocess) for way in ways))
-
-
-def _with_channels(way: Preprocess, channels: Any) -> Preprocess:
-    """Return the same scaling of each colour, with the colours in this order."""
-    if channels == way.channels:
-        return way
-    mean, std, pad = (each[::-1] if isinstance(each, tuple) else each for each in (way.mean, way.std, way.pad))
-    return replace(way, channels=channels, mean=mean, std=std, pad=pad)
-
-
-def _reversed(way: Preprocess) -> Preprocess:
-    return _with_channels(way, "bgr" if way.channels == "rgb" else "rgb")
-
-
-def _near(one: Preprocess, other: Preprocess) -> bool:
-    ends = [(np.array([[0], [255]]) - way.mean) / way.std for way in (one, other)]
-    (low, high), (other_low, other_high) = ((each.min(), each.max()) for each in ends)
-    return bool(abs(low - other_low) + abs(high - other_high) < _NEAR * (high - low))
 
 
 def choose_way(network: Network, config: Config, photos: Sequence[Image.Image], stated: Mapping[str, Any]) -> Choice:
@@ -104,10 +53,10 @@ def choose_way(network: Network, config: Config, photos: Sequence[Image.Image], 
     way, other_order = best_of(ways), None
     if "channels" not in stated and network.input.channels > 1:
         # In the wrong order a model may see nothing at all, and then the choice of a scaling means nothing.
-        if not confidence(way) or best_of([way, _reversed(way)]) != way:
-            way = best_of([way, best_of(map(_reversed, ways))])
-        other_order = confidence(_reversed(way))
-    scalings = {_with_channels(each, way.channels) for each in ways} - {way}
+        if not confidence(way) or best_of([way, other_channel_order(way)]) != way:
+            way = best_of([way, best_of(map(other_channel_order, ways))])
+        other_order = confidence(other_channel_order(way))
+    scalings = {with_channels(each, way.channels) for each in ways} - {way}
     return Choice(way, confidence(way), other_order, max(map(confidence, scalings), default=None))
 
 
