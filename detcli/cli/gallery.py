@@ -27,5 +27,7 @@ def save_gallery(folder: str, contents: Contents, images: str | None, *sets: Res
     if not images:
         terminal.warn("the gallery has boxes but no photos. Name their folder with --images.")
     elif bare:
-        terminal.warn(f'{images} has no readable photo for {plural(len(bare), "frame")}, such as "{bare[0]}".')
+        has_only_ids = any(each.kind == "coco" and not each.sizes.annotated for each in sets)
+        advice = " If image ids are not the photos' names, give the annotations as --sizes." if has_only_ids else ""
+        terminal.warn(f'{images} has no readable photo for {plural(len(bare), "frame")}, such as "{bare[0]}".{advice}')
     terminal.note(f"wrote {os.path.join(folder, PAGE)}" + f", with the photos in {images}" * bool(images))

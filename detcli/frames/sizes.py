@@ -1,6 +1,7 @@
 """Each frame's photo, size and COCO image id."""
 
 import os
+from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cached_property
@@ -83,6 +84,9 @@ class ImageSizes:
 
     @cached_property
     def _frame_ids(self) -> dict[ImageId, str]:
+        if self._photos and not self.input.sizes:  # the id 9 is the photo 0009, unless another has that number too
+            counts = Counter(map(default_image_id, self._photos))
+            return {default_image_id(stem): stem for stem in self._photos if counts[default_image_id(stem)] == 1}
         named = zip(self._dataset.images, self._index.short_names, strict=True)
         return {image.id: name for image, name in named}
 

@@ -77,7 +77,7 @@ class _Entry(msgspec.Struct, frozen=True, gc=False):
 class _Set:
     """A set's frames, to be taken in any order. With `as_categories`, ids and classes are COCO's."""
 
-    def __init__(self, results: ResultSet, as_categories: bool, names: dict[int, str]) -> None:
+    def __init__(self, results: ResultSet, as_categories: bool, names: dict[int, str], photos: ImageSizes) -> None:
         self.results, self.labels, self.is_labelled = results, Labels(), False
         self.entries: dict[ImageId, _Entry] = {}
         self.as_categories = as_categories
@@ -93,6 +93,8 @@ class _Set:
                     names.setdefault(numbers[one], name)
             if as_categories:
                 found = replace(found, class_ids=np.array([numbers[one] for one in classes], np.int64))
+            if results.kind == "coco" and not results.sizes.annotated:  # its image ids have lost their leading zeros
+                frame = replace(frame, id=photos.frame_id(frame.image_id))
             self._add(frame, found)
 
     def _add(self, frame: FrameResult, found: Detections) -> None:
@@ -130,7 +132,7 @@ def align(a: ResultSet, b: ResultSet, sizes: ImageSizes, subset: bool = False) -
     """
     names: dict[int, str] = {}
     as_categories = "coco" in (a.kind, b.kind)
-    left, right = _Set(a, as_categories, names), _Set(b, as_categories, names)
+    left, right = _Set(a, as_categories, names, sizes), _Set(b, as_categories, names, sizes)
     _require_overlap(left, right)
     if not subset:
         left.add_empty_frames(right)
@@ -171,11 +173,10 @@ def _add_shared_frames(
     for entries, size in zip(shared, photo_sizes, strict=True):
         one, other = left.load(entries[0]), right.load(entries[1])
         found = on_photo(one, size, spaces[0]).in_unit(unit), on_photo(other, size, spaces[1]).in_unit(unit)
-        frame_id = max(one.id, other.id, key=len)  # a COCO image id has lost its leading zeros
         relabelled = _relabelled(one, other) if by_label else {}
         label_difference = label_difference or next(iter(relabelled.values()), None)
         found = _without_filler(*found) if left.as_categories else found
-        frames.append(Both(frame_id, *found, _extent(size, unit), tuple(relabelled)))
+        frames.append(Both(max(one.id, other.id, key=len), *found, _extent(size, unit), tuple(relabelled)))
     return unit, label_difference
 
 
@@ -241,6 +242,9 @@ def _size(
     frame_id = max((frame.id for frame in both), key=len)
     known = [frame for frame, space in zip(both, spaces, strict=True) if frame.size and not space]
     in_pixels = [frame for frame in known if frame.unit == "pixels"]
+    needs_size = any(frame.unit != "pixels" or space for frame, space in zip(both, spaces, strict=True))
+    if not (known or needs_size or sizes.input.sizes or sizes.photo(frame_id)):
+        return None
     if size := (in_pixels[0].size if in_pixels else sizes.lookup(frame_id) or (known[0].size if known else None)):
         return size
     # Without a size, the photo's pixels can be held only against the photo's pixels.
