@@ -4,6 +4,7 @@ import json
 
 import pytest
 from PIL import Image
+from selenium.webdriver import Keys
 
 from tests.support import call
 from tests.support.browsers import PHONE
@@ -50,8 +51,9 @@ def test_compare_shows_the_worst_first_and_tells_kinds_apart_without_colour(page
     assert str(sets[0].parent) not in (tmp_path / "index.html").read_text("utf-8")
     page.open(tmp_path, "#tags=0")
     assert page.texts(".name") == ["off", "alone", "same"]
-    assert page.texts("#views button") == ["All 3", "Different 1", "Alike 1", "In one set only 1"]
+    assert page.texts("#views button") == ["All 3", "Different 1", "Alike 1", "Not in both 1"]
     assert page.texts("#kinds button") == ["\u2212lost 2", "+new 1", "=matched 2"]  # as the report has them
+    assert page.texts(".chips")[1] == "only in A\u22121 lost"
     page.type("#score-number", "0.61")  # between the two scores of a pair
     assert page.texts("#kinds .count") == ["2", "1", "0"]
     page.click("#kinds .new")
@@ -86,6 +88,7 @@ def test_a_pair_that_fails_the_gate_makes_its_frame_different(page, tmp_path, ga
     page.open(tmp_path / "shown", "#show=found")
     assert sorted(page.texts(".name")) == different
     assert page.texts("#kinds .changed") == [f"\u2260past a limit {len(different)}"]
+    assert page.texts("#kinds .matched") == [f"=within limits {5 - len(different)}"]
 
 
 def test_eval_shows_what_is_missed_and_false_at_each_threshold(page, photos, tmp_path):
@@ -115,6 +118,56 @@ def test_eval_shows_what_is_missed_and_false_at_each_threshold(page, photos, tmp
     page.click(".card")
     page.expect("#rows td:not(.box)", ["\u2212cat", "0.600", "\u2212cat", "\u2013"])
     assert [alpha > 0 for *_, alpha in page.ink([(40, 130), (100, 180)], SIZE)] == [True, False]  # its triangle
+
+
+def test_eval_opens_with_the_reports_numbers_and_ranks_by_what_is_in_view(page, tmp_path):
+    """b/1 misses two cats and a/1 a dog. c/1 failed, and two images are named d/1."""
+    names = ["a/1.jpg", "b/1.jpg", "c/1.jpg", "d/1.jpg", "d/1.png"]
+    images = [{"id": at, "file_name": name, "width": 400, "height": 300} for at, name in enumerate(names)]
+    objects = [(0, 1, 20), (0, 2, 150), (1, 1, 20), (1, 1, 150), (1, 1, 280)]
+    annotations = [{"image_id": at, "category_id": kind, "bbox": [x, 100, 100, 100]} for at, kind, x in objects]
+    categories = [{"id": 1, "name": "cat"}, {"id": 2, "name": "dog"}]
+    truth = tmp_path / "truth.json"
+    truth.write_text(json.dumps({"images": images, "annotations": annotations, "categories": categories}))
+    frames = {"a/1": [(LEFT, 0.9, {}), (RIGHT, 0.6002, {})], "b/1": [(LEFT, 0.6007, {})], "c/1": []}
+    results = write_lines(tmp_path / "results.jsonl", frames)
+    (tmp_path / "photos/c").mkdir(parents=True)
+    (tmp_path / "photos/c/1.jpg").write_bytes(b"damaged")
+    options = "--annotations", truth, "--all-images", "--images", tmp_path / "photos"
+    told = call("eval", results, *options, "--gallery", tmp_path / "out")
+    assert "(precision 1.000, recall 0.400)" in told.stdout
+    assert "The frame is left out" in told.stderr
+
+    page.open(tmp_path / "out")
+    assert "precision 1.000 · recall 0.400" in page.texts("#summary")[0]
+    assert page.texts(".name") == ["b/1", "a/1", "c/1", "d/1", "d/1"]
+    page.click("#kinds .lost")
+    assert page.texts("#views button") == ["All 5", "With mistakes 0", "No mistakes 3"]
+    page.click("#kinds .lost")
+    page.click("#class-list li:last-child .only")  # dog
+    page.click("#views .all")
+    assert page.texts(".name")[:2] == ["a/1", "b/1"]
+    page.click("#all-classes")
+    page.click(".card")
+    for place, name in enumerate(["b/1", "a/1", "c/1", "d/1", "d/1"], 1):
+        page.expect("#frame-id, #position", [name, f"{place} of 5"])
+        page.press(Keys.RIGHT)
+    page.expect("#next:disabled", ["\u203a"])
+
+
+def test_coco_results_find_their_photos_by_number(page, tmp_path):
+    for name, x in (("a", 20), ("b", 280)):
+        rows = [{"image_id": at, "category_id": 1, "bbox": [x, 100, 100, 100], "score": 0.9} for at in (9, 25)]
+        (tmp_path / f"{name}.json").write_text(json.dumps(rows))
+    (photos := tmp_path / "photos").mkdir()
+    for name in ("0009", "025", "0025"):
+        Image.new("RGB", SIZE).save(photos / f"{name}.jpg")
+    command = "compare", tmp_path / "a.json", tmp_path / "b.json", "--gallery", tmp_path / "out"
+    assert "--images" in call(*command, status=1).stderr
+    told = call(*command, "--overwrite", "--images", photos, status=1).stderr
+    assert 'no readable photo for 1 frame, such as "25". If image ids' in told
+    page.open(tmp_path / "out", "#frame=0009")
+    page.wait("document.querySelector('.pane img').naturalWidth === 400")
 
 
 def test_the_folder_is_guarded_and_missing_photos_are_told(sets, tmp_path):

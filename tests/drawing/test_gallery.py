@@ -21,7 +21,7 @@ from detcli.frames.sizes import ImageSizes
 from detcli.readers.results.runs import FailedFrame
 
 from tests.support import ROOT, call
-from tests.support.browsers import PHONE
+from tests.support.browsers import NARROW, PHONE, SIDEWAYS
 from tests.support.pictures import detections
 
 SIZE = (640, 480)
@@ -77,6 +77,12 @@ def test_counts_are_exact_at_any_score_and_classes_can_be_hidden(page, gallery):
     page.click("#close")
     page.click("#all-classes")
     assert page.texts("#views [aria-pressed=true]") == ["All 6"]
+    for tabs in (["failed"], ["failed", "all"]):
+        for tab in tabs:
+            page.click(f"#views .{tab}")
+        page.click("#class-list li:nth-child(2) .only")
+        assert page.texts(".name") == [CROWD]
+    page.click("#all-classes")
 
     page.click("#views .empty")
     page.type("#search", " WA")
@@ -136,6 +142,8 @@ def test_a_tiny_box_is_pinned_and_found_and_the_picture_zooms_and_pans(page, gal
     assert drawn(page, (502.5, 405), (495, 395), (500, 405)) == [False, True, True]  # all around it is dark
 
     canvas = page.find(".pane canvas")
+    page.act().move_to_element(page.find("#rows tr")).move_by_offset(3, 0).perform()  # its box is out of view
+    assert (page.rectangle(".pane .photo"), drawn(page, (200, 150), (50, 50))) == (fit, [False, True])
     page.act().drag_and_drop_by_offset(canvas, 40, 25).perform()
     assert page.rectangle(".pane .photo") == pytest.approx([left + 40, top + 25, right + 40, bottom + 25], abs=1)
     page.click("#zoom-fit")
@@ -144,6 +152,9 @@ def test_a_tiny_box_is_pinned_and_found_and_the_picture_zooms_and_pans(page, gal
     assert page.texts(".pinned td")[1] == "0.900"
     page.act().scroll_from_origin(ScrollOrigin.from_element(canvas), 0, -120).perform()
     page.expect("#panes.zoomed", [""])
+    page.js("location.hash = '#frame=street&row=0&zoom=8,600,440'")  # away from the pinned box
+    page.wait("document.querySelector('.pane .photo').clientWidth > 5000")
+    assert drawn(page, (600, 440)) == [False]
 
 
 def test_tags_keep_off_a_crowd(page, tmp_path):
@@ -156,6 +167,10 @@ def test_tags_keep_off_a_crowd(page, tmp_path):
 
 def test_keys_move_through_rows_and_frames(page, gallery):
     page.open(gallery, f"#frame={CROWD}")
+    page.find("#score").send_keys(Keys.DOWN, Keys.DOWN, Keys.UP)
+    assert (page.find("#score").get_property("value"), page.texts(".pinned")) == ("0.29", [])
+    page.press(Keys.UP)
+    page.click("#tags")
     page.press(Keys.DOWN, Keys.DOWN, Keys.UP)
     assert page.js("document.activeElement.matches('.pinned:first-child')")
     page.press(Keys.UP, Keys.ENTER, Keys.UP)
@@ -164,11 +179,12 @@ def test_keys_move_through_rows_and_frames(page, gallery):
     assert page.js("document.getElementById('table').scrollTop") > 0
     page.press(Keys.RIGHT)
     page.expect("#frame-id", ["000000000258"])
+    assert page.focus() == "stage"
     assert (page.js("document.getElementById('table').scrollTop"), page.texts(".pinned")) == (0, [])
     page.press(Keys.END)
     assert page.texts("#panes .message > *") == ["the file is cut short.", "hint: copy it again."]
     page.press(Keys.ESCAPE)
-    assert page.js("document.activeElement.title") == "broken"
+    assert page.focus() == "broken"
     assert page.texts(".card .hint") == ["hint: copy it again."]
 
 
@@ -178,7 +194,7 @@ def test_a_phone_shows_whole_ids_and_reaches_every_control(page, gallery):
     assert page.js(fits, "html, .name, .name *")
     page.click("#open-classes")
     page.click("#class-list li:nth-child(2) .only")
-    page.click("#open-classes")
+    page.click("#close-classes")
     page.click(".card")
     page.expect("#frame-id", [CROWD])
     assert page.js(fits, "html, #frame-id, #table")
@@ -195,6 +211,41 @@ def test_a_phone_shows_whole_ids_and_reaches_every_control(page, gallery):
     page.click("#notes .link:last-child")  # all classes again
     page.touch([(100, 300), (250, 300)])
     page.expect("#frame-id", ["street"])
+
+    page.resize(SIDEWAYS)
+    assert page.js(fits, "html, #frame-id, #table")
+    assert all(map(page.is_on_top, ("#score", "#tags", "#next", "#close", "#zoom-in", "#rows tr")))
+    page.wait("document.querySelector('.pane .photo').clientHeight > 270")
+
+
+def test_a_long_page_keeps_the_focus_and_the_classes_in_reach(page, tmp_path):
+    frames = {f"{'ab'[at % 2]}/{at // 2}": detections((BOX, 0.9, 0), (WEAK, 0.5, 4 + at % 80)) for at in range(130)}
+    page.open(make_gallery(tmp_path, frames), screen=(1280, 500))
+    page.press(Keys.TAB * 9)  # next page, the score twice, Classes, three tabs and the search come before
+    assert page.focus() == "a/0"
+    page.press(Keys.RIGHT)
+    assert page.focus() == "a/30"
+    page.click("#previous-page")  # which is then disabled
+    assert page.focus() == "a/0"
+    page.js("scrollTo(0, 1e6)")
+    page.click("#more")
+    assert (page.focus(), page.js("scrollY")) == ("a/30", 0)
+    page.js("document.getElementById('open-classes').focus()")
+    page.press(Keys.ENTER)
+    assert page.focus() == "all-classes"
+
+    page.resize(NARROW)
+    page.press(Keys.ESCAPE)
+    assert (page.texts("#classes"), page.focus()) == ([], "open-classes")
+    page.js("scrollTo(0, 1500)")
+    page.click("#open-classes")
+    assert (page.is_on_top("#class-list li"), page.js("scrollY")) == (True, 1500)
+    page.click("#class-list .only")  # every frame has this class, so the page stays as long
+    assert page.js("scrollY") == 0
+    page.type("#find-class", "class 77")
+    page.click(".card")
+    page.expect("#frame-id", ["a/0"])
+    assert (page.texts(".label"), page.is_on_top("#find-class")) == ([], True)
 
 
 def test_masks_rotated_boxes_and_keypoints_are_drawn(page, tmp_path):
@@ -220,16 +271,18 @@ def test_masks_rotated_boxes_and_keypoints_are_drawn(page, tmp_path):
 
 
 def test_a_jpeg_is_turned_upright_by_the_browser(page, tmp_path):
-    exif = Image.Exif()
-    exif[0x0112] = 6
-    Image.new("RGB", SIZE[::-1]).save(tmp_path / "a.jpg", exif=exif)
-    page.open(make_gallery(tmp_path, {"a": detections()}))
-    page.wait("document.querySelector('img').naturalWidth === 640")
+    turned, other = Image.Exif(), Image.Exif()
+    turned[0x0112], other[0x010F] = 6, "a camera's maker"
+    photo = Image.new("RGB", SIZE[::-1])
+    photo.save(tmp_path / "exif.jpg", exif=turned)
+    photo.save(tmp_path / "xmp.jpg", exif=other, xmp=b'<x:xmpmeta><rdf:Description tiff:Orientation="6"/></x:xmpmeta>')
+    page.open(make_gallery(tmp_path, {"exif": detections(), "xmp": detections()}))
+    page.wait("[...document.images].filter((image) => image.naturalWidth === 640).length === 2")
 
 
 def test_the_users_text_stays_text(page, tmp_path):
     page.open(make_gallery(tmp_path, {MARKUP: detections((BOX, 0.9, 3))}, [FailedFrame("b", MARKUP, MARKUP)]))
-    assert page.texts(".name, .card:first-child .chips, .label, .message .failure") == [MARKUP] * 3 + [MARKUP, "b"]
+    assert page.texts(".name, .card:first-child .chips, .label, .message .failure") == [MARKUP] * 3 + ["b", MARKUP]
     page.click(".card")
     page.expect("#frame-id, #rows .class", [MARKUP] * 2)
     page.reload()
@@ -248,7 +301,7 @@ def test_many_frames_are_loaded_in_pieces_and_a_missing_piece_is_named(page, tmp
     assert page.texts("#views .count") == ["130", "111", "19"]
     page.click(".card")
     page.press(Keys.LEFT, Keys.ESCAPE)
-    assert (page.js("document.activeElement.title"), page.texts("#range")) == ("59", ["1\u201360 of 130"])
+    assert (page.focus(), page.texts("#range")) == ("59", ["1\u201360 of 130"])
     page.settle()
     assert page.texts(".message")[0].startswith("gallery-data/frames-0.js is missing")
 

@@ -12,7 +12,7 @@ from selenium.webdriver.support.wait import WebDriverWait
 os.environ["SE_OFFLINE"] = os.environ["SE_AVOID_STATS"] = "true"  # Selenium may not fetch drivers, or report its use
 
 PROGRAMS = {"chromium": ("chromium", "chromedriver"), "firefox": ("firefox-esr", "geckodriver")}
-DESKTOP, PHONE = (1280, 800), (375, 667)
+DESKTOP, NARROW, PHONE, SIDEWAYS = (1280, 800), (900, 700), (375, 667), (667, 375)
 # No network, and few processes, each of which takes long to start.
 _CHROMIUM_FLAGS = (
     "headless disable-gpu disable-quic disable-background-networking disable-component-update disable-extensions "
@@ -67,13 +67,17 @@ class Browser:
 
     def open(self, folder, address="", screen=DESKTOP):
         """Open a gallery, and wait until it shows something."""
-        if screen != self._screen:
-            viewport = dict(zip(("width", "height"), screen, strict=True))
-            self.driver.browsing_context.set_viewport(context=self.driver.current_window_handle, viewport=viewport)
-            self._screen = screen
+        self.resize(screen)
         # With the same query, only the address would change, and the page would not load again.
         self._load(self.driver.get, f"{(folder / 'index.html').resolve().as_uri()}?{next(self._visits)}{address}")
         return self
+
+    def resize(self, screen):
+        if screen != self._screen:
+            viewport = dict(zip(("width", "height"), screen, strict=True))
+            self.driver.browsing_context.set_viewport(context=self.driver.current_window_handle, viewport=viewport)
+            self.wait("innerWidth === arguments[0]", screen[0])
+            self._screen = screen
 
     def reload(self):
         self._load(self.driver.refresh)
@@ -139,6 +143,16 @@ class Browser:
         """Return an element's left, top, right and bottom on the screen."""
         sides = "['left', 'top', 'right', 'bottom'].map((side) => arguments[0].getBoundingClientRect()[side])"
         return self.js(sides, self.find(selector))
+
+    def is_on_top(self, selector):
+        """Whether an element's middle is on the screen, with nothing over it."""
+        left, top, right, bottom = self.rectangle(selector)
+        found = "arguments[0].contains(document.elementFromPoint(arguments[1], arguments[2]))"
+        return self.js(found, self.find(selector), (left + right) / 2, (top + bottom) / 2)
+
+    def focus(self):
+        """Return the id, title or else the tag of what has the focus."""
+        return self.js("((node) => node.id || node.title || node.tagName)(document.activeElement)")
 
     def ink(self, points, size, picture="#panes .picture"):
         """Return the strongest RGBA that is drawn within a screen pixel of each point of a photo of this size."""

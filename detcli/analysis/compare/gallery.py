@@ -7,6 +7,7 @@ from detcli.analysis.compare.report import Judged
 from detcli.config.values import Size
 from detcli.core.geometry.resize import Transform
 from detcli.drawing.gallery.contents import Contents, Scene, enclosing
+from detcli.readers.results.runs import FailedFrame
 
 _SIDE = 1000  # of the square on which fractions of an unknown size are shown
 
@@ -14,8 +15,9 @@ _SIDE = 1000  # of the square on which fractions of an unknown size are shown
 def compared(judged: Judged, paths: tuple[str, str]) -> Contents:
     """The slider starts at the lowest score, where the page's counts are the report's."""
     frames = (_scene(judged.aligned.frames[at], judged) for at in judged.order)
+    failed = [FailedFrame(each, "neither run has this frame, because it failed.") for each in judged.aligned.failed]
     return Contents(
-        subject="compare", sources=paths, threshold=None, frames=frames, names=judged.aligned.names, failed=[]
+        subject="compare", sources=paths, threshold=None, frames=frames, names=judged.aligned.names, failed=failed
     )
 
 

@@ -19,15 +19,13 @@ from detcli.frames.results import ResultSet
 
 
 def evaluated(run: Evaluated, results: ResultSet) -> Contents:
-    """The slider starts at the threshold with the best F1, and the frames with most mistakes there come first."""
+    """The slider starts at the threshold with the best F1, where the page's precision and recall are the report's."""
     best, truth = run.report.best_f1.threshold, run.evaluator.truth
-    threshold = DEFAULT_DISPLAY_THRESHOLD if best is None else best
-    worst_first = sorted(_matched(run), key=lambda frame: -frame.scene.differences(threshold))
     return Contents(
         subject="eval",
         sources=short_names(truth.path, results.path),
-        threshold=threshold,
-        frames=(_with_shapes(frame, run) for frame in worst_first),
+        threshold=DEFAULT_DISPLAY_THRESHOLD if best is None else best,
+        frames=(_with_shapes(frame, run) for frame in _matched(run)),
         names={category.id: category.name for category in truth.categories},
         failed=run.failed,
     )

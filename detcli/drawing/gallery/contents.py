@@ -21,7 +21,7 @@ _FARTHEST = 1e9  # pixels
 # "found" is the one kind in a single set. Between two sets, "excused" is unmatched but not held against either,
 # and "changed" is matched but past a limit.
 Kind = Literal["found", "matched", "changed", "lost", "new", "excused"]
-Span = tuple[int, Kind, int, int]  # a class id, a kind, and the thresholds at which it is so: low < threshold <= high
+Span = tuple[int, Kind, float, float]  # a class id, a kind, and the levels at which it is so: low < threshold <= high
 
 
 class Scene(msgspec.Struct, frozen=True, eq=False, kw_only=True):
@@ -41,9 +41,9 @@ class Scene(msgspec.Struct, frozen=True, eq=False, kw_only=True):
             if found.masks is not None and found.masks.size != self.size:
                 raise masks_off_photo("pictures", found.masks.size, self.size).within(f'the frame "{self.id}"')
 
-    def spans(self) -> Iterator[Span]:
+    def spans(self, start: float | None) -> Iterator[Span]:
         """Yield all that is counted. Between the two scores of a pair, the better one is alone. See `sortOut`."""
-        sides = [list(zip(found.class_ids.tolist(), levels(found.scores), strict=True)) for found in self.sets]
+        sides = [list(zip(found.class_ids.tolist(), levels(found.scores, start), strict=True)) for found in self.sets]
         changed = set(self.changed)
         for place, (one, other) in enumerate(self.pairs):
             (class_id, a), (_, b) = sides[0][one], sides[1][other]
@@ -56,11 +56,6 @@ class Scene(msgspec.Struct, frozen=True, eq=False, kw_only=True):
             for row, (class_id, level) in enumerate(rows):
                 if row not in paired:
                     yield class_id, "excused" if row in excused else alone, NEVER, level
-
-    def differences(self, threshold: float) -> int:
-        """Return how many boxes are lost or new at a threshold."""
-        level = level_of(threshold)
-        return sum(kind in ("lost", "new") and low < level <= high for _, kind, low, high in self.spans())
 
 
 class Contents(msgspec.Struct, frozen=True, kw_only=True):
@@ -79,21 +74,24 @@ def enclosing(sets: Sequence[Detections]) -> Size:
     return sizes[0] if sizes else Size(*np.ceil(far_corner.clip(1, _FARTHEST)).astype(int).tolist())
 
 
-def level_of(threshold: float) -> int:
-    return levels(np.array([threshold]))[0]
+def levels(scores: Array, start: float | None) -> list[float]:
+    """Return the highest threshold, in whole thousandths, that each score reaches when both are float32.
 
-
-def levels(scores: Array) -> list[int]:
-    """Return the highest threshold, in thousandths, that each score reaches when both are float32."""
+    Where the slider starts is a level too, if it lies between two, so that the page opens with the report's counts.
+    """
     scores = scores.astype(np.float32)
     nearest = np.rint(scores.astype(float) * 1000).clip(NEVER + 2, ALWAYS)
-    reached: list[int] = (nearest - (np.float32(nearest / 1000) > scores)).astype(np.int64).tolist()
-    return reached
+    reached = (nearest - (np.float32(nearest / 1000) > scores)).astype(np.int64)
+    found: list[float] = reached.tolist()
+    if start is not None:
+        for at in np.flatnonzero((np.float32(reached / 1000) < np.float32(start)) & (np.float32(start) <= scores)):
+            found[at] = start * 1000
+    return found
 
 
-def shapes(found: Detections) -> list[list[Any]]:
+def shapes(found: Detections, start: float | None) -> list[list[Any]]:
     """Return each detection as its class id, level and box, and then its optional columns by name, if it has any."""
-    rows = zip(found.class_ids.tolist(), levels(found.scores), _rounded(found.xyxy), strict=True)
+    rows = zip(found.class_ids.tolist(), levels(found.scores, start), _rounded(found.xyxy), strict=True)
     plain: list[list[Any]] = [[class_id, level, *box] for class_id, level, box in rows]
     optional: dict[str, list[Any]] = {}
     if found.keypoints is not None:

@@ -7,15 +7,17 @@ A page that is opened from disk may not read files, but it may load scripts. So 
 import os
 import re
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from importlib.resources import files
 from urllib.parse import quote
 
 import msgspec
+import numpy as np
 from msgspec import Raw
 
 from detcli.drawing.colours import class_colour, ink_on
 from detcli.drawing.gallery import DATA, PAGE
-from detcli.drawing.gallery.contents import NEVER, Contents, Kind, Scene, level_of, shapes
+from detcli.drawing.gallery.contents import NEVER, Contents, Kind, Span, levels, shapes
 from detcli.drawing.pictures import SKELETONS
 from detcli.files.writing import replacing
 from detcli.writers.jsonl import string
@@ -23,18 +25,18 @@ from detcli.writers.jsonl import string
 _INDEX_BYTES, _FRAMES_BYTES = 1 << 20, 1 << 17  # at which a piece ends
 # A gallery is sent on, so a message keeps only the last part of an absolute path. Folders' names may hold spaces.
 _ABSOLUTE_FOLDER = re.compile(r"""(?<![^\s"'(])(?:[A-Za-z]:)?[/\\]+[^\s/\\](?:(?!: )[^"\n])*[/\\]""")
-_FILTERED_BY = ("found", "lost", "new", "changed")
+_DIFFERENCES = ("lost", "new", "changed")
 
 
 def write_gallery(folder: str, contents: Contents) -> None:
     """Write all of a gallery but its photos."""
     index, details = _Pieces(folder, "index", _INDEX_BYTES), _Pieces(folder, "frames", _FRAMES_BYTES)
-    counts, has_masks, lone = _Totals(), False, 0
+    start, counts, has_masks, lone = contents.threshold, _Totals(), False, 0
     for frame in contents.frames:
-        entry = Raw(string(frame.id)), counts.add(frame)
+        entry = Raw(string(frame.id)), counts.add(frame.spans(start))
         index.add((*entry, {"onlyIn": frame.only_in}) if frame.only_in else entry)
         lone += frame.only_in is not None
-        sets, photo = [shapes(found) for found in frame.sets], frame.photo and quote(os.fsencode(frame.photo))
+        sets, photo = [shapes(found, start) for found in frame.sets], frame.photo and quote(os.fsencode(frame.photo))
         details.add((frame.size.width, frame.size.height, photo, sets, frame.pairs, frame.changed, frame.excused))
         has_masks |= any(found.masks is not None for found in frame.sets)
     for failure in contents.failed:
@@ -43,7 +45,7 @@ def write_gallery(folder: str, contents: Contents) -> None:
     summary = {
         "subject": contents.subject,
         "sources": [Raw(string(path)) for path in contents.sources],
-        "threshold": None if contents.threshold is None else level_of(contents.threshold),
+        "threshold": None if start is None else levels(np.array([start]), start)[0],
         "frames": details.count,
         "failed": index.count - details.count,
         "lone": lone,
@@ -64,20 +66,21 @@ class _Totals:
 
     def __init__(self) -> None:
         self.groups: dict[tuple[int, Kind], int] = {}
-        self.steps: dict[int, Counter[int]] = defaultdict(Counter)  # how a count changes as the threshold falls
+        self.steps: dict[int, Counter[float]] = defaultdict(Counter)  # how a count changes as the threshold falls
 
-    def add(self, frame: Scene) -> list[int]:
-        """Count a frame, and return when it has something to show, as runs of three numbers: a group, the highest
-        threshold at which it does, and for how many thresholds down from there (0 for all)."""
-        best: dict[int, int] = {}
-        listed: list[int] = []
-        for class_id, kind, low, high in frame.spans():
+    def add(self, spans: Iterable[Span]) -> list[float]:
+        """Count a frame, and return what the page filters and ranks it by: each difference, or in a run each class.
+        Each is three numbers: a group, its highest threshold, and how far down from there it holds (0 for all)."""
+        best: dict[int, float] = {}
+        listed: list[float] = []
+        for class_id, kind, low, high in spans:
             group = self.groups.setdefault((class_id, kind), len(self.groups))
             self.steps[group][high] += 1
             if low != NEVER:
                 self.steps[group][low] -= 1
-                listed += group, high, high - low
-            elif kind in _FILTERED_BY and high > best.get(group, NEVER):
+            if kind in _DIFFERENCES:
+                listed += group, high, 0 if low == NEVER else high - low
+            elif kind == "found" and high > best.get(group, NEVER):
                 best[group] = high
         return listed + [number for group, high in best.items() for number in (group, high, 0)]
 

@@ -56,13 +56,13 @@ function renderControls(views) {
   for (const name of TOGGLES) $(name).setAttribute("aria-pressed", state[name]);
   $("open-classes").textContent = state.only === null ? "Classes" : `Classes ${state.only.length}/${classes.size}`;
   $("score").value = state.score / 1000;
-  if (document.activeElement !== $("score-number")) $("score-number").value = state.score / 1000;
+  if (document.activeElement !== $("score-number")) $("score-number").value = scoreOf(state.score);
   if ($("search").value !== state.find) $("search").value = state.find;
 }
 
 function classRow(classId) {
   const { name, colour } = classes.get(classId);
-  const choose = (only) => narrow({ only: only.length === classes.size ? null : only });
+  const choose = (only) => chooseClasses(only.length === classes.size ? null : only);
   const box = Object.assign(element("input", ""), { type: "checkbox" });
   if (!compared) box.style.accentColor = colour;
   box.onchange = () => choose(toggled(state.only ?? [...classes.keys()], classId));
@@ -71,6 +71,12 @@ function classRow(classId) {
   const only = button("link only", () => choose([classId]), "only");
   only.setAttribute("aria-label", `Show only ${name}`);
   return { box, count, node: element("li", "", label, only) };
+}
+
+// On a wide screen the classes are always in sight, and only the focus moves.
+function showClasses(open) {
+  $("open-classes").setAttribute("aria-expanded", document.body.classList.toggle("choosing", open));
+  $(open ? "all-classes" : "open-classes").focus({ preventScroll: open });
 }
 
 function startControls() {
@@ -114,14 +120,14 @@ function startControls() {
     if (Number.isFinite(target.valueAsNumber)) narrow({ score: Math.round(target.valueAsNumber * 1000) });
   };
   $("score-number").onblur = ({ target }) => {
-    target.value = state.score / 1000;
+    target.value = scoreOf(state.score);
   };
   $("search").oninput = ({ target }) => narrow({ find: target.value });
   $("find-class").oninput = render;
-  $("all-classes").onclick = () => narrow({ only: null });
-  $("no-classes").onclick = () => narrow({ only: [] });
-  $("open-classes").onclick = ({ target }) =>
-    target.setAttribute("aria-expanded", document.body.classList.toggle("choosing"));
+  $("all-classes").onclick = () => chooseClasses(null);
+  $("no-classes").onclick = () => chooseClasses([]);
+  $("open-classes").onclick = () => showClasses(!$("close-classes").checkVisibility());
+  $("close-classes").onclick = () => showClasses(false);
   for (const name of TOGGLES) $(name).onclick = () => change({ [name]: !state[name] });
   $("previous-page").onclick = () => turnPage(-1);
   $("next-page").onclick = $("more").onclick = () => turnPage(1);

@@ -1,4 +1,4 @@
-// What writing.py wrote: the summary in this page, and the pieces beside it. Scores are levels: whole thousandths.
+// What writing.py wrote: the summary in this page, and the pieces beside it. Scores are levels: thousandths.
 
 const ALWAYS = 1e9; // the level of an annotation
 const CACHED_PIECES = 200;
@@ -9,16 +9,18 @@ const classes = new Map(run.classes.map(([id, name, colour, ink]) => [id, { name
 const groups = run.groups.map(([classId, kind, steps]) => ({ classId, kind, steps }));
 const frames = []; // all of them, in order, once the index has arrived
 
+// The report's "matched" includes the pairs that are past a limit.
+const MATCHED = groups.some(({ kind }) => kind === "changed") ? "within limits" : "matched";
 const WORDS = {
   run: { heading: "Detections", found: "With detections", empty: "No detections", failed: "Failed", scores: ["Score"] },
   compare: {
     heading: "Comparison",
     found: "Different",
     empty: "Alike",
-    failed: "In one set only",
+    failed: "Not in both",
     sides: ["A", "B"],
     scores: ["A", "B"],
-    kinds: { lost: "lost", new: "new", changed: "past a limit", matched: "matched", excused: "borderline" },
+    kinds: { lost: "lost", new: "new", changed: "past a limit", matched: MATCHED, excused: "borderline" },
   },
   eval: {
     heading: "Evaluation",

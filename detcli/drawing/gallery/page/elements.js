@@ -3,6 +3,7 @@
 const $ = (id) => document.getElementById(id);
 const clamp = (value, low, high) => Math.max(low, Math.min(value, high));
 const number = (value) => value.toLocaleString("en");
+const scoreOf = (level) => Number((level / 1000).toFixed(4));
 const plural = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 
 function element(tag, className, ...children) {

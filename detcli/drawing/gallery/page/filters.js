@@ -3,31 +3,37 @@
 const classShown = (classId) => state.only === null || state.only.includes(classId);
 const kindShown = (kind) => !state.hide.includes(kind);
 
-// Until a tab is chosen, choosing classes shows the frames that have them.
+// Choosing classes shows the frames that have them, so it leaves the tabs that do not depend on the classes.
 const currentView = () => state.show ?? (state.only === null ? "all" : "found");
+const chooseClasses = (only) => narrow({ only, show: ["all", "failed"].includes(state.show) ? null : state.show });
 
-// Return the frames of each tab.
+// Return how many of a frame's spans are of the wanted groups, and hold the score.
+function countSpans({ spans }, wanted, most = Infinity) {
+  let count = 0;
+  for (let at = 0; at < spans.length && count < most; at += 3) {
+    const above = spans[at + 1] - state.score;
+    if (wanted[spans[at]] && above >= 0 && (spans[at + 2] === 0 || above < spans[at + 2])) count += 1;
+  }
+  return count;
+}
+
+// Return the frames of each tab. Between two sets, those with most differences in view come first.
 function filterFrames() {
-  const wanted = groups.map((group) => classShown(group.classId) && kindShown(group.kind));
-  const { score } = state;
+  const ofClasses = groups.map((group) => classShown(group.classId));
+  const wanted = groups.map((group, at) => ofClasses[at] && kindShown(group.kind));
   const text = state.find.trim().toLowerCase();
-  const hasSome = (spans) => {
-    for (let at = 0; at < spans.length; at += 3) {
-      const above = spans[at + 1] - score;
-      if (wanted[spans[at]] && above >= 0 && (spans[at + 2] === 0 || above < spans[at + 2])) return true;
-    }
-    return false;
-  };
-  const views = {
-    all: text ? frames.filter((frame) => frame.id.toLowerCase().includes(text)) : frames,
-    found: [],
-    empty: [],
-    failed: [],
-  };
-  for (const frame of views.all)
-    views[frame.error !== undefined || frame.onlyIn ? "failed" : hasSome(frame.spans) ? "found" : "empty"].push(frame);
+  for (const frame of frames) frame.count = countSpans(frame, wanted, compared ? Infinity : 1);
+  const all = frames.filter((frame) => !text || frame.id.toLowerCase().includes(text));
+  const views = { all: compared ? all.sort(inOrder) : all, found: [], empty: [], failed: [] };
+  for (const frame of all) {
+    if (frame.error !== undefined || frame.onlyIn) views.failed.push(frame);
+    else if (frame.count) views.found.push(frame);
+    else if (!state.hide.length || !countSpans(frame, ofClasses, 1)) views.empty.push(frame); // hidden is not mended
+  }
   return views;
 }
+
+const inOrder = (one, other) => (compared && other.count - one.count) || one.position - other.position;
 
 // Return how many of each class and kind reach a score, in all frames.
 function totals(score) {

@@ -13,14 +13,14 @@ function cardOf(frame) {
     "name",
     ...[letters.slice(0, -ID_TAIL), letters.slice(-ID_TAIL)].map((part) => element("span", "", part.join(""))),
   );
-  const card = { thumb: element("span", "thumb"), chips: element("span", "chips") };
+  const card = { frame, thumb: element("span", "thumb"), chips: element("span", "chips") };
   card.node = Object.assign(
     button("card", () => openFrame(frame), card.thumb, name, card.chips),
     { title: frame.id },
   );
   const fail = (fault) => {
     card.thumb.append(failure(fault));
-    card.chips.append(element("span", "failure", frame.error === undefined ? "" : WORDS.failed.toLowerCase()));
+    card.chips.append(element("span", "failure", frame.error === undefined ? "" : "failed"));
   };
   if (frame.error !== undefined) fail(frame);
   else {
@@ -36,6 +36,8 @@ function cardOf(frame) {
   return card;
 }
 
+const loneNote = ({ onlyIn }) => (onlyIn ? [element("span", "failure", `only in ${onlyIn}`)] : []);
+
 function chipsOf(marks, detail) {
   if (!marks.length) return [detail.items.length ? `${number(detail.items.length)} filtered out` : "no detections"];
   const chips = [...countBy(marks, (mark) => (compared ? mark.kind : mark.classId))].map(([key, count]) =>
@@ -48,10 +50,10 @@ function chipsOf(marks, detail) {
     : chips;
 }
 
-function paintCard({ thumb, chips, detail, inSight }) {
+function paintCard({ frame, thumb, chips, detail, inSight }) {
   if (!detail) return;
   const marks = inView(sortOut(detail));
-  chips.replaceChildren(...chipsOf(marks, detail));
+  chips.replaceChildren(...loneNote(frame), ...chipsOf(marks, detail));
   if (inSight) paint(thumb.firstChild, detail, marks, { thin: true });
 }
 
@@ -96,5 +98,6 @@ function turnPage(step) {
   const page = clamp(Math.min(state.page, lastPage(shown)) + step, 1, lastPage(shown));
   if (page === state.page) return;
   change({ page });
+  if (!document.activeElement.closest("header")) $("grid").firstChild.focus();
   scrollTo(0, 0);
 }

@@ -1,8 +1,9 @@
 // The large view: one frame, with a table of its boxes.
 
-const large = { frame: null, detail: null };
+const large = { frame: null, detail: null, chosen: null };
 
 function openFrame(frame) {
+  large.chosen = frame; // annotations may give two frames one id
   change({ frame: frame.id, row: null, zoom: null });
 }
 
@@ -12,10 +13,10 @@ function closeFrame() {
   change({ frame: null, row: null, zoom: null, page: at < 0 ? state.page : Math.floor(at / PAGE_SIZE) + 1 });
 }
 
-// The open frame stays open when the filters no longer pass it, so its neighbours are found by position.
+// The open frame stays open when the filters no longer pass it, so its neighbours are found by its place in the order.
 function neighbours(shown) {
-  const { position } = large.frame;
-  return [shown.findLast((frame) => frame.position < position), shown.find((frame) => frame.position > position)];
+  const side = (frame) => inOrder(frame, large.frame);
+  return [shown.findLast((frame) => side(frame) < 0), shown.find((frame) => side(frame) > 0)];
 }
 
 function stepFrame(step) {
@@ -46,7 +47,11 @@ function rowOf(mark) {
     mark.row === state.row ? "pinned" : "",
     element("td", "class", swatch(KINDS[mark.kind] ?? known), known.name),
     ...shapes.map((shape) =>
-      element("td", shape?.level >= state.score ? "" : "faint", shape ? (shape.level / 1000).toFixed(3) : "–"),
+      element(
+        "td",
+        shape?.level >= state.score ? "" : "faint",
+        shape ? (Math.floor(shape.level) / 1000).toFixed(3) : "–",
+      ),
     ),
     element("td", "box", mark.shape.written.map(Math.round).join(", ")),
   );
@@ -68,9 +73,10 @@ function notesOf(detail, passing, marks) {
   const weak = detail.items.length - passing.length;
   const hidden = passing.length - marks.length;
   return [
+    ...loneNote(large.frame),
     element("strong", "", detail.items.length ? `${number(marks.length)} shown` : "No detections"),
     ...(weak
-      ? [button("link", () => narrow({ score: scoreRange.lowest }), `${number(weak)} under ${state.score / 1000}`)]
+      ? [button("link", () => narrow({ score: scoreRange.lowest }), `${number(weak)} under ${scoreOf(state.score)}`)]
       : []),
     ...(hidden ? [button("link", () => narrow({ only: null, hide: [] }), `${number(hidden)} turned off`)] : []),
   ];

@@ -30,19 +30,26 @@ function showOnStage(message) {
   $("zoom").hidden = true;
 }
 
+function isWhollyInSight({ shape }) {
+  const { box, room } = stagePlace();
+  return box(shape.box).every((edge, at) => edge >= -1 && edge <= room[at % 2] + 1);
+}
+
 function paintStage() {
   if (!stage.detail) return;
-  const place = stagePlace();
   const [pointed, pinned] = [stage.pointedRow, state.row].map((row) => stage.marks.find((mark) => mark.row === row));
+  const zoom = pointed && !isWhollyInSight(pointed) ? null : state.zoom; // only while the row is pointed at
+  const place = stagePlace(zoom);
+  const pinInSight = pinned && overlap(place.box(pinned.shape.box), [-1, -1, ...place.room]);
   pictures().forEach((picture, side, all) => {
     paint(picture, stage.detail, stage.marks, {
       place,
       side: all.length > 1 ? side : undefined,
-      lit: pointed ?? pinned,
+      lit: pointed ?? (pinInSight ? pinned : undefined),
       tags: state.tags,
     });
   });
-  $("zoom-fit").textContent = state.zoom ? `${Math.round(place.scale * 100)}%` : "Fit";
+  $("zoom-fit").textContent = zoom ? `${Math.round(place.scale * 100)}%` : "Fit";
   $("panes").classList.toggle("zoomed", state.zoom !== null);
 }
 
@@ -62,7 +69,7 @@ function zoomBy(factor, about, shift = [0, 0]) {
     return (point - start) / scale + (room[axis] / 2 - point - shift[axis]) / (fit * times);
   });
   remember({ zoom: times > 1.001 ? [times, ...middle].map((value) => Number(value.toFixed(3))) : null });
-  paintStage();
+  pointAt(null);
 }
 
 // Return a zoom at which a box is easy to see.

@@ -67,7 +67,8 @@ function change(changes) {
   render();
 }
 
-// Change a filter. The grid starts again from its first page.
+// Change a filter. The grid starts again from its top.
 function narrow(changes) {
   change({ ...changes, page: 1 });
+  scrollTo(0, 0);
 }
