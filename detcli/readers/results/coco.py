@@ -10,7 +10,7 @@ from detcli import limits
 from detcli.core.arrays import Floats
 from detcli.core.detections import Detections
 from detcli.errors import DetcliError
-from detcli.readers.annotations.coco import Category, ImageId
+from detcli.readers.annotations.coco import ABSENT, Category, ImageId
 from detcli.readers.labels.labels import Labels
 from detcli.readers.results.columns import as_finite, read_columns, with_columns
 from detcli.readers.results.frame_result import FrameResult
@@ -22,7 +22,10 @@ class _Entry(msgspec.Struct, gc=False):
     image_id: ImageId
     category_id: Whole
     score: float
-    bbox: tuple[float, float, float, float] | None = None  # results for masks or keypoints may leave it out
+    bbox: msgspec.Raw = ABSENT  # as numbers, all boxes would take three times the memory. Results for masks may lack it
+
+
+_BOXES = msgspec.json.Decoder(list[tuple[float, float, float, float] | None], strict=False)
 
 
 def read_coco_results(path: str, categories: Sequence[Category], labels: Labels | None) -> Iterator[FrameResult]:
@@ -35,7 +38,7 @@ def read_coco_results(path: str, categories: Sequence[Category], labels: Labels 
             labels = Labels().renamed({item.id: item.name for item in categories if item.name})
         class_ids = {category: index - labels.offset for index, category in enumerate(labels.category_ids or ())}
         for image_id, entries in by_image.items():
-            found, has_boxes = _detections(entries, class_ids), all(entry.bbox for entry in entries)
+            found, has_boxes = _detections(entries, class_ids)
             yield FrameResult(str(image_id), None, None, "pixels", found, labels, image_id, has_boxes=has_boxes)
     except DetcliError as error:
         raise error.within(path) from None
@@ -52,25 +55,24 @@ def _entries(path: str) -> list[_Entry]:
         ) from None
 
 
-def _detections(entries: list[_Entry], class_ids: dict[int, int]) -> Detections:
+def _detections(entries: list[_Entry], class_ids: dict[int, int]) -> tuple[Detections, bool]:
+    """Return an image's detections, and whether the file gives their boxes."""
     entries.sort(key=lambda entry: -entry.score)
     categories = [entry.category_id for entry in entries]
     if class_ids and (unknown := set(categories) - class_ids.keys()):
         raise DetcliError(f"the category {min(unknown)} is not among the labels.", "check model.labels.")
     try:
         optional = read_columns(entries, coco=True)
+        xywh = _BOXES.decode(b"[%b]" % b",".join([entry.bbox for entry in entries]))
+    except msgspec.DecodeError as error:
+        raise DetcliError(f'image {entries[0].image_id}: a "bbox" is not four numbers: {error}.') from None
     except DetcliError as error:
         raise error.within(f"image {entries[0].image_id}") from None
-    boxes = [(x, y, x + w, y + h) for x, y, w, h in filter(None, (entry.bbox for entry in entries))]
+    boxes = [(x, y, x + w, y + h) for x, y, w, h in filter(None, xywh)]
     xyxy = as_finite(boxes) if len(boxes) == len(entries) else _boxes_around(optional, entries[0].image_id)
     classes = np.array([class_ids.get(category, category) for category in categories], np.int64)
-    return Detections(
-        xyxy=xyxy,
-        scores=as_finite([entry.score for entry in entries]),
-        class_ids=classes,
-        anchors=np.full_like(classes, -1),
-        **optional,
-    )
+    scores = as_finite([entry.score for entry in entries])
+    return Detections(xyxy, scores, classes, np.full_like(classes, -1), **optional), len(boxes) == len(entries)
 
 
 def _boxes_around(columns: dict[str, Any], image_id: ImageId) -> Floats:
