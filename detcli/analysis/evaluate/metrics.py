@@ -112,7 +112,10 @@ class Evaluator:
     def best_f1(self, rows: Array, categories: Mapping[int, int], scored: "Scored") -> BestF1:
         """A detection's match does not depend on weaker ones, so only the best are matched: more of them, until a
         lower threshold could not win even if it found every object that all the detections find."""
-        objects, findable = int(self.objects.sum()), round(float(scored.recall50.clip(0) @ self.objects))
+        objects, findable = (
+            int(self.objects.sum()),
+            round(float(scored.recall50.clip(0) @ self.objects[self.objects > 0])),
+        )
         scores, count = np.sort(rows["score"])[::-1], 3 * objects
         while findable:
             strong = rows.compress(rows["score"] >= scores[:count][-1])
@@ -131,6 +134,7 @@ class Evaluator:
         params.max_dets = [shapes.cap] if only_ap else sorted({*params.max_dets, shapes.cap})
         if only_ap:
             params.area_rng, params.area_rng_lbl = _ANY, ["all"]
+        params.cat_ids = np.flatnonzero(self.objects).tolist()  # the others have no AP, and take as long
         if shapes.sigmas:
             params.kpt_oks_sigmas = shapes.sigmas
         return params
@@ -201,14 +205,16 @@ class Scored:
         names = _KEYPOINT_METRICS if shapes.iou_type == "keypoints" else _METRICS
         self.metrics = dict(zip(names[: 3 if only_ap else None], map(float, run.stats), strict=False))
         precision, recall = run.eval["precision"], run.eval["recall"]
-        self.precision: Array = precision[..., 0, -1].copy()  # [10 IoU thresholds, 101 recalls, categories]
-        self.recall50: Array = recall[0, :, 0, -1]  # of each category
+        self.precision: Array = precision[
+            ..., 0, -1
+        ].copy()  # [10 IoU thresholds, 101 recalls, categories with objects]
+        self.recall50: Array = recall[0, :, 0, -1]  # of each of those
         if shapes.cap > COCO_CAP and not only_ap:  # hotcoco gives the recall at the last cap under this name
             capped = recall[:, :, 0, -2]
             self.metrics["AR100"] = float(capped[capped >= 0].mean())
 
-    def class_ap(self, category: int) -> float | None:
-        ap = float(self.precision[..., category].mean())
+    def class_ap(self, place: int) -> float | None:
+        ap = float(self.precision[..., place].mean())
         return ap if ap >= 0 else None
 
     def ap_within(self, subsets: Sequence[Sequence[int]]) -> list[float]:

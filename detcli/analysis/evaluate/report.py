@@ -157,7 +157,7 @@ def evaluate(
     )
     return Evaluated(
         report=report,
-        precision=boxes.precision[:, :, evaluator.objects > 0],
+        precision=boxes.precision,
         evaluator=evaluator,
         found=found,
         categories=classes.categories,
@@ -170,9 +170,9 @@ def evaluate(
 def _class_aps(
     evaluator: Evaluator, boxes: Scored, masks: Scored | None, keypoints: Scored | None
 ) -> Iterator[ClassAp]:
-    for at in np.flatnonzero(evaluator.objects).tolist():
-        category, curves = evaluator.truth.categories[at], boxes.precision[..., at]
-        shape_aps = (scored.class_ap(at) if scored else None for scored in (masks, keypoints))
+    for place, at in enumerate(np.flatnonzero(evaluator.objects).tolist()):
+        category, curves = evaluator.truth.categories[at], boxes.precision[..., place]
+        shape_aps = (scored.class_ap(place) if scored else None for scored in (masks, keypoints))
         objects = int(evaluator.objects[at])
         yield ClassAp(category.id, category.name, objects, float(curves.mean()), float(curves[0].mean()), *shape_aps)
 
