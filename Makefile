@@ -31,9 +31,9 @@ lint: .venv/dev
 	$(PRETTIER) --check
 	$(BIN)/mypy
 
-# A wheel, the sdist, a git URL and a machine with no compiler, each in a new environment.
+# A wheel, the sdist, a git URL and a machine with no compiler, each in a new environment. WAYS=git runs one.
 test-install: .venv/dev
-	$(BIN)/python tests/installs.py
+	$(BIN)/python tests/installs.py $(WAYS)
 
 # $(call kernel_tests,NAME,CMAKE OPTIONS) builds build/NAME/kernel_tests.
 kernel_tests = cmake -S detcli/native -B build/$(1) -DDETCLI_TESTS=ON $(2) > /dev/null && cmake --build build/$(1) --parallel 2
