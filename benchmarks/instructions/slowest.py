@@ -96,6 +96,8 @@ def main():
             config = work.changed({"model.input_size": side}).config
             detector = embed(Path(folder), config, [enlarged(frame, side) for frame in spread(work.frames, 3)])
             for board in options.boards:
+                if board == "cortex-m7" and side > 640:
+                    continue  # the tensors do not fit its 4 MB of RAM
                 toolchain = BOARDS[board].plus("-O2")
                 toolchain.compile(folder)
                 typical = instructions(detector, toolchain, detector.frames)
