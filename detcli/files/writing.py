@@ -5,7 +5,7 @@ Every output is written through `replacing` or `filling`, which ask the guard fi
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
@@ -88,9 +88,9 @@ def files_under(folder: str) -> Iterator[str]:
 
 
 @contextmanager
-def filling(path: str | os.PathLike[str]) -> Iterator[str]:
+def filling(path: str | os.PathLike[str], outdated: Iterable[str] = ()) -> Iterator[str]:
     """Give an empty folder whose files and subfolders move into the folder `path` if the block ends well. Other files
-    there stay. If the guard refuses one file, none is moved."""
+    there stay, but for those named in `outdated`. If the guard refuses one file, none is moved."""
     import shutil
 
     target = os.path.realpath(path)
@@ -104,7 +104,10 @@ def filling(path: str | os.PathLike[str]) -> Iterator[str]:
                 os.rename(partial, target)
                 return
             names = list(files_under(partial))
-            check_replacing(os.path.join(path, name) for name in names)
+            stale = [name for name in outdated if name not in names and os.path.isfile(os.path.join(target, name))]
+            check_replacing(os.path.join(path, name) for name in names + stale)
+            for name in stale:
+                os.remove(os.path.join(target, name))
             for name in names:
                 os.makedirs(os.path.join(target, os.path.dirname(name)), exist_ok=True)
                 os.replace(os.path.join(partial, name), os.path.join(target, name))

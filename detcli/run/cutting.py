@@ -10,7 +10,6 @@ from detcli.config.loading import load_config
 from detcli.config.overrides import to_plain
 from detcli.config.values import Size
 from detcli.errors import DetcliError
-from detcli.files.guard import check_replacing
 from detcli.files.writing import filling, replacing
 from detcli.guess.init.from_model import with_usual_settings
 from detcli.importers.draft import Draft, lookup, tensor_entries
@@ -45,16 +44,13 @@ def cut_model(
         raise DetcliError(f"{path}: found no learned layer, so there is nothing to cut after.", "name a --tensor.")
     arrays, names = run_to(prover, proof.tensors), [f"model{os.path.splitext(path)[1].lower()}"]
     shapes = prover.tail.feed | {name: array for name, array in arrays.items() if prover.tail.knows(name)}
-    with filling(folder) as scratch:
+    with filling(folder, outdated=[_CONFIG]) as scratch:  # an earlier config was for another model
         with replacing(os.path.join(scratch, names[0])) as file:
             file.write(prover.graph.cut(list(arrays), shapes))
         if proof.draft:
             proof.draft.header = f"For {names[0]}, which `detcli cut` made from {os.path.basename(path)}."
             names += map(os.path.basename, save_draft(proof.draft, os.path.join(scratch, _CONFIG), overwrite))
             proof = _as_written(prover, proof, os.path.join(scratch, _CONFIG))
-        check_replacing([former := os.path.join(folder, _CONFIG)])
-    if not proof.draft and os.path.isfile(former):
-        os.remove(former)  # it was for the model that has now been replaced
     return Cut(prover, proof, ends_of(prover, arrays), [os.path.join(folder, name) for name in names])
 
 
