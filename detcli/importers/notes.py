@@ -13,6 +13,7 @@ NoteCode = Literal[
     "usual_for_values",  # the values suggest it, but allow another reading
     "not_in_graph",  # the model's graph leaves it open
     "close_rival",  # another value fits nearly as well
+    "no_objects",  # the frames show too few to choose by
     "poor_fit",  # it fits best, but not well
     "guessed_shape",  # of a file without a header
     "guessed_padding",

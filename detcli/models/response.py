@@ -13,8 +13,7 @@ from detcli.models.tail.heads import first_layer
 def first_layer_response(graph: Graph) -> Callable[[Array], float] | None:
     """Return a function from a prepared photo to the median spread of that layer's channels, if there is such a layer.
 
-    On 13 models it was 0.11 to 4.0 under the true scaling, and at least 14 or at most 0.012 where 0 to 255 and a unit
-    range were confused. It cannot tell 0 to 1 from ImageNet's scaling.
+    It tells 0 to 255 from a unit range, but not 0 to 1 from ImageNet's scaling.
     """
     if (name := first_layer(graph)) is None:
         return None

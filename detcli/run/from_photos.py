@@ -4,7 +4,9 @@ import os
 import tempfile
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property
+from heapq import nlargest
+from itertools import islice
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -22,6 +24,7 @@ from detcli.core.arrays import Array, dequantize
 from detcli.core.tensors.picking import pick_names
 from detcli.errors import DetcliError
 from detcli.files.writing import safe_name
+from detcli.guess import thresholds
 from detcli.importers.draft import Draft, draft_of, lookup
 from detcli.importers.presets import import_preset
 from detcli.importers.saving import arrays_on_disk
@@ -32,12 +35,12 @@ from detcli.models.ways import usual_ways
 from detcli.readers.names import match_names
 from detcli.run.folder import write_tensors
 from detcli.run.photo_set import PhotoSet
-from detcli.run.preprocess import choose_way, note_choice
+from detcli.run.preprocess import Response, by_response, choose_way, note_choice
 
 if TYPE_CHECKING:
     from detcli.models.proof import Prover
 
-_PHOTOS = 8
+_PHOTOS, _MOST_PHOTOS = 8, 64  # that the search sees; that are tried to find those
 _ROUNDS = 3  # of a config from tensors, and then better tensors from that config
 
 Tensors = dict[str, dict[str, Array]]  # by frame id, and then by name
@@ -93,8 +96,8 @@ class _Search:
         self._settings = to_plain(given) if given else apply_overrides({}, self._overrides("model", "tiles"))
         size, tiles = (lookup(self._settings, key) for key in ("model.input_size", "tiles"))
         self._size = convert(size, Size) if size else network.input.size or self._stated_size()
-        count = 1 if given and given.preprocess else _PHOTOS
-        self._photos = request.photos.sample(count, self._size, tiles and convert(tiles, Tiles))
+        self._more_photos = request.photos.sample(_PHOTOS, self._size, tiles and convert(tiles, Tiles))
+        self._photos = dict(islice(self._more_photos, 1 if given and given.preprocess else _PHOTOS))
 
     def draft(self) -> Draft:
         if self._given and self._given.preprocess:
@@ -103,20 +106,50 @@ class _Search:
         resize, stated = lookup(facts, "model.resize"), facts.get("preprocess") or {}
         stated = {key: value for key, value in stated.items() if value is not None}
         model = convert({"input_size": to_plain(self._size), "resize": resize}, Model)
-        draft, way = self._first_draft(model, usual_ways(self._network.input, None, stated))
+        ways = usual_ways(self._network.input, None, stated)
+        response = self._response(model) if len(ways) > 1 else None
+        suited, others = by_response(ways, response)
+        self._look_for_objects(Preparer(self._network.input, model, suited[0]))
+        draft, way = self._first_draft(model, suited + others)
         for rounds_left in reversed(range(_ROUNDS)):
             with arrays_on_disk(draft) as paths:
                 config = build_config(draft.tree, paths)
-                choice = choose_way(self._network, config, list(self._photos.values()), stated)
-            if self._given or not rounds_left or (choice.preprocess, config.model.resize) == (way, model.resize):
+                choice = choose_way(self._network, config, list(self._photos.values()), stated, response)
+            if self._given or not rounds_left or (choice.best.way, config.model.resize) == (way, model.resize):
                 break
-            model, way = config.model, choice.preprocess
+            model, way = config.model, choice.best.way
             draft = self._draft_for(model, way)
-        note_choice(draft, choice, stated, len(self._photos))
+        note_choice(draft, choice, stated)
         if not (self._given or resize):
             reason = "the file does not say how photos are resized; this is usual for its kind of detector."
             draft.assume("model.resize", lookup(draft.tree, "model.resize") or "stretch", reason)
         return draft
+
+    def _response(self, model: Model) -> Response | None:
+        from detcli.models.graphs.loading import load_graph
+        from detcli.models.response import first_layer_response
+
+        try:
+            prover = None if self._given else self._prover
+            measure = first_layer_response(prover.graph if prover else load_graph(self._request.model))
+        except DetcliError:
+            return None
+        photo = max(self._photos.values(), key=lambda photo: photo.entropy())  # a blank one would show nothing
+        return measure and cache(lambda way: measure(Preparer(self._network.input, model, way)(photo)))
+
+    def _look_for_objects(self, prepare: Preparer) -> None:
+        """Keep the photos in which the model finds most. More are tried until half of those show a sure object."""
+        from detcli.guess.search.search import best_scores
+
+        scores, photos = dict[str, float](), self._photos
+        while photos and len(scores) < _MOST_PHOTOS and len(self._request.photos.ids) > _PHOTOS:
+            tensors = [self._as_floats(self._network(prepare(photo))) for photo in photos.values()]
+            scores |= zip(photos, best_scores(tensors), strict=True)
+            tried = self._photos | photos
+            self._photos = {each: tried[each] for each in nlargest(_PHOTOS, tried, key=scores.__getitem__)}
+            if sum(score > thresholds.SURE for score in scores.values()) >= _PHOTOS // 2:
+                return
+            photos = dict(islice(self._more_photos, _PHOTOS))
 
     def _stated_size(self) -> Size:
         """A model with a dynamic input may still state the size that it was exported for."""

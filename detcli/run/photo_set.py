@@ -71,10 +71,11 @@ class PhotoSet:
     def open(self, frame_id: str) -> Image:
         return open_photo(self.path(frame_id))
 
-    def sample(self, count: int, input_size: Size, tiles: Tiles | None) -> dict[str, Image]:
-        """Return a few photos from all over the set, by id. With tiles, a tile from its middle stands for each."""
-        sample, faults = {}, []
-        for frame_id in dict.fromkeys(spread(self.ids, count) + spread(self.ids, _TRIED)):
+    def sample(self, count: int, input_size: Size, tiles: Tiles | None) -> Iterator[tuple[str, Image]]:
+        """Yield `count` photos from all over the set, with their ids, and then more. With tiles, a tile from its
+        middle stands for each."""
+        ids, faults = dict.fromkeys(each for many in (count, count**2, _TRIED) for each in spread(self.ids, many)), []
+        for frame_id in ids:
             try:
                 photo = self.open(frame_id)
                 if tiles:
@@ -84,12 +85,9 @@ class PhotoSet:
                 faults.append(error)
                 continue
             factor = min(photo.width // input_size.width, photo.height // input_size.height) // _LARGEST
-            sample[frame_id] = photo.reduce(factor) if factor > 1 else photo
-            if len(sample) == count:
-                break
-        if not sample:
+            yield frame_id, photo.reduce(factor) if factor > 1 else photo
+        if len(faults) == len(ids):
             raise faults[0].within("no photo can be read; the first") if faults[1:] else faults[0]
-        return sample
 
 
 def _files(folder: str, recursive: bool) -> Iterator[File]:

@@ -1,13 +1,12 @@
-"""How a model wants its pixels: the usual ways are tried on a few photos, and the most confident is kept.
+"""How a model wants its pixels: the usual ways are tried on a few photos.
 
-High scores alone mislead. Given values from 0 to 255, YOLOv8 scores 1.0 everywhere, and UltraFace sees faces in
-anything. So a detection counts fully only if the mirrored photo has it too, and a way that finds objects in random
-noise is ruled out.
+High scores mislead: given values 57 times too large, NanoDet is sure of hundreds of ties. So the first layer's response
+rules scalings out. Among the rest, the way wins under which a photo and its mirror image agree on the most detections.
 """
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cache, partial, reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -15,53 +14,88 @@ from msgspec.structs import replace
 from PIL import Image
 
 from detcli.api import Pipeline
+from detcli.config.flow import flow
+from detcli.config.overrides import to_plain
 from detcli.config.schema import Config, Preprocess
 from detcli.config.values import Size
 from detcli.core.detections import Detections
 from detcli.errors import DetcliError
+from detcli.guess import thresholds
 from detcli.importers.draft import Draft, lookup
-from detcli.matching.pairs import pair
+from detcli.matching.pairs import iou, pair
 from detcli.models.inference import Inference
 from detcli.models.network import Network
 from detcli.models.ways import other_channel_order, usual_ways, with_channels
 
 _LENIENT: dict[str, Any] = {"score_threshold": 0.1, "max_detections": 30, "class_thresholds": {}, "classes": None}
-_BEST = 5  # detections of each photo count
-_UNMIRRORED = 0.2  # the weight of a detection that the mirrored photo lacks
-_NOISE_OBJECTS, _NOISE_SCORE = 5, 0.5  # so many detections in noise rule a way out
-_LEAD = 1.08  # a less usual way must be this much more confident; ways that are nearly right differ by chance
+# Measured on the models of docs/run.md. The true scaling gave responses of 0.08 to 26. One model's scalings of like
+# range were within 4.5 times of each other, and the others at least 58 times apart.
+_USUAL_RESPONSE, _OTHER_RANGE = 0.6, 16
+_NOISE_OBJECTS = 5  # so many sure detections in random noise rule a way out
+_ONE_OBJECT = 0.2  # the agreement on one detection that scores about 0.5
+_LEAD, _CLEAR_LEAD = 1.05, 1.15  # in agreement: that a less usual way needs; that leaves no doubt
+_SAME_DETECTIONS = 0.8  # the share of two ways' sure detections that the other finds too
+_SAME_BOX, _SAME_SCORE = 0.8, 0.15  # at this IoU, and with a score this near
+
+Response = Callable[[Preprocess], float]  # of the first layer, to a photo that is prepared in this way
 
 
-class Choice(msgspec.Struct, frozen=True):
-    preprocess: Preprocess
-    confidence: float
-    other_order: float | None  # the confidence with the channels in the other order, if that was tried
-    other_scaling: float | None  # and with the next best scaling
+class WayTrial(NamedTuple):
+    way: Preprocess
+    agreement: float  # summed over the detections that a mirror image has too: the lower score squared, times their IoU
+    found: list[Detections]
 
 
-def choose_way(network: Network, config: Config, photos: Sequence[Image.Image], stated: Mapping[str, Any]) -> Choice:
+class Choice(NamedTuple):
+    best: WayTrial
+    other_order: WayTrial | None  # with the channels in the other order, if that was tried
+    other_scaling: WayTrial | None  # and with the next best scaling
+
+
+def by_response(ways: Sequence[Preprocess], response: Response | None) -> tuple[list[Preprocess], list[Preprocess]]:
+    """Return the ways whose range of values suits the model's first layer, and the others."""
+    if response is None or len(ways) == 1:
+        return list(ways), []
+    levels = np.log(np.maximum(list(map(response, ways)), 1e-9))
+    suits = abs(levels - levels[abs(levels - np.log(_USUAL_RESPONSE)).argmin()]) < np.log(_OTHER_RANGE)
+    suited = [way for way, does in zip(ways, suits, strict=True) if does]
+    return suited, [way for way in ways if way not in suited]
+
+
+def choose_way(
+    network: Network,
+    config: Config,
+    photos: Sequence[Image.Image],
+    stated: Mapping[str, Any],
+    response: Response | None,
+) -> Choice:
     """Choose the scaling, and then the order of the channels. `config.preprocess` is the family's usual way."""
+    ways, others = by_response(usual_ways(network.input, config.preprocess, stated), response)
+    has_order = "channels" not in stated and network.input.channels > 1
+    if len(ways) == 1 and not (others or has_order):
+        return Choice(WayTrial(ways[0], 0.0, []), None, None)
     pipeline = Pipeline(replace(config, tiles=None, nms=replace(config.nms, **_LENIENT)))
-    ways = usual_ways(network.input, config.preprocess, stated)
-    if len(ways) == 1 and "channels" in stated:
-        return Choice(ways[0], 0.0, None, None)
-    confidence = cache(partial(_confidence, network, pipeline, photos))
+    tried = cache(partial(_try_way, network, pipeline, photos))
 
-    def best_of(candidates: Iterable[Preprocess]) -> Preprocess:
-        return reduce(lambda best, way: way if confidence(way) > _LEAD * confidence(best) else best, candidates)
+    def best_of(trials: Iterable[WayTrial]) -> WayTrial:
+        return reduce(lambda best, trial: trial if trial.agreement > _LEAD * best.agreement else best, trials)
 
-    way, other_order = best_of(ways), None
-    if "channels" not in stated and network.input.channels > 1:
+    def in_either_order(ways: Sequence[Preprocess]) -> WayTrial:
+        best = best_of(map(tried, ways))
         # In the wrong order a model may see nothing at all, and then the choice of a scaling means nothing.
-        if not confidence(way) or best_of([way, other_channel_order(way)]) != way:
-            way = best_of([way, best_of(map(other_channel_order, ways))])
-        other_order = confidence(other_channel_order(way))
-    scalings = {with_channels(each, way.channels) for each in ways} - {way}
-    return Choice(way, confidence(way), other_order, max(map(confidence, scalings), default=None))
+        if has_order and (not best.agreement or best_of([best, tried(other_channel_order(best.way))]) is not best):
+            return best_of([best, best_of(tried(other_channel_order(way)) for way in ways)])
+        return best
+
+    best = in_either_order(ways)
+    if others and best.agreement < _ONE_OBJECT:  # a first layer that nothing normalises may respond with any strength
+        best, ways = best_of([best, in_either_order(others)]), ways + others
+    scalings = [tried(way) for each in ways if (way := with_channels(each, best.way.channels)) != best.way]
+    other_order = tried(other_channel_order(best.way)) if has_order else None
+    return Choice(best, other_order, max(scalings, key=lambda trial: trial.agreement, default=None))
 
 
-def _confidence(network: Network, pipeline: Pipeline, photos: Sequence[Image.Image], way: Preprocess) -> float:
-    """Return the mean, over the photos, of the summed squares of their best scores."""
+def _try_way(network: Network, pipeline: Pipeline, photos: Sequence[Image.Image], way: Preprocess) -> WayTrial:
     config = pipeline.config
     infer = Inference(network, replace(config, preprocess=way))
 
@@ -71,27 +105,34 @@ def _confidence(network: Network, pipeline: Pipeline, photos: Sequence[Image.Ima
         except DetcliError:  # values far out of range can overflow
             return Detections.empty()
 
+    def agreement(photo: Image.Image, found: Detections) -> float:
+        mirrored = detect(photo.transpose(Image.Transpose.FLIP_LEFT_RIGHT))
+        xyxy = mirrored.xyxy.copy()
+        xyxy[:, [0, 2]] = (photo.width if config.output.coordinates == "pixels" else 1) - xyxy[:, [2, 0]]
+        own, other = pair(found, replace(mirrored, xyxy=xyxy), thresholds.SAME_OBJECT, np.inf)
+        return float(np.minimum(found.scores[own], mirrored.scores[other]) ** 2 @ iou(found.xyxy[own], xyxy[other]))
+
     size = config.model.input_size
     noise = Image.fromarray(np.random.default_rng(0).integers(0, 256, (size.height, size.width, 3), np.uint8))
-    if np.count_nonzero(detect(noise).scores > _NOISE_SCORE) >= _NOISE_OBJECTS:
-        return 0.0
-    total = 0.0
-    for photo in photos:
-        if len(found := detect(photo)):
-            mirrored = detect(photo.transpose(Image.Transpose.FLIP_LEFT_RIGHT))
-            width = photo.width if config.output.coordinates == "pixels" else 1
-            xyxy = mirrored.xyxy.copy()
-            xyxy[:, [0, 2]] = width - xyxy[:, [2, 0]]
-            own, other = pair(found, replace(mirrored, xyxy=xyxy), 0.6, np.inf)
-            weights = _UNMIRRORED * found.scores**2
-            weights[own] = np.minimum(found.scores[own], mirrored.scores[other]) ** 2
-            total += float(np.sort(weights)[-_BEST:].sum())
-    return total / len(photos)
+    if np.count_nonzero(detect(noise).scores > thresholds.SURE) >= _NOISE_OBJECTS:
+        return WayTrial(way, 0.0, [])
+    found = list(map(detect, photos))
+    return WayTrial(way, sum(agreement(*each) for each in zip(photos, found, strict=True) if len(each[1])), found)
 
 
-def note_choice(draft: Draft, choice: Choice, stated: Collection[str], photos: int) -> None:
+def _finds_the_same(one: WayTrial, other: WayTrial) -> bool:
+    """Whether each finds nearly all the sure detections of the other, in the same place and about as sure."""
+    sure = met = 0
+    for a, b in (*zip(one.found, other.found, strict=True), *zip(other.found, one.found, strict=True)):
+        wanted = a[a.scores > thresholds.SURE]
+        sure, met = sure + len(wanted), met + len(pair(wanted, b, _SAME_BOX, _SAME_SCORE)[0])
+    return met >= _SAME_DETECTIONS * sure
+
+
+def note_choice(draft: Draft, choice: Choice, stated: Collection[str]) -> None:
     """Put the chosen way into a draft, and mark the parts of it that nothing states."""
-    values = msgspec.structs.asdict(choice.preprocess)
+    best = choice.best
+    values = msgspec.structs.asdict(best.way)
     if lookup(draft.tree, "model.resize") in (None, "stretch"):
         del values["pad"]
     if values["interpolation"] == "linear":
@@ -100,15 +141,16 @@ def note_choice(draft: Draft, choice: Choice, stated: Collection[str], photos: i
     draft.override({"preprocess": values})
     parts = {"channel order": (["channels"], choice.other_order), "scaling": (["mean", "std"], choice.other_scaling)}
     for part, (keys, rival) in parts.items():
-        if not (key := next((key for key in keys if key not in stated), None)):
+        if not (key := next((f"preprocess.{key}" for key in keys if key not in stated), None)):
             continue
         if rival is None:
-            reason = f"the {part} that suits the type and shape of the model's input."
-        elif not choice.confidence:
-            reason = f"nothing was detected, so this is only the commonest {part}."
+            draft.mark(key, f"no other usual {part} suits the model's input", "usual_for_values")
+        elif best.agreement < _ONE_OBJECT:
+            draft.mark(key, f"the model finds nothing in these photos, so the {part} is only a guess", "no_objects")
+        elif _CLEAR_LEAD * rival.agreement > best.agreement and not _finds_the_same(best, rival):
+            other = {f"preprocess.{name}": to_plain(getattr(rival.way, name)) for name in keys}
+            named = " and ".join(f"{name} {flow(value)}" for name, value in other.items())
+            draft.mark(key, f"{named} suits these photos as well, and finds other objects", "close_rival", rival=other)
         else:
-            reason = (
-                f"this {part} has a confidence of {choice.confidence:.2f} on {photos} of the photos, "
-                f"and the best other one {rival:.2f}."
-            )
-        draft.mark(f"preprocess.{key}", reason)
+            share = rival.agreement / best.agreement
+            draft.mark(key, f"the next best {part} finds {share:.0%} as much in these photos", "usual_for_values")

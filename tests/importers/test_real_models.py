@@ -117,4 +117,5 @@ def test_a_model_without_a_decode_is_run_on_the_sample_photos(model, count, acti
     done = run("init", "--from", CASES / model, "--output", tmp_path / "c.yaml", "--json")
     config = load_config(tmp_path / "c.yaml")
     assert (len(load_anchors(config)), config.scores.activation) == (count, activation)
+    assert config.preprocess.std == pytest.approx(128, abs=1)
     assert "sample_photos" in [note["code"] for note in json.loads(done.stdout)["notes"]]

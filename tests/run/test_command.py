@@ -6,7 +6,9 @@ import pytest
 from PIL import Image
 
 from detcli import load_config
+from detcli.config.schema import Preprocess
 from detcli.models.loading import load_network
+from detcli.run.preprocess import by_response
 from detcli.run.runner import Runner
 
 from tests.support import call
@@ -294,3 +296,20 @@ def test_the_inputs_for_the_photos_size_are_fed(tmp_path, names, unit):
 def test_any_other_input_is_refused(tmp_path):
     write_onnx_with_sizes(tmp_path / "tiny.onnx", ["threshold"])
     assert '"threshold" [1, 2]' in run(status=2).stderr
+
+
+def test_the_search_sees_the_photos_in_which_the_model_finds_something(tmp_path):
+    write_onnx_detector(tmp_path / "tiny.onnx", finds_blue=False)
+    (tmp_path / "many").mkdir()
+    (tmp_path / "photos/a.png").rename("many/02.png")
+    for number in {*range(40)} - {2}:
+        Image.linear_gradient("L").save(f"many/{number:02}.png")
+    done = call("run", "tiny.onnx", "many", "-c", "tiny.yaml", "--set", "preprocess=null", "-o", "-")
+    assert "finds nothing" not in done.stderr
+
+
+def test_the_first_layers_response_rules_out_another_range_of_values():
+    ways = [Preprocess(mean=0, std=std) for std in (255, 58, 1)]
+    assert by_response(ways, lambda way: 16 / way.std) == (ways[:2], ways[2:])  # NanoDet's
+    assert by_response(ways, lambda way: 1600 / way.std) == (ways[:2], ways[2:])  # PicoDet's
+    assert by_response(ways, lambda way: 1 / way.std) == (ways[2:], ways[:2])  # YOLOX's

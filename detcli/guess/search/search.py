@@ -9,8 +9,12 @@ from contextlib import suppress
 from itertools import islice
 from typing import TypeVar
 
+import numpy as np
+
 from detcli.config.schema import Config
 from detcli.errors import DetcliError
+from detcli.frames.rows import pad_rows
+from detcli.frames.sampler import Named, Sample
 from detcli.guess import penalties, thresholds
 from detcli.guess.boxes.families import family_of
 from detcli.guess.boxes.scales import with_measured_quantization, with_measured_scales
@@ -23,6 +27,7 @@ from detcli.guess.search.ranking import Ranking, cost
 from detcli.guess.search.trial import Trial
 from detcli.guess.tensors.quantization import QUANTIZED_TYPES
 from detcli.guess.tensors.reading import Reading
+from detcli.guess.tensors.readings import read_unknown
 
 RankingT = TypeVar("RankingT", bound=Ranking)
 
@@ -37,6 +42,15 @@ def faultless(readings: Sequence[Reading]) -> Iterator[Reading]:
         with suppress(DetcliError):  # a count or a class id that is none
             if not errors(check_reading(reading)) and reading.top:
                 yield reading
+
+
+def best_scores(frames: Sequence[Named]) -> list[float]:
+    """Return each frame's best score under the likeliest reading, or 0 if there is none."""
+    samples = [Sample(str(at), tensors) for at, tensors in enumerate(pad_rows(frames))]
+    with suppress(DetcliError), np.errstate(all="ignore"):
+        if reading := next(faultless(read_unknown(samples, set(), Facts())), None):
+            return [float(frame.best.max()) for frame in reading.frames]
+    return [0.0] * len(frames)
 
 
 def rank_readings(readings: Iterable[Reading], rank: Callable[[Reading], RankingT], least: int = 0) -> list[RankingT]:
