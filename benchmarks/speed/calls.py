@@ -14,8 +14,6 @@ from timing import cpu_time, frame_timer, take_turns
 
 import detcli
 
-_NEW_PRESETS = ("yolov8-seg", "yolov8-obb")  # which the released build lacks
-_THIRD = Target(released.NAME, 1 / 3)
 _SAMPLE = 8  # frames, on which all peers are tried
 _HOPELESS = 3  # times the best peer's time on that sample
 
@@ -26,12 +24,11 @@ def compare(title, work, *targets, beside=None, without=(), from_memory=False):
     peers = {name: ready for name, peer in PEERS.items() if name not in without and (ready := peer(work))}
     peers = _worth_timing(peers, work.frames, named)
     same = {name: agreement(work, ready, exact=name == "LiteRT" and not work.softmax) for name, ready in peers.items()}
-    is_old = work.preset not in _NEW_PRESETS
-    if is_old and released.folder():
+    if released.folder():
         assert released.call(ours.detections, work) == ours.detections(work), "the released build gives other bits"
     for cached in (True, False)[: 1 + from_memory]:
         make = partial(ours.frames_timer, work, cached)
-        timers = released.with_ours(make) if is_old else {"detcli": make()}
+        timers = released.with_ours(make)
         timers |= {name: ours.frames_timer(other, cached) for name, other in (beside or {}).items()}
         timers |= {name: frame_timer(ready, work.frames, cached) for name, ready in peers.items()}
         timers[READ] = frame_timer(lambda frame: frame["scores"].max, _scores_alone(work), cached)
@@ -73,12 +70,12 @@ def _layouts(title, *targets, **settings):
 
 
 def int8_heads():
-    yield from _layouts("YOLO11's int8 heads at 640, threshold 0.25", _THIRD, threshold=0.25)
+    yield from _layouts("YOLO11's int8 heads at 640, threshold 0.25", NO_SLOWER, threshold=0.25)
     yield from _layouts("the same with ten objects", Target(READ, 6), threshold=0.25, objects=10)
 
 
 def int8_heads_low_threshold():
-    yield from _layouts("the same at 0.001, many labels a box, 300 kept", _THIRD, threshold=0.001, multi_label=True)
+    yield from _layouts("the same at 0.001, many labels a box, 300 kept", NO_SLOWER, threshold=0.001, multi_label=True)
 
 
 def rescored(title, method, factor):

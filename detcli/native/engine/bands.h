@@ -1,8 +1,8 @@
 // A frame's candidates in visiting order, a band at a time, in a buffer of any size.
 //
 // A band is all the candidates from one place in that order up to another. Only rows whose bound reaches the band's
-// lowest score are read again. Each band is four times as wide as the last, up to what the buffer holds, and one that
-// overflows ends earlier. A row that has given its only candidate is not read again.
+// lowest score are read again. Each band is four times as wide as the last, up to what the buffer holds, and
+// one that overflows ends earlier. A row that has given its only candidate is not read again.
 #pragma once
 
 #include "bounds.h"
@@ -25,7 +25,7 @@ protected:
     struct Walk {
         uint32_t first_row, rows;
         bool firsts_only;  // each row offers only the first of its candidates
-        uint32_t width;    // how many new rows the next band should read
+        uint32_t width;    // of the next band, in rows
         Candidate from = {infinity, 0, 0};
         float floor = 0;  // of the last band, before any overflow
         bool overflowed = false;
@@ -88,10 +88,8 @@ protected:
         size_ = 0;
         if (walk.from.score < lowest_ || (walk.from.row == no_limit && walk.from.score == lowest_)) return false;
         if (!walk.overflowed) {
-            const uint32_t capacity = uint32_t(plan.workspace.band.count);
-            walk.width = smaller(walk.width, capacity < walk.rows ? capacity - capacity / 4 : walk.rows);
             walk.floor = floor_for(walk);
-            walk.width *= 4;
+            walk.width = smaller(walk.width, walk.rows) * 4;
         }
         const Selection& selection = plan.selection;
         const bool has_cuts = cut_is_known() || selection.level_top_k != no_limit;
@@ -138,9 +136,16 @@ private:
         return count;
     }
 
-    // Returns a score that the bounds of about `walk.width` more rows reach, or the lowest floor if there are too few.
+    // Returns how many rows the next band should read: those that the last one left open, and as many new ones as fit.
+    uint32_t width_for(const Walk& walk) const {
+        const uint32_t open = walk.from.row == no_limit ? rows_reaching(walk, walk.from.score, no_limit) : 0;
+        const uint32_t fresh = larger(walk.width, 2 * open) - open, capacity = uint32_t(plan.workspace.band.count);
+        return open + smaller(fresh, capacity < walk.rows ? capacity - capacity / 4 : walk.rows);
+    }
+
+    // Returns a score that the bounds of about so many rows reach, or the lowest floor if there are too few.
     float floor_for(const Walk& walk) {
-        const uint32_t width = walk.width + (walk.from.row == no_limit ? rows_reaching(walk, walk.from.score, no_limit) : 0);
+        const uint32_t width = width_for(walk);
         // The best rows are few, so they mostly stay apart when the bounds are folded onto each other.
         const size_t capacity = plan.workspace.spare.count * sizeof(Candidate) / sizeof(float);
         const size_t folds = larger<size_t>(walk.rows / 4 / (size_t(width) + 8), (walk.rows + capacity - 1) / capacity);
@@ -148,7 +153,8 @@ private:
         if (length <= width || rows_reaching(walk, lowest_, width) < width) return lowest_;
         float* folded = reinterpret_cast<float*>(spare_);
         max_of_planes(at(plan.workspace.bounds) + walk.first_row, length, length, folds, folded);
-        return larger(lowest_, score_of_bound(counters_of(*this).value_near_rank(folded, length, width)));
+        const uint32_t excess = smaller(width, uint32_t(plan.workspace.band.count / 5));
+        return larger(lowest_, score_of_bound(counters_of(*this).value_near_rank(folded, length, width, excess)));
     }
 
     void end_band_at(const Candidate& until) {

@@ -98,6 +98,7 @@ private:
         return *reinterpret_cast<T*>(pool_ + link);
     }
     DETCLI_INLINE bool has_grids() const { return plan.workspace.pool.count > plan.workspace.list_words; }
+    DETCLI_INLINE bool has_long_lists() const { return !has_grids() && plan.workspace.entries.count > first_grid; }
     static uint32_t take(uint32_t& next, size_t bytes) {
         const uint32_t link = next;
         next += uint32_t(bytes / sizeof(uint32_t));
@@ -126,7 +127,7 @@ private:
         return {block.x1[lane], block.y1[lane], block.x2[lane], block.y2[lane]};
     }
 
-    // Without grids, most boxes of a list lie far away. This first test of them costs a third of the second.
+    // Most boxes of a long list lie far away. This first test of them costs a third of the second.
     template <class V>
     DETCLI_INLINE decltype(V() < V()) may_meet(V x1, V y1, V x2, V y2, const Box& box) const {
         const float margin = 2 * plan.overlap.extra;  // more than any rounding
@@ -166,7 +167,7 @@ private:
         for (uint32_t first = 0; first < used; first += sizeof(V) / sizeof(float)) {
             const auto of = [&](const float* column) { return load<V>(column + first); };
             const V x1 = of(block.x1), y1 = of(block.y1), x2 = of(block.x2), y2 = of(block.y2);
-            if (!has_grids() && !Hits<float>(may_meet(x1, y1, x2, y2, query.box))) continue;
+            if (has_long_lists() && !Hits<float>(may_meet(x1, y1, x2, y2, query.box))) continue;
             for (Hits<float> hits(may_overlap(x1, y1, x2, y2, query)); hits;) {
                 const uint32_t lane = first + hits.take();
                 if (lane < used && block.ids[lane] >= query.since && visit(block.ids[lane], box_in(block, lane))) return true;

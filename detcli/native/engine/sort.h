@@ -110,8 +110,8 @@ struct Counters {
         }
     }
 
-    // Returns a value that at least `wanted` of the values reach, and not many more where they are spread out.
-    float value_near_rank(const float* values, uint32_t count, uint32_t wanted) const {
+    // Returns a value that at least `wanted` of the values reach, and at most `excess` more where they differ.
+    float value_near_rank(const float* values, uint32_t count, uint32_t wanted, uint32_t excess) const {
         const int bits = smaller(9, most_bits);
         const uint32_t bins = uint32_t(1) << bits;
         uint32_t first = UINT32_MAX, last = 0;
@@ -131,7 +131,7 @@ struct Counters {
             for (; above + counts[bin] < wanted; bin++) above += counts[bin];
             first += bin << shift;
             last = first + smaller(last - first, (uint32_t(1) << shift) - 1);
-            if (above + counts[bin] <= wanted + wanted / 4) break;
+            if (above + counts[bin] <= wanted + excess) break;
         }
         return value_of_key(last);
     }
