@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from detcli.cli.main import COMMANDS
 
@@ -40,6 +41,7 @@ correlate map.npy map.npy correlated.npy --max-displacement 1
 
 
 def test_no_output_of_any_command_holds_an_absolute_path(tmp_path, monkeypatch):
+    pytest.importorskip("ai_edge_litert")  # which Intel Macs lack
     (tmp_path / "project").mkdir()
     monkeypatch.chdir(tmp_path / "project")
     write_onnx_detector(Path("tiny.onnx"))
