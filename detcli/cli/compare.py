@@ -15,7 +15,15 @@ from detcli.cli import terminal
 from detcli.cli.compare_report import print_comparison
 from detcli.cli.gallery import GalleryOption, save_gallery
 from detcli.cli.gates import limit_option
-from detcli.cli.options import ImagesOption, JsonOption, RedrawOption, SetOption, SizesOption, config_from
+from detcli.cli.options import (
+    ImagesOption,
+    JsonOption,
+    RedrawOption,
+    SetOption,
+    SizesOption,
+    config_from,
+    overrides_from,
+)
 from detcli.cli.pipes import while_read
 from detcli.config.schema import Input
 from detcli.errors import DetcliError
@@ -23,6 +31,7 @@ from detcli.files.guard import check_folder, check_target
 from detcli.files.writing import safe_name
 from detcli.frames.results import ResultSet, open_results
 from detcli.frames.sizes import ImageSizes
+from detcli.models.graphs.loading import is_model
 from detcli.readers.results.formats import FORMATS
 
 if TYPE_CHECKING:
@@ -33,7 +42,9 @@ _KINDS = ", ".join(["a result folder", *(format.words for format in FORMATS)])
 
 
 def command(
-    a: Annotated[str, typer.Argument(metavar="A", help=f"The reference: {_KINDS}.")],
+    a: Annotated[
+        str, typer.Argument(metavar="A", help=f"The reference: {_KINDS}; with --config, a dump or the float model.")
+    ],
     b: Annotated[str, typer.Argument(metavar="B", help="The results to check, of any of those kinds.")],
     exact: Annotated[
         bool,
@@ -81,8 +92,8 @@ def command(
             "--config",
             "-c",
             metavar="FILE|PRESET",
-            help="A and B are tensor dumps of one model, such as float and int8: judge them as --quantized does, "
-            "and find the tensor that costs accuracy.",
+            help="B is a tensor dump, and A the float model or its dump: judge them as --quantized does, "
+            "and find the tensor or the input that costs accuracy.",
         ),
     ] = None,
     annotations: Annotated[
@@ -101,7 +112,7 @@ def command(
     sizes: SizesOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Check that two sets of results agree and say how they differ; or, with --config, two tensor dumps."""
+    """Check that two sets of results agree and say how they differ; or, with --config, judge a tensor dump."""
     limits = Limits.given(
         exact,
         quantized or (config is not None and not exact),
@@ -114,6 +125,12 @@ def command(
         min_mask_iou=min_mask_iou,
         max_ap_loss=max_ap_loss,
     )
+    if is_model(b) or (is_model(a) and config is None):
+        raise DetcliError(
+            "a model can be compared only with a dump of its tensors, and the config for that.",
+            "the order is: detcli compare MODEL DUMP --config CONFIG. `detcli init --from MODEL --tensors DUMP "
+            "--images PHOTOS` writes the config.",
+        )
     if settings and config is None:
         raise DetcliError("--set changes a config, but none is given.", "add --config.")
     if max_ap_loss is not None and not annotations:
@@ -127,7 +144,9 @@ def command(
         from detcli.analysis.quantization.report import compare_dumps
         from detcli.cli.compare_dumps import print_costs, tell_costs
 
-        costs, judged = compare_dumps(a, b, loaded, limits, truth, subset)
+        costs, judged = compare_dumps(
+            a, b, loaded, limits, truth, subset, "model.resize" in overrides_from(settings, {})
+        )
         tell_costs(costs)
         report: Comparison | Costs = costs
         sets: Sequence[ResultSet] = ()

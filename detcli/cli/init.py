@@ -25,6 +25,7 @@ from detcli.importers.draft import Draft
 from detcli.importers.notes import Note
 from detcli.importers.presets import describe_preset
 from detcli.importers.saving import save_draft
+from detcli.models.graphs.loading import is_model
 
 
 def command(
@@ -80,7 +81,12 @@ def command(
     flags = {"input.path": inputs, "input.images": images, "input.sizes": sizes, "input.pattern": pattern}
     overrides = overrides_from(settings, {**flags, "model.input_size": parse_size(input_size)})
     try:
-        draft = make_draft(overrides, model=source, preset=preset, reference=reference, output=output)
+        if source and is_model(source) and tensors and overrides.get("input.images"):
+            from detcli.run.from_board import from_board
+
+            draft = from_board(source, overrides, reference, output)
+        else:
+            draft = make_draft(overrides, model=source, preset=preset, reference=reference, output=output)
     except NoTensorsError as error:
         if not (source and error.can_run):
             raise

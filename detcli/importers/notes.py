@@ -41,6 +41,10 @@ NoteCode = Literal[
     "size_differs",
     "scale_differs",
     "setting_differs",
+    # What a board's dump shows beside the float model
+    "no_twin",  # a file is none of the model's tensors
+    "unlike_model",  # the files follow the model only loosely, or not for these photos
+    "wrong_input",  # the board prepares its photos in another way
     # Remarks
     "reference_agreement",
     "reference_changed",

@@ -108,7 +108,7 @@ class Prover:
         return list(self.graph.roles or self.graph.outputs)
 
     def quantization(self, name: str) -> Quantization | None:
-        return self.graph.quantization(self.graph.roles.get(name, name))
+        return None if name in self.tail.squashed else self.graph.quantization(self.graph.roles.get(name, name))
 
     def cut(self) -> Proof:
         """Return the earliest cut that a config can follow, and that config."""

@@ -4,11 +4,12 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from detcli.config.convert import convert
-from detcli.config.overrides import to_plain
+from detcli.config.overrides import Tree, to_plain
 from detcli.config.schema import Preprocess
+from detcli.importers.draft import Draft
 from detcli.models.inputs import takes_pixels
 from detcli.models.network import NetworkInput
 
@@ -21,6 +22,17 @@ _USUAL = (  # the commonest first
     Preprocess(mean=(123, 117, 104), std=1),  # Caffe's
 )
 _NEAR = 0.1  # two scalings whose ranges differ by less than this share are taken for one
+
+
+def stated_input(draft: Draft) -> Tree:
+    """Return what a model's file states of its photos and labels, without what the importer only assumes."""
+    stated = {}
+    for section in {"model", "preprocess"} - draft.unknown.keys():
+        values = draft.tree.get(section) or {}
+        if section == "preprocess" and section in draft.tree:  # a stated section may leave its defaults out
+            values = asdict(convert(values, Preprocess))
+        stated[section] = {key: values[key] for key in values if f"{section}.{key}" not in draft.unknown}
+    return stated
 
 
 def usual_ways(input: NetworkInput, family: Preprocess | None, stated: Mapping[str, Any]) -> list[Preprocess]:

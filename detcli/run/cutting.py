@@ -1,13 +1,14 @@
 """A model into the part that a vendor's compiler gets, and the config for the rest."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from detcli.config.loading import load_config
 from detcli.config.overrides import to_plain
+from detcli.config.schema import Preprocess
 from detcli.config.values import Size
 from detcli.errors import DetcliError
 from detcli.files.writing import filling, replacing
@@ -58,7 +59,7 @@ def _prove(path: str, prover: Prover, tensors: list[str], images: str | None) ->
     is_guessed, searched, notes = prover.oracle is None, None, list[Note]()
     if is_guessed or images:
         try:
-            searched = _search(path, prover, images)
+            searched = search_photos(path, prover, images)
         except NoRecipeError as error:
             notes.append(
                 Note("does_not_fit", f"{error.message} To go on, {error.hint}" if error.hint else error.message)
@@ -71,20 +72,22 @@ def _prove(path: str, prover: Prover, tensors: list[str], images: str | None) ->
         names = [entry["name"] for _, entry in tensor_entries(searched.tree)]
         proof = Proof(tensors=names, verdict="doubtful", draft=searched, findings=[kept])
     if proof.draft and searched:
-        proof = _with_search(proof, proof.draft, searched, is_guessed)
+        proof = with_search(proof, proof.draft, searched, is_guessed)
     if proof.draft:
         with_usual_settings(proof.draft, prover)
     return replace(proof, findings=[*proof.findings, *notes])
 
 
-def _search(path: str, prover: Prover, images: str | None) -> Draft:
+def search_photos(
+    path: str, prover: Prover, images: str | None, facts: Mapping[str, object] = {}, likely: Preprocess | None = None
+) -> Draft:
     """A tail's NMS would hide most rows from the search, so it gets the tensors before that."""
     tail = prover.tail
     ends = [name for name in tail.ends if tail.knows(name)] if tail.finished and not prover.oracle else []
-    return from_photos(path, images, {"model.input_size": to_plain(prover.size)}, ends, prover)
+    return from_photos(path, images, {"model.input_size": to_plain(prover.size), **facts}, ends, prover, likely)
 
 
-def _with_search(proof: Proof, draft: Draft, searched: Draft, is_guessed: bool) -> Proof:
+def with_search(proof: Proof, draft: Draft, searched: Draft, is_guessed: bool) -> Proof:
     """Take the preprocessing from the search, and its doubts too if the decode is from there."""
     marks = {key: note for key, note in searched.unknown.items() if key.startswith(_FROM_PHOTOS)}
     draft.override({key: lookup(searched.tree, key) for key in _FROM_PHOTOS})

@@ -31,7 +31,7 @@ from detcli.importers.saving import arrays_on_disk
 from detcli.models.inputs import Preparer
 from detcli.models.loading import load_network
 from detcli.models.network import Network
-from detcli.models.ways import usual_ways
+from detcli.models.ways import stated_input, usual_ways
 from detcli.readers.names import match_names
 from detcli.run.folder import write_tensors
 from detcli.run.photo_set import PhotoSet
@@ -53,6 +53,7 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
     overrides: Mapping[str, object] = {}
     tensors: Sequence[str] = ()  # to cut the model at
     prover: "Prover | None" = None  # the model's, if the caller has made it already
+    likely: Preprocess | None = None  # a board's way, which is tried first
 
 
 class NoRecipeError(DetcliError):
@@ -106,7 +107,7 @@ class _Search:
         resize, stated = lookup(facts, "model.resize"), facts.get("preprocess") or {}
         stated = {key: value for key, value in stated.items() if value is not None}
         model = convert({"input_size": to_plain(self._size), "resize": resize}, Model)
-        ways = usual_ways(self._network.input, None, stated)
+        ways = usual_ways(self._network.input, self._request.likely, stated)
         response = self._response(model) if len(ways) > 1 else None
         suited, others = by_response(ways, response)
         self._look_for_objects(Preparer(self._network.input, model, suited[0]))
@@ -114,6 +115,7 @@ class _Search:
         for rounds_left in reversed(range(_ROUNDS)):
             with arrays_on_disk(draft) as paths:
                 config = build_config(draft.tree, paths)
+                config = msgspec.structs.replace(config, preprocess=self._request.likely or config.preprocess)
                 choice = choose_way(self._network, config, list(self._photos.values()), stated, response)
             if self._given or not rounds_left or (choice.best.way, config.model.resize) == (way, model.resize):
                 break
@@ -167,16 +169,9 @@ class _Search:
 
     @cached_property
     def _stated(self) -> Tree:
-        """What the model's file states of its photos and labels, without what the importer only assumes."""
         from detcli.importers.formats import import_file
 
-        draft, stated = import_file(self._request.model, self._size), {}
-        for section in {"model", "preprocess"} - draft.unknown.keys():
-            values = draft.tree.get(section) or {}
-            if section == "preprocess" and section in draft.tree:  # a stated section may leave its defaults out
-                values = msgspec.structs.asdict(convert(values, Preprocess))
-            stated[section] = {key: values[key] for key in values if f"{section}.{key}" not in draft.unknown}
-        return stated
+        return stated_input(import_file(self._request.model, self._size))
 
     def _first_draft(self, model: Model, ways: Sequence[Preprocess]) -> tuple[Draft, Preprocess]:
         """A wrong scaling may give tensors from which no config follows, so each is tried until one does."""

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from detcli.config.overrides import split_key
+from detcli.config.schema import Preprocess
 from detcli.importers.draft import Draft
 from detcli.run.from_photos import NoRecipeError, Request, configure
 from detcli.run.photo_set import PhotoSet
@@ -21,10 +22,13 @@ def from_photos(
     overrides: Mapping[str, object],
     tensors: Sequence[str] = (),
     prover: "Prover | None" = None,
+    likely: Preprocess | None = None,
 ) -> Draft:
     """Return what `run` would use for these photos, or else for detcli's samples, with a warning."""
     photos = PhotoSet([images or SAMPLE_PHOTOS])
-    request = Request(model=model, photos=photos, source=None, overrides=overrides, tensors=tensors, prover=prover)
+    request = Request(
+        model=model, photos=photos, source=None, overrides=overrides, tensors=tensors, prover=prover, likely=likely
+    )
     try:
         _, draft = configure(request)
     except NoRecipeError as error:

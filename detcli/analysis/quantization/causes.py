@@ -9,8 +9,9 @@ from detcli.analysis.quantization.effects import Change
 from detcli.analysis.quantization.values import Field, Line, Sums
 from detcli.config.tensors import Tensor
 from detcli.errors import plural
+from detcli.models.twins.feeding import Part
 
-Cause = Literal["layout", "swapped", "scale", "clipped", "shared_scale", "coarse", "unrelated", "noise"]
+Cause = Literal["layout", "swapped", "scale", "clipped", "shared_scale", "coarse", "unrelated", "noise", "config", Part]
 
 # These were set on the first group of models in benchmarks/quantization_study.py.
 _FEW_LEVELS = 48  # values that span fewer levels than this waste more than two of 8 bits

@@ -1,116 +1,94 @@
-"""Which array of the second dump is each of the config's tensors, and in what order its axes are."""
+"""Which array of the second dump is each of the config's tensors, and how it is stored."""
 
+import math
 from collections.abc import Mapping, Sequence
 from itertools import permutations
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
-from detcli.analysis.quantization.values import thinned
 from detcli.core.arrays import Array, squeezed_shape
 from detcli.errors import DetcliError
+from detcli.models.twins.search import Candidate, Twin, likeness, rivals
+from detcli.models.twins.storage import Form
 
-_MOST_AXES = 5
-_ALIKE = 0.7  # the least correlation that shows another order of axes
-_NAME_BONUS = 0.3  # in correlation: another array must be this much more alike than the one with the tensor's name
-
-Order = tuple[int, ...]  # a transposition of the last axes, counted from the end; empty for none
+_ALIKE = 0.7  # the least likeness that shows another storage
+_SAME = 0.95  # and that which needs no search
+_NAME_BONUS = 0.3  # another array must be this much more alike than the one with the tensor's name
 
 
 class Counterpart(msgspec.Struct, frozen=True):
+    """Of the two arrays, one is the `twin`'s plain tensor and the other its file. `is_plain` says which this is."""
+
     name: str
-    order: Order = ()
-    signed: bool = False  # a file without a header was read as uint8, but holds int8
+    twin: Twin
+    is_plain: bool
 
     def take(self, arrays: Mapping[str, Array], shape: tuple[int, ...]) -> Array:
-        """Return the array in the shape that the config reads."""
-        array = arrays.get(self.name)
-        if array is None or array.size != np.prod(shape):
-            found = "is missing" if array is None else f"is {list(array.shape)}"
-            raise DetcliError(f'"{self.name}" {found}, but the other dump has {list(shape)}.')
-        array = array.view(np.int8) if self.signed else array
-        axes = _stored_axes(array.shape, shape, self.order)
-        return array.reshape(axes).transpose(_whole(self.order, len(axes))).reshape(shape)
+        """Return the array as the config reads it, with zeros for any padding."""
+        if (array := arrays.get(self.name)) is None:
+            raise DetcliError(f'"{self.name}" is missing, but the other dump has {list(shape)}.')
+        twin = self.twin.for_shape(squeezed_shape(array.shape if self.is_plain else shape))
+        try:
+            flat = array.reshape(-1) if self.is_plain else array.reshape(-1).view(twin.dtype)
+            if not twin.is_rearranged:
+                return flat.reshape(shape)
+            if not self.is_plain:
+                return flat[twin.places].reshape(shape)
+            filled = np.zeros(math.prod(shape), flat.dtype)
+            filled[twin.places.reshape(-1)] = flat
+            return filled.reshape(shape)
+        except (ValueError, IndexError):
+            raise DetcliError(f'"{self.name}" is {list(array.shape)}, but the other dump has {list(shape)}.') from None
 
     def describe(self, stored: tuple[int, ...], shape: tuple[int, ...], layout: str) -> str:
         """Say how an array of the shape `stored` is laid out, where the config reads `shape` as `layout`."""
-        axes = _stored_axes(stored, shape, self.order)
-        text = f"its values lie as {list(axes)}, but the config reads {list(squeezed_shape(shape))}"
+        axes, order = list(squeezed_shape(shape)), self.twin.order
+        if self.is_plain or self.twin.is_padded:
+            return f"its values lie as {list(squeezed_shape(stored))}, but the config reads {axes}"
+        text = f"its values lie as {[axes[axis] for axis in order]}, but the config reads {axes}"
         if len(axes) != len(layout) or layout.islower():
             return text
-        return f"{text} ({''.join(layout[axis] for axis in np.argsort(_whole(self.order, len(axes))))}, not {layout})"
-
-
-def _rank(array: Array, shape: tuple[int, ...]) -> int:
-    return max(len(squeezed_shape(array.shape)), len(squeezed_shape(shape)))
-
-
-def _whole(order: Order, rank: int) -> list[int]:
-    """Return an order for all axes. Leading ones, such as a varying number of tiles, stay where they are."""
-    return [*range(rank - len(order)), *(rank + axis for axis in order)]
-
-
-def _stored_axes(stored: tuple[int, ...], shape: tuple[int, ...], order: Order) -> tuple[int, ...]:
-    """Return the axes that an array has in memory if `order` turns it into `shape`, whatever its file says."""
-    own, wanted = squeezed_shape(stored), squeezed_shape(shape)
-    return own if len(own) > len(wanted) else tuple(wanted[axis] for axis in np.argsort(_whole(order, len(wanted))))
+        return f"{text} ({''.join(layout[axis] for axis in order)}, not {layout})"
 
 
 def find_counterparts(
-    tensors: Mapping[str, Sequence[Array]], names: Sequence[str | None], others: Sequence[Mapping[str, Array]]
-) -> list[Counterpart]:
-    """Pair tensors with the other dump's arrays by size and by values, the most alike first.
+    tensors: Sequence[Sequence[Array]], names: Sequence[str | None], others: Sequence[Mapping[str, Array]]
+) -> list[Counterpart | None]:
+    """Pair tensors with the other dump's arrays by their values, the most alike first.
 
-    `tensors` holds each tensor's title and its arrays in a few frames, and `others` the same frames of the other dump.
-    `names` are the arrays that the config would pick there.
+    `tensors` holds each tensor's arrays in a few frames, and `others` the same frames of the other dump. `names` are
+    the arrays that the config would pick there.
     """
-    candidates = []
-    for at, arrays in enumerate(tensors.values()):
-        for name in (name for name, array in others[0].items() if array.size == arrays[0].size):
-            likeness, counterpart = _best_match(name, arrays, others)
-            candidates.append((likeness + _NAME_BONUS * (name == names[at]), at, counterpart))
+    found = []
+    for at, arrays in enumerate(tensors):
+        for name in sorted((name for name in others[0] if others[0][name].size), key=lambda name: name != names[at]):
+            if counterpart := _best_match(name, arrays, [other.get(name, arrays[0][:0]) for other in others]):
+                found.append((counterpart.twin.likeness + _NAME_BONUS * (name == names[at]), at, counterpart))
+                if name == names[at] and counterpart.twin.likeness > _SAME:
+                    break
     chosen: dict[int, Counterpart] = {}
-    for _, at, counterpart in sorted(candidates, key=lambda candidate: -candidate[0]):
+    for _, at, counterpart in sorted(found, key=lambda each: -each[0]):
         if at not in chosen and all(counterpart.name != taken.name for taken in chosen.values()):
             chosen[at] = counterpart
-    for at, (title, arrays) in enumerate(tensors.items()):
-        if at not in chosen:
-            found = ", ".join(f'"{name}" {list(array.shape)}' for name, array in others[0].items() if array.size)
-            raise DetcliError(
-                f"no array has the size of {title} {list(arrays[0].shape)} in the other dump; it has {found}.",
-                "both models must end at the same tensors: `detcli run --tensor NAME` cuts the float one.",
-            )
-    return [chosen[at] for at in range(len(tensors))]
+    return [chosen.get(at) for at in range(len(tensors))]
 
 
-def _best_match(name: str, arrays: Sequence[Array], others: Sequence[Mapping[str, Array]]) -> tuple[float, Counterpart]:
-    """The shapes suggest an order of axes. Another is taken only if the values agree far better in it."""
-    wanted = thinned(arrays)
-
-    def likeness(reading: Counterpart) -> float:
-        taken = [reading.take(other, array.shape) for other, array in zip(others, arrays, strict=True)]
-        if wanted.size < 2:
-            return 0.0
-        with np.errstate(all="ignore"):
-            return float(np.nan_to_num(np.corrcoef(wanted, thinned(taken), dtype=np.float32)[0, 1]))
-
-    first, shape = others[0][name], arrays[0].shape
-    rank = min(_MOST_AXES, *(_rank(other[name], array.shape) for other, array in zip(others, arrays, strict=True)))
-    orders = [_trimmed(order) for order in permutations(range(-rank, 0))]
-    orders.sort(key=lambda order: _stored_axes(first.shape, shape, order) != squeezed_shape(first.shape))
-    signs = (False, True) if first.dtype == np.uint8 and first.ndim == 1 else (False,)
-    readings = (Counterpart(name, order, signed) for order in orders for signed in signs)
-    best = next(readings)
-    score = likeness(best)
-    for reading in readings:
-        if score > 0.99:
-            break
-        if (rival := likeness(reading)) > max(_ALIKE, (1 + score) / 2):
-            best, score = reading, rival
-    return score, best
-
-
-def _trimmed(order: Order) -> Order:
-    while order and order[0] == -len(order):
-        order = order[1:]
-    return order
+def _best_match(name: str, own: Sequence[Array], other: Sequence[Array]) -> Counterpart | None:
+    """The shapes suggest an order of axes. Another storage is taken only if the values agree far better in it."""
+    alike = [at for at in range(len(own)) if (own[at].shape, other[at].shape) == (own[0].shape, other[0].shape)]
+    is_bare = other[0].ndim == 1 and other[0].dtype == np.uint8
+    is_plain = not is_bare and (other[0].size, -other[0].squeeze().ndim) < (own[0].size, -own[0].squeeze().ndim)
+    plain, file = ([side[at] for at in alike] for side in ((other, own) if is_plain else (own, other)))
+    form, frames = Form(squeezed_shape(plain[0].shape) or (1,)), np.stack([array.reshape(-1) for array in file])
+    candidate, best = Candidate("", form, plain), None
+    if plain[0].size == file[0].size:
+        orders = permutations(range(len(form.shape)))
+        fitting = (order for order in orders if tuple(form.shape[at] for at in order) == squeezed_shape(file[0].shape))
+        best = Twin("", form, frames.dtype, form.packed(next(fitting, range(len(form.shape)))))
+        best = replace(best, likeness=likeness(form, candidate.values, best.read(frames)))
+    least = max(_ALIKE, (1 + best.likeness) / 2 if best else 0)
+    found = () if best and best.likeness > _SAME else rivals(frames, is_bare, [candidate])
+    best = max((twin for twin in found if twin.likeness > least), key=lambda twin: twin.rank, default=best)
+    return Counterpart(name, best, is_plain) if best else None

@@ -1,8 +1,10 @@
 """Two dumps read side by side, with a config that may have been written for either."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+import shlex
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
 
 import msgspec
 import numpy as np
@@ -11,7 +13,7 @@ from msgspec.structs import replace
 from detcli.analysis.quantization.counterparts import Counterpart, find_counterparts
 from detcli.api import Pipeline
 from detcli.config.loading import load_config
-from detcli.config.schema import Config
+from detcli.config.schema import Config, Nms, Output
 from detcli.config.tensors import Tensor
 from detcli.config.values import Quantization
 from detcli.core.arrays import Array
@@ -25,6 +27,7 @@ from detcli.readers.results.runs import CONFIG_FILE, TENSORS_FOLDER
 from detcli.readers.tensors.wanted import Wanted
 
 _SAMPLED_FRAMES = 4
+_BEST_ROWS, _SAME_ROWS = 20, 0.01  # the latter in scores, and in fractions of the input
 
 
 def with_tensors(config: Config, tensors: Sequence[Tensor]) -> Config:
@@ -38,12 +41,17 @@ def with_tensors(config: Config, tensors: Sequence[Tensor]) -> Config:
 class Dump:
     """Tensor files, or a folder that `run` wrote. `names` are the arrays that the config picks, if it can."""
 
+    counterparts: Sequence[Counterpart | None] = ()  # of the config's tensors, where they are known beforehand
+    own_reading: Callable[[Mapping[str, Array]], Array] | None = None  # `best_rows`, by a config that is surely its own
+
     def __init__(self, path: str, config: Config) -> None:
         self.path = path
         self.own_config: Config | None = None  # of a `run` folder
         if os.path.isfile(own := os.path.join(path, CONFIG_FILE)) and os.path.isdir(os.path.join(path, TENSORS_FOLDER)):
             path = os.path.join(path, TENSORS_FOLDER)
             self.own_config = load_config(own)
+            self.own_reading = lambda arrays: best_rows(load_config(own))(arrays)
+        self.folder = path
         stated = self.own_config.tensors.all() if self.own_config else ()
         self.stated = {tensor.name: tensor.quantization for tensor in stated}
         input = replace(config.input, path=(path,))
@@ -54,6 +62,18 @@ class Dump:
         except DetcliError:
             sources = find_sources(replace(input, pattern=None, list=None))
         self.sources = {source.id: source for source in sources}
+
+
+def best_rows(config: Config) -> Callable[[Mapping[str, Array] | list[Array]], Array]:
+    """Return a function from a frame to the boxes and scores of its best rows, which show how a config reads it."""
+    nms = Nms(method="none", score_threshold=0, max_detections=_BEST_ROWS, multi_label=False)
+    pipeline = Pipeline(replace(config, nms=nms, tiles=None, output=Output(coordinates="normalized")), masks=False)
+
+    def rows(arrays: Mapping[str, Array] | list[Array]) -> Array:
+        found = pipeline.run(pipeline.pick(arrays) if isinstance(arrays, Mapping) else arrays, config.model.input_size)
+        return np.sort(np.column_stack([found.xyxy, found.scores]), axis=0)
+
+    return rows
 
 
 def _first_names(sources: Sequence[Source], config: Config) -> list[str]:
@@ -90,14 +110,37 @@ class DumpPair:
             )
         self._planner = Pipeline(with_tensors(config, list(map(_without_scale, config.tensors.all()))), "numpy")
         self.leader, self.follower, sample = self._choose_leader()
-        tensors = {tensor.title: [own[at] for own, _ in sample] for at, tensor in enumerate(config.tensors.all())}
-        try:
-            found = find_counterparts(tensors, self.follower.names, [others for _, others in sample])
-        except DetcliError as error:
-            raise error.within(self.follower.path) from None
-        self.counterparts: list[Counterpart] = found
-        self.follower_shapes = [sample[0][1][counterpart.name].shape for counterpart in found]
+        tensors, others = list(zip(*(own for own, _ in sample), strict=True)), [others for _, others in sample]
+        found = self.follower.counterparts or find_counterparts(tensors, self.follower.names, others)
+        self.counterparts = [each for each in found if each]
+        if None in found:
+            title, shape = config.tensors.all()[at := found.index(None)].title, tensors[at][0].shape
+            listing = ", ".join(f'"{name}" {list(array.shape)}' for name, array in others[0].items() if array.size)
+            raise DetcliError(
+                f"{self.follower.path}: no array has the size of {title} {list(shape)} in the other dump; "
+                f"it has {listing}.",
+                "if the two end at different tensors, give the float model itself, and the board's config: "
+                f"detcli compare MODEL {shlex.quote(b.path)} --config CONFIG --images PHOTOS",
+            )
+        self.follower_shapes = [sample[0][1][counterpart.name].shape for counterpart in self.counterparts]
         self.sample = [self._pair("", *frame) for frame in sample]
+        self._others, self._config = others, config
+
+    @cached_property
+    def is_read_rightly(self) -> bool | None:
+        """Whether the config finds in the follower's arrays, stored as the leader's, what their own config finds.
+
+        None if they have none.
+        """
+        if (own := self.follower.own_reading) is None:
+            return None
+        given = best_rows(self._config)
+        for frame, others in zip(self.sample, self._others, strict=True):
+            arrays = frame.a if self.follower is self.a else frame.b
+            wanted, found = own(others), given(arrays)
+            if wanted.shape != found.shape or not np.allclose(wanted, found, atol=_SAME_ROWS):
+                return False
+        return True
 
     def swap(self) -> None:
         self.a, self.b = self.b, self.a
@@ -121,7 +164,8 @@ class DumpPair:
     def _choose_leader(self) -> tuple[Dump, Dump, list[tuple[list[Array], Mapping[str, Array]]]]:
         """Return the first dump that the config can read, the other one, and a few of their frames."""
         faults = []
-        for leader, follower in ((self.a, self.b), (self.b, self.a)):
+        orders = [(self.b, self.a)] if self.a.counterparts else [(self.a, self.b), (self.b, self.a)]
+        for leader, follower in orders:
             sample = []
             for ids in spread(self.ids, _SAMPLED_FRAMES):
                 try:

@@ -6,12 +6,16 @@ import numpy as np
 from msgspec.structs import replace
 
 from detcli.analysis.quantization.dumps import Dump, DumpPair, with_tensors
-from detcli.analysis.quantization.values import Levels, fit_scale, float_levels
+from detcli.analysis.quantization.values import Levels, float_levels, thinned
 from detcli.api import Pipeline
 from detcli.config.schema import Config
 from detcli.config.tensors import FRAME_ROLES, ROLES, Tensor
 from detcli.core.arrays import Array, Floats
 from detcli.core.tensors.heads import Head
+from detcli.core.tensors.strides import real_values
+from detcli.models.twins.scales import fit_scale
+from detcli.models.twins.search import tamed
+from detcli.models.twins.storage import Form
 
 _EXACT = 1 << 24  # float32 holds whole numbers up to here
 
@@ -43,7 +47,10 @@ class Reader:
         usable = given is not None and given.dtype in (None, dtype.name)
         if (stated := dump.stated.get(name)) and not (usable and against_floats):
             return replace(tensor, quantization=stated)
-        if usable or not against_floats or (fitted := fit_scale(other, own)) is None:
+        if usable or not against_floats:
+            return tensor
+        real, stored = (thinned([real_values(tensor, array) for array in side]) for side in (other, own))
+        if (fitted := fit_scale(Form(real.shape), tamed(real[None]), stored[None])) is None:
             return tensor
         self.notes.append(
             f"the config has no {dtype.name} scale for {tensor.title} in {dump.path}, so it was fitted to the floats: "

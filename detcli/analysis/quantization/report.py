@@ -20,11 +20,12 @@ from detcli.analysis.quantization.values import Field, Sums
 from detcli.analysis.result_sets import config_difference, stated_cuts
 from detcli.analysis.spool import Spool
 from detcli.config.overrides import to_plain
-from detcli.config.schema import Config
+from detcli.config.schema import Config, Model
 from detcli.core.arrays import Array
 from detcli.core.detections import Detections
 from detcli.errors import DetcliError
 from detcli.frames.sizes import ImageSizes
+from detcli.models.graphs.loading import is_model
 from detcli.readers.results.runs import FailedFrame
 
 
@@ -57,15 +58,26 @@ class Costs(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def compare_dumps(
-    a: str, b: str, config: Config, limits: Limits, truth: GroundTruth | None = None, subset: bool = False
+    a: str,
+    b: str,
+    config: Config,
+    limits: Limits,
+    truth: GroundTruth | None = None,
+    subset: bool = False,
+    keeps_resize: bool = False,
 ) -> tuple[Costs, Judged]:
-    """With `subset`, the frames that a dump lacks are left out."""
-    config = replace(config, output=replace(config.output, coordinates="pixels"))
-    pair, notes = DumpPair(Dump(a, config), Dump(b, config), config), []
+    """`a` may be the float model; see `FloatRun`. With `subset`, the frames that a dump lacks are left out."""
+    config, run = replace(config, output=replace(config.output, coordinates="pixels")), None
+    board = Dump(b, config)
+    if is_model(a):
+        from detcli.analysis.quantization.float_run import FloatRun
+
+        run = FloatRun(a, board, config, keeps_resize)
+    pair, notes = DumpPair(run or Dump(a, config), board, config), []
     if _integers(pair.sample[0].a) > _integers(pair.sample[0].b):
         pair.swap()
         notes.append(f"{a} is the quantised dump, so it is called B here, and {b} is A.")
-    study, failed = _Study(config, pair, truth), []
+    study, failed = _Study(config, run.feeding.model if run else config.model, pair, truth), []
 
     def fail(frame_id: str, error: DetcliError) -> None:
         failed.append(FailedFrame(frame_id, error.message, error.hint))
@@ -83,7 +95,8 @@ def compare_dumps(
     accuracy = Accuracy(a=ap["a"], b=ap["b"], frames_without_annotations=skipped) if truth else None
     judged = compare(study.whole([frame.id for frame in failed], subset), limits, accuracy)
     measured = [study.conclude(index, ap) for index in range(len(config.tensors.all()))]
-    findings = [*_misplaced(pair, config), *diagnose([evidence for _, evidence in measured], judged.is_harmed)]
+    findings = list(run.findings(judged.is_harmed)) if run else []  # these spoil every tensor, so they stand alone
+    findings = findings or [*_misplaced(pair, config), *diagnose([each for _, each in measured], judged.is_harmed)]
     costs = Costs(
         agree=judged.report.agree and not findings,
         comparison=judged.report,
@@ -96,7 +109,13 @@ def compare_dumps(
         AP_b=ap["b"],
         failed=failed,
         notes=[*notes, *_renamed(pair)],
-        warnings=[*study.a.notes, *study.b.notes, *_cautions(pair, study), *judged.report.warnings],
+        warnings=[
+            *(run.warnings if run else ()),
+            *study.a.notes,
+            *study.b.notes,
+            *_cautions(pair, study),
+            *judged.report.warnings,
+        ],
     )
     return costs, judged
 
@@ -108,8 +127,8 @@ def _integers(arrays: Sequence[Array]) -> int:
 class _Study:
     """A variant of a frame is "a", "b", a tensor's index for A with that tensor from B, or ("clipped", index)."""
 
-    def __init__(self, config: Config, pair: DumpPair, truth: GroundTruth | None) -> None:
-        self.a, self.b = Reader(config, pair, pair.a), Reader(config, pair, pair.b)
+    def __init__(self, config: Config, model_a: Model, pair: DumpPair, truth: GroundTruth | None) -> None:
+        self.a, self.b = Reader(replace(config, model=model_a), pair, pair.a), Reader(config, pair, pair.b)
         self.frames = self.detections = 0
         self._whole: Spool[Both] = Spool()
         self._changed: dict[object, Spool[Both]] = defaultdict(Spool)  # A, and each variant
@@ -214,6 +233,11 @@ class _Study:
 
 def _misplaced(pair: DumpPair, config: Config) -> Iterator[Finding]:
     """Yield the tensors that the config cannot read in one dump. They were put right before they were measured."""
+    if pair.follower.counterparts:  # those of a model, whose tensors the config is not meant to read
+        if pair.is_read_rightly is False:
+            message = "The config does not decode these tensors as the model's graph does. Write it again: "
+            yield Finding.of("", "config", f"{message}detcli init --from {pair.a.path} --tensors {pair.b.path} ...")
+        return
     side = "A" if pair.follower is pair.a else "B"
     described = zip(config.tensors.all(), pair.counterparts, pair.follower.names, pair.follower_shapes, strict=True)
     for (tensor, counterpart, picked, shape), array in zip(described, pair.sample[0].a, strict=True):
@@ -221,7 +245,7 @@ def _misplaced(pair: DumpPair, config: Config) -> Iterator[Finding]:
         if picked not in (None, name):
             message = f'In {side}, {tensor.title} is in the array "{name}", but the config reads it from "{picked}".'
             yield Finding.of(name, "swapped", f"{message} Check the order of that model's outputs.")
-        if counterpart.order:
+        if counterpart.twin.is_rearranged and (picked or not pair.is_read_rightly):
             message = (
                 f'"{name}" is in another layout in {side}: {counterpart.describe(shape, array.shape, tensor.layout)}. '
                 "The figures below are for its values put back in order."

@@ -6,7 +6,6 @@ from typing import Literal, NamedTuple
 import msgspec
 import numpy as np
 
-from detcli.config.values import Quantization
 from detcli.core.arrays import Array, Floats
 
 _SAMPLED = 1 << 22  # values of each frame, from which a scale or an order of axes is found
@@ -85,17 +84,6 @@ def thinned(arrays: Sequence[Array]) -> Array:
         return values if len(values) <= _SAMPLED else whole[:: -(-len(values) // _SAMPLED)].reshape(-1)
 
     return np.concatenate([runs(array.reshape(-1)) for array in arrays])
-
-
-def fit_scale(real: Sequence[Array], stored: Sequence[Array]) -> Quantization | None:
-    """Return the scale and zero point that turn the integers into the real values, if there are any."""
-    limits, sums = np.iinfo(stored[0].dtype), Sums()
-    for a, b in ((thinned([a]), thinned([b])) for a, b in zip(real, stored, strict=True)):
-        inside = (b > limits.min) & (b < limits.max) & np.isfinite(a)
-        sums += Sums.of(a[inside], b[inside])
-    if (line := sums.line()) is None or line.correlation < 0.5:
-        return None
-    return Quantization(scale=line.slope, zero_point=round(-line.intercept / line.slope))
 
 
 class Levels(NamedTuple):

@@ -48,7 +48,7 @@ def make_draft(
     draft = _from_file(model, tensors, overrides, has_dump) if model else import_preset(preset or "")
     # Until a dump has shown the heads, a setting cannot name one by its place.
     early = {key: value for key, value in overrides.items() if not (has_dump and _is_head(key))}
-    draft.override(early if "decode" in draft.tree else _within(early, "model"))
+    draft.override(early if "decode" in draft.tree else within(early, "model"))
     expect_beside(draft, output)
     if has_dump or any(split_key(key)[0] not in _NOT_IN_GRAPH for key in overrides):
         draft.verdict = None
@@ -65,7 +65,7 @@ def _fitted_to_dump(draft: Draft, overrides: Mapping[str, object], is_from_file:
 
     is_assumed = is_from_file and "tensors" in draft.unknown and not draft.outputs
     try:
-        fit_to_dump(draft, _frames(draft, overrides), overrides)
+        fit_to_dump(draft, frames_of(draft, overrides), overrides)
     except DetcliError:
         if not is_assumed:
             raise
@@ -86,7 +86,7 @@ def _needs_tensors(outline: Draft, model: "str | Prover | None") -> NoTensorsErr
 
 
 def stated_size(overrides: Mapping[str, object]) -> Size | None:
-    size = lookup(apply_overrides({}, _within(overrides, "model")), "model.input_size")
+    size = lookup(apply_overrides({}, within(overrides, "model")), "model.input_size")
     return None if size is None else convert({"input_size": size}, Model).input_size
 
 
@@ -102,7 +102,7 @@ def _from_file(model: "str | Prover", tensors: Sequence[str], overrides: Mapping
     opened = open_model(model, size) if isinstance(model, str) else model
     if isinstance(opened, Draft):
         return opened
-    return start_from(opened, tensors, _frames(None, overrides) if has_dump else None)
+    return start_from(opened, tensors, frames_of(None, overrides) if has_dump else None)
 
 
 def _is_head(key: str) -> bool:
@@ -110,12 +110,12 @@ def _is_head(key: str) -> bool:
     return parts[0] == "tensors" and "".join(parts[2:3]).isdecimal() and parts[2] != "0"
 
 
-def _within(overrides: Mapping[str, object], section: str) -> dict[str, object]:
+def within(overrides: Mapping[str, object], section: str) -> dict[str, object]:
     return {key: value for key, value in overrides.items() if split_key(key)[0] == section}
 
 
-def _frames(draft: Draft | None, overrides: Mapping[str, object]) -> Input:
-    tree = apply_overrides(draft.tree if draft else {}, _within(overrides, "input"))
+def frames_of(draft: Draft | None, overrides: Mapping[str, object]) -> Input:
+    tree = apply_overrides(draft.tree if draft else {}, within(overrides, "input"))
     return convert(tree.get("input") or {}, Input)
 
 
@@ -126,7 +126,7 @@ def _guess(base: Draft | None, overrides: Mapping[str, object], reference: str |
     from detcli.guess.init.guess import guess_config
     from detcli.guess.known import presets
 
-    frames = _frames(base, overrides)
+    frames = frames_of(base, overrides)
     if reference and not frames.path:
         raise DetcliError("--reference needs the tensors that gave those results.", "add --tensors INPUT.")
     if base and reference and "decode" in base.tree:

@@ -22,6 +22,7 @@ class Tail:
     """Quantised and float16 tails are run in float32, so that a probe is neither rounded nor saturated.
 
     The `dense` tensors are the heads and all that follows from them before any choice among rows, such as NMS.
+    Vendors also add a sigmoid to a head, where the graph has none or a later one. `squashed` names those tensors.
     """
 
     def __init__(self, graph: Graph, size: Size) -> None:
@@ -40,6 +41,7 @@ class Tail:
         self.heads, self._nodes = heads, graph.before(graph.outputs, heads, values_only=True)
         own = graph.after(heads) & {*heads, *(name for node in self._nodes for name in node.outputs)}
         self._own, self._picks = [name for name in graph.tensors if name in own], dict[str, str]()
+        self.squashed = {f"sigmoid({name})": name for name in heads}
         self.dense = self._unchosen = self._before_choices()
         self.finished = [name for name in graph.outputs if name in own and name not in self.dense]
         self._functions: dict[object, Function] = {}
@@ -87,7 +89,8 @@ class Tail:
 
     def _run(self, probe: Arrays, names: Sequence[str], bypassed: dict[str, str], noise: int) -> Arrays:
         own, inputs = [self.own_name(name) for name in names], self._fixed | probe
-        inner = [name for name in dict.fromkeys(own) if name not in self.heads]
+        probe = probe | {name: sigmoid(probe[head]) for name, head in self.squashed.items() if name in own}
+        inner = [name for name in dict.fromkeys(own) if name not in probe]
         if inner and (key := (*inner, len(bypassed), noise)) not in self._functions:
             generator = np.random.default_rng(noise) if noise else None
             self._functions[key] = self.graph.load_part(inputs, inner, bypassed, generator)
@@ -103,7 +106,7 @@ class Tail:
 
     def knows(self, name: str) -> bool:
         """Whether a tensor is dense, and so a config may read it."""
-        return self.own_name(name) in self.dense
+        return name in self.squashed or self.own_name(name) in self.dense
 
     def probe(self, seed: int, low: float = -2, high: float = 2) -> Arrays:
         """Return random values for the heads. A transformer's boxes stay between 0 and 1."""
@@ -130,7 +133,7 @@ class Tail:
     @cached_property
     def wide(self) -> Arrays:
         """Every dense tensor of floats, for one wide probe."""
-        return _floats(self.run(self.probe(0, -WIDE, WIDE), self._unchosen))
+        return _floats(self.run(self.probe(0, -WIDE, WIDE), [*self._unchosen, *self.squashed]))
 
     @property
     def even_probe(self) -> Arrays:

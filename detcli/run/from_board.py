@@ -1,0 +1,154 @@
+"""The config for a board's dump, from the float model and the photos."""
+
+from collections.abc import Mapping
+from typing import get_args
+
+import numpy as np
+from msgspec.structs import replace
+
+from detcli.config.changes import plain
+from detcli.config.overrides import Tree, apply_overrides, to_plain
+from detcli.config.values import Quantization
+from detcli.guess.init.from_model import open_model, with_usual_settings
+from detcli.guess.init.from_reference import fit_draft
+from detcli.guess.init.init import frames_of, make_draft, stated_size, within
+from detcli.importers.draft import Draft, tensor_entries
+from detcli.models.network import photo_input
+from detcli.models.proof import Proof, Prover
+from detcli.models.twins.board import CONVINCING, RELATED, Board, NoPhotosError
+from detcli.models.twins.entries import stored_entry
+from detcli.models.twins.feeding import Feeding
+from detcli.models.twins.scales import fit_scale
+from detcli.models.twins.search import tamed
+from detcli.models.ways import stated_input
+from detcli.run.cutting import search_photos, with_search
+from detcli.verdict import Verdict
+
+_SAME_UNIT = 1.5  # the most by which the spreads of two float tensors differ
+_SAME_SCALE = 0.1  # a quantised model's own scale is the board's if a fit comes this near
+_NO_CONFIG = "the files' twins are not all of the model's rows, in a form that a config can read."
+_FITTED = "fitted to the float model; --from the quantised model, or --set, gives the exact scale."
+
+
+def from_board(path: str, overrides: Mapping[str, object], reference: str | None, output: str) -> Draft:
+    """Where the values show no twins, the files are paired by their names and sizes, as without photos."""
+    prover, frames, doubt = open_model(path, stated_size(overrides)), frames_of(None, overrides), None
+    if isinstance(prover, Prover) and prover.tail.heads and not within(overrides, "tiles"):
+        facts = within(overrides, "model") | within(overrides, "preprocess")
+        stated = apply_overrides(stated_input(prover.stated), facts)
+        try:
+            board = Board(prover, frames, Feeding.of(photo_input(prover.graph.inputs), stated))
+        except NoPhotosError as error:
+            doubt = error.message
+        else:
+            if draft := _from_twins(path, prover, board, stated, facts, frames.images):
+                _apply_settings(draft, overrides)
+                return fit_draft(draft, overrides, frames, reference) if reference else draft
+            doubt = None if prover.tail.finished else board.doubt if board.verdict == "doubtful" else _NO_CONFIG
+    draft = make_draft(
+        overrides, model=path if isinstance(prover, Draft) else prover, reference=reference, output=output
+    )
+    if doubt:
+        draft.verdict = "doubtful"
+        draft.warn("unlike_model", f"{doubt} So the files are paired by their names and sizes alone.")
+    return draft
+
+
+def _from_twins(
+    path: str, prover: Prover, board: Board, stated: Tree, facts: Mapping[str, object], images: str | None
+) -> Draft | None:
+    if not board.is_of_these_photos:
+        return None
+    fed, searched, is_guessed = board.feeding, None, prover.oracle is None
+    if is_guessed or not {"channels", "mean", "std"} <= {*stated.get("preprocess", ())}:
+        searched = search_photos(path, prover, images, {"model.resize": fed.model.resize, **facts}, fed.preprocess)
+    if searched and is_guessed:
+        prover.follow(searched)
+    proof = _proof(prover, board)
+    if not (draft := proof.draft):
+        return None
+    proof = with_search(proof, draft, searched, is_guessed) if searched else proof
+    draft.verdict = max(proof.verdict, board.verdict, key=get_args(Verdict).index)
+    draft.warnings += proof.findings
+    draft.header = f"{draft.header}\nThe dump's files are matched to its tensors by their values.".strip()
+    if board.verdict == "doubtful":
+        draft.warn("unlike_model", board.doubt, likeness=board.likeness)
+    _note_feeding(draft, board, stated)
+    with_usual_settings(draft, prover)
+    _name_files(draft, prover, board)
+    return draft
+
+
+def _proof(prover: Prover, board: Board) -> Proof:
+    """Return the config for the twins. A file such as a score sum may resemble a tensor, so the least alike can go."""
+    twins = sorted(board.twins.values(), key=lambda twin: -twin.likeness)
+    related = sum(twin.likeness >= RELATED for twin in twins)
+    for count in (*range(related, 0, -1), *range(related + 1, len(twins) + 1)):
+        if (proof := prover.config_for([twin.tensor for twin in twins[:count]])).draft:
+            return proof
+    return Proof(tensors=[], verdict="wrong")
+
+
+def _note_feeding(draft: Draft, board: Board, stated: Tree) -> None:
+    """The config undoes the board's own resize, right or not, so that its boxes lie on their objects."""
+    fed = board.feeding
+    draft.override({"model.resize": fed.model.resize})
+    draft.comments["model.resize"] = "as on the board"
+    model = {"input_size": to_plain(fed.model.input_size), "resize": fed.model.resize} | stated["model"]
+    right = Feeding.of(board.input, {"model": model, "preprocess": draft.tree.get("preprocess")})
+    for part, message in fed.mistakes(right).items():
+        if part != "margins":
+            draft.warn("wrong_input", message, part=part)
+    if (fed.crops or fed.scramble) and draft.verdict == "verified":
+        draft.verdict = "likely"  # once the board is mended
+
+
+def _name_files(draft: Draft, prover: Prover, board: Board) -> None:
+    files = {twin.tensor: name for name, twin in board.twins.items()}
+    draft.override({"tensors.ignore": None})
+    del draft.tree["tensors"]["ignore"]
+    for key, entry in tensor_entries(draft.tree):
+        tensor = prover.tail.own_name(entry["name"])
+        twin = board.twins[name := files.pop(tensor)]
+        entry.pop("quantization", None)
+        entry |= {"name": name} | stored_entry(
+            entry, prover.tail.wide[tensor], twin, board.first[name], name in board.bare
+        )
+        draft.comments[key] = f"{tensor}, with a correlation of {twin.likeness:.2f}"
+        real, stored = board.real(name), board.stored(name)
+        if twin.dtype.kind != "f" and (fitted := fit_scale(twin.form, real, stored)):
+            entry["quantization"] = plain(exact := _own_scale(prover.quantization(tensor), fitted) or fitted)
+            if exact is fitted:
+                draft.mark(f"{key}.quantization.scale", _FITTED, "estimated_scale")
+        if twin.dtype.kind == "f" and not 1 / _SAME_UNIT < tamed(stored).std() / (real.std() or 1) < _SAME_UNIT:
+            draft.verdict = "doubtful"
+            draft.mark(f"{key}.name", "its floats follow this tensor, but in another unit.", "poor_fit")
+        if twin.likeness < RELATED:
+            draft.verdict = "doubtful"
+            draft.mark(f"{key}.name", "its values hardly follow this tensor; its size decided.", "poor_fit")
+    used = [entry["name"] for _, entry in tensor_entries(draft.tree)]
+    if others := [name for name in board.first if name not in used]:
+        draft.set("tensors.ignore", others)
+    for name in others:
+        if name in board.twins and board.twins[name].likeness >= CONVINCING:
+            draft.warn("no_role", f'"{name}" is ignored: it is {board.twins[name].tensor}, which no result needs.')
+        else:
+            draft.warn("no_twin", f'"{name}" is ignored: its values are those of no tensor in the model.')
+
+
+def _own_scale(own: Quantization | None, fitted: Quantization) -> Quantization | None:
+    """Return a quantised model's scale if the board has it too, perhaps in the unsigned type or the signed one."""
+    if not (own and own.dtype and fitted.dtype and np.allclose(fitted.scales, own.scales, _SAME_SCALE, 0)):
+        return None
+    limits = np.iinfo(fitted.dtype)
+    zero = own.zero - np.iinfo(own.dtype).min + limits.min
+    is_near = np.allclose(fitted.zeros, zero, 0, _SAME_SCALE * (limits.max - limits.min))
+    return replace(own, dtype=fitted.dtype, zero_point=zero) if is_near else None
+
+
+def _apply_settings(draft: Draft, overrides: Mapping[str, object]) -> None:
+    """A setting that contradicts the graph or the twins takes the proof away. A scale only makes it exact."""
+    draft.override(overrides)
+    proven = ("tensors", "anchors", "decode", "scores", "keypoints", "angle", "masks")
+    if draft.verdict == "verified" and any(key.startswith(proven) and ".quantization" not in key for key in overrides):
+        draft.verdict = None
