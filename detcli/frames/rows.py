@@ -28,11 +28,11 @@ def pad_rows(frames: Sequence[Mapping[str, Array]]) -> Sequence[Mapping[str, Arr
 
 
 def _differ_in_rows(shapes: Array) -> bool:
-    """Whether shapes are [rows] or [rows, columns], perhaps after axes of 1, and differ only in their rows."""
+    """Whether shapes are of rows or of a table, perhaps after axes of 1, and differ only in their rows."""
     axis, *others = np.flatnonzero(np.ptp(shapes, axis=0))
-    before, rows, after = shapes[0, :axis], shapes[:, axis].max(), shapes[0, axis + 1 :]
-    is_table = (before == 1).all() and len(after) <= 1
-    return bool(is_table and not others and rows <= _MOST_ROWS and after.prod() <= _MOST_COLUMNS)
+    rows, columns = shapes[:, axis].max(), np.delete(shapes[0], axis)
+    is_table = (columns > 1).sum() <= 1 and axis >= shapes.shape[1] - 2
+    return bool(is_table and not others and rows <= _MOST_ROWS and columns.prod() <= _MOST_COLUMNS)
 
 
 def _padded(frame: Mapping[str, Array], longest: Mapping[str, tuple[int, ...]]) -> Mapping[str, Array]:

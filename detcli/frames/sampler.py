@@ -28,6 +28,10 @@ Named = Mapping[str, Array]
 FRAMES = 24
 VALUES = 12_000_000  # in all the frames together
 _LEAST = 3  # frames are taken, however many values they have
+NOT_FINITE = (
+    "it has values that are NaN or infinite.",
+    "`detcli inspect` shows where; the model may overflow in float16, or the type may be misread.",
+)
 
 
 class Sample(msgspec.Struct, frozen=True, eq=False):
@@ -75,22 +79,28 @@ class Sampler:
         return self._stacks[key]
 
     def frames(self, wanted: Wanted, is_stack: Callable[[Named], bool]) -> Sampled:
-        """Return frames that no config reads yet. `is_stack` says whether a first axis that all share counts frames."""
+        """Return frames that no config reads yet. `is_stack` says whether a first axis that all share counts frames.
+
+        If none is finite they are all kept, since their NaN may lie in padding.
+        """
 
         def length(tensors: Named) -> int | None:
             if not tensors:
                 raise DetcliError("expected tensors of numbers, but found none.")
             return shared if (shared := shared_length(tensors.values())) and is_stack(tensors) else None
 
-        def examine(tensors: Named) -> object:
-            if not all(np.isfinite(array).all() for array in tensors.values()):
-                raise DetcliError(
-                    "it has values that are NaN or infinite.",
-                    "`detcli inspect` shows where; the model may overflow in float16, or the type may be misread.",
-                )
+        def forms(tensors: Named) -> object:
             return {name: (array.shape, array.dtype) for name, array in tensors.items()}
 
-        return self._sample(self.stacks(wanted), length, examine, _numbers)
+        def forms_if_finite(tensors: Named) -> object:
+            if not is_finite(tensors):
+                raise DetcliError(*NOT_FINITE)
+            return forms(tensors)
+
+        stacks = self.stacks(wanted)
+        stacks = [Sample(each.id, _typed_as(stacks[0].tensors, each.tensors)) for each in stacks]
+        found = self._sample(stacks, length, forms_if_finite, _numbers)
+        return found if found.samples else self._sample(stacks, length, forms, _numbers)
 
     def read_by(self, planner: Planner, stacks: list[Sample] | None = None) -> Sampled:
         """Return frames as a config reads them; with tiles, single tiles, each as if it were a photo.
@@ -212,6 +222,20 @@ def _tiles(planner: Planner, tiles: Tiles, frame: Sample) -> list[Sample]:
         Sample(f"{frame.id}, tile {index}", {**frame.tensors, **dict(zip(names, each[index], strict=True))}, box.size)
         for index, box in enumerate(boxes)
     ]
+
+
+def is_finite(tensors: Named) -> bool:
+    return all(np.isfinite(array).all() for array in tensors.values())
+
+
+def _typed_as(first: Named, tensors: Named) -> Named:
+    """The type of a file without a header is guessed for each frame, and a nearly empty one may get another."""
+
+    def typed(array: Array, like: Array) -> Array:
+        are_bytes = array.ndim == like.ndim == 1 and array.nbytes == like.nbytes and array.size != like.size
+        return array.view(like.dtype) if are_bytes else array
+
+    return {name: typed(array, first.get(name, array)) for name, array in tensors.items()}
 
 
 def _numbers(tensors: Named) -> Named:

@@ -50,6 +50,8 @@ _ROLES = {
     "angle": "the angle of a rotated box",
     "mask_coefficients": "a mask's coefficients",
     "prototypes": "the prototypes of masks",
+    "anchors": "the anchors",
+    "batch_index": "a batch index; a negative one ends the rows",
     "count": "the number of rows that are real",
 }
 

@@ -23,6 +23,8 @@ LAYOUTS = {"ACHW": 0.002, "HCW": 0.004, "CHWC": 0.004}  # those that few exporte
 UNUSED_ARRAYS, ANY_UNUSED_ARRAY = 0.1, 0.02  # times their share, and once
 MORE_COLUMNS_THAN_ROWS = 0.05
 ODD_ANCHORS_IN_FUSED = 0.002  # neither one in a cell nor YOLO's three
+SHARED_SCORES, GROUPED_BY_FIELD = 0.003, 0.005  # a cell has one set of class scores; each anchor has its own
+OWN_ANCHORS = -0.03  # an array holds them
 KEYPOINTS_AFTER_CODES, ODD_BINS_IN_BOXES = 0.005, 0.01  # a box tensor of more than four columns
 ANCHORS_IN_POINT_HEAD = 0.01  # DFL heads and heat maps have one point in a cell
 CORE_ROLE_BESIDE_FUSED = 0.1  # an objectness, or four columns, beside a tensor that has boxes and scores
@@ -30,17 +32,23 @@ RARE_ROLE = 0.003  # an angle; keypoints as wide as a centre's offsets or a mask
 PROTOTYPES_LAID_OUT_APART, FEW_PROTOTYPE_CELLS, ODD_PROTOTYPE_COUNT = 0.001, 0.02, 0.01
 VALUES_UNLIKE_ROLE = 0.02  # scores that are high in most rows, times their share; offsets for sizes, or the reverse
 SCALES_UNLIKE_CHANNELS = 0.1  # the stated scales are for another number of channels
+PADDING = -0.03  # that sizes and values both show
 NEXT_SHAPE, RESHAPED = 0.002, 0.02  # each further guess at flat arrays' shapes; one against a file's own header
 
 # What the columns mean
 HIGH_SCORES = 0.1  # times a typical row's best score
 CENTRENESS_BESIDE_BINS = 0.01  # a second score that is high in most rows is FCOS's, and FCOS has no bins
 BINS, UNLIKE_SIDES = -0.02, 0.04  # a wide box tensor as four distributions; times how unlike those are
-ROWS_BY_CLASS, CLASS_IDS = -0.02, -0.03  # final detections, whose form is unlikely to fit by chance
+FINISHED, NO_CLASS_IDS = -0.03, 0.01  # finished detections, whose form is unlikely to fit by chance
+UNSORTED = 0.04  # times the share of their scores that are above the one before
+LISTED_ROWS, ODD_ROOM = -0.02, 0.001  # times the logarithm of a list's rows; room for no round number of them
 SEVERAL_ANCHORS = -0.02  # a cell of one wide row also passes for the first of its anchors
 BOX_LAST, ODD_BINS_IN_FUSED = 0.01, 0.005
 OBJECTNESS_BESIDE_BINS = 0.2  # DFL heads have none: one class and its keypoints only look like one
 OBJECTNESS_AS_CLASS = 0.15
+UNLIKE_CLASSES = 0.03  # an object has several, or none
+BOX_FOR_EACH_CLASS = -0.01  # against as many anchors of one class
+ODD_ANGLE = 0.08  # in a tensor beside a background or keypoints, which no detector of rotated boxes has
 ANGLE_COLUMN, KEYPOINT_COLUMNS = 0.005, 0.01
 SKIPPED_COLUMNS, SKIPPED_SCORES = 0.05, 0.1  # once, and times the share of them that look like scores
 ASSUMPTION = 0.005  # for each key that is marked with CHECK
@@ -70,7 +78,8 @@ COARSEST_LEVEL_FIRST, OBLONG_INPUT = 2, 2
 UNLIKE_FAMILY = 0.05  # the tensors are unlike the family's own
 NEXT_PYRAMID, NO_WHOLE_STRIDES = 0.003, 0.01  # for each likelier sum of grids; grids that no stride gives
 SWAPPED_AXES, OTHER_OFFSET, IN_PIXELS, OTHER_YOLO = 0.01, 0.004, 0.005, 0.002  # against the family's usual decode
-YOLOV4, YOLOV4_TINY, YOLOV5_FACE, DEFAULT_BOXES = 0.003, 0.002, 0.006, 0.005  # against the commonest anchors
+YOLOV4, YOLOV4_TINY, RARE_YOLO, DEFAULT_BOXES = 0.003, 0.002, 0.006, 0.005  # against the commonest anchors
+SCALED_DISTANCES, SHARES_OF_INPUT = 0.008, 0.005  # against distances in strides; against YOLOX's sizes
 ANCHOR_SCALES = {4.0: 0.0, 3.0: 0.002, 5.0: 0.03}  # EfficientDet's default, its Lite models' and D7's
 OTHER_DECODE, CORNER_DECODE, EDITED_DECODE = 0.01, 0.03, 0.012  # on the same anchors
 SCALES_OF_QUANTIZED_CODES = 0.1  # a typo in their quantization is likelier than unusual scales in the decode
@@ -78,6 +87,8 @@ MEASURED_QUANTIZATION = -0.02  # against one that was estimated from the codes' 
 TINY_HEAT_MAP_SIZES = 0.03  # as lengths, such sizes are objects of under 6 cells; they are rather logarithms
 ROWS_IN_NO_ORDER = 0.2  # as decoded boxes, rows that go neither by cell nor by score: codes in pixels agree as well
 SWAPPED_DECODED_AXES, NEXT_ANGLE = 0.02, 0.003
+RARE_FORMAT, OUTSIDE_EXTENT = 0.01, 0.5  # of decoded boxes; times the share of their area that is outside
+IN_PHOTO, LARGER_EXTENT = 0.01, 0.05  # the photo's pixels; times the logarithm of its side over the input's
 ESTIMATED_SIZES, OVERFIT = 0.02, 0.16  # fitted to the rows that weigh them; what that gains, divided by the frames
 NEXT_ESTIMATED_DECODE, NEXT_ESTIMATED_PYRAMID = 0.003, 0.01
 PRESET, PRESET_SIZE, PRESET_CLASSES, PRESET_QUANTIZATION = -0.012, -0.004, -0.004, -0.02  # for each that is the same
@@ -85,6 +96,7 @@ UNLIKE_PRESET = 0.002  # for each trait of the tensors that differs
 
 # Keypoints. These weigh against the logarithm of how well the points fit.
 DECODED_KEYPOINTS, OTHER_KEYPOINTS, ODD_KEYPOINTS = 0.02, 0.05, 0.1  # another family's coding; half of one
+FROM_CORNER = -0.05  # of the cell, in a family that counts so; half a cell hardly shows in the fit
 
 # The ranking
 BOX_ERROR, EACH_FAULT, ANY_FAULT = 0.5, 0.03, 0.02  # off a trial's score; between readings; among codings of one

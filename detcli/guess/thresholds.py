@@ -11,6 +11,7 @@ ENOUGH_ROWS = 48  # fewer may be a model's final detections, of which nothing ca
 FEW_ROWS = 1000  # up to this many may be a transformer's queries or a model's final detections
 TOP_ROWS = 48  # of each frame are weighed: several objects of about ten rows each
 PAIRED_SCORE, NEIGHBOUR_SCORE = 0.03, 0.3  # of a row's score, from which another may, and must, see its object
+JUMP = 1.5  # times the largest step between real cells, by which the first of a padding differs from the last real one
 LESS_SMOOTH = 0.3  # than the best guess at flat arrays' shapes, up to which another is tried
 
 # Scores
@@ -49,6 +50,7 @@ CLASS_OF_OBJECT, ONLY_CLASS_OF_OBJECT = 0.35, 0.6  # the best class's score wher
 UNTRAINED_CLASS = 0.1  # and in an empty row, which the classes beside an objectness are not trained on
 TRAINED_CLASS = 0.02  # classes that are trained on empty rows are below this there
 FAR_LOWER = 300, 0.003  # times below a best class above this; measured: another class is at most 50 times below
+SECOND_CLASS = 0.25  # of an object's best class score, which its next one stays below
 LOST_SCORES = 0.1  # of a sum of classes, which quantized classes round to 0
 
 # Box codes
@@ -68,6 +70,7 @@ SPREAD_OF_ANCHORS, ON_ANCHOR = 0.15, 0.08  # where anchors spread this much, cod
 OVERHANG, CORNERED = 0.1, 0.15  # how far centres may lie outside the input; a typical one lies further in than this
 NEAR_GRID, ON_CELLS = 0.12, 0.05  # of the centres' reach from an input's side, and of a centre from its cell
 OTHER_GRID, OTHER_SHAPE, OTHER_REACH, OTHER_EDGE = 0.02, 0.07, 0.15, 0.2  # the difference that contradicts a size
+MISFIT = 0.15  # a format that puts this much more of the boxes outside than the best one is not tried
 DUPLICATES = 0.75, 0.75  # NMS is still due if at this IoU this share of the confident rows has a duplicate
 
 # Agreement: the mean IoU of a row's box with that of its closest partner

@@ -19,7 +19,7 @@ from detcli.core.detections import Detections
 from detcli.core.geometry.overlap import Overlap
 from detcli.core.geometry.sweep import Pairs
 from detcli.matching.assignment import Places, assign
-from detcli.matching.borderline import Cuts, Extremes, Noise
+from detcli.matching.borderline import Cuts, Extremes, Noise, cuts_of
 
 MIN_IOU = 0.5
 MAX_SCORE_GAP = 0.25
@@ -195,25 +195,32 @@ def match(
     min_iou: float = MIN_IOU,
     max_score_gap: float = MAX_SCORE_GAP,
     by_class: bool = True,
+    stated: tuple[Cuts, Cuts] | None = None,
 ) -> Agreement:
     """Pair the detections of each frame, and sort those left over into lost, new and borderline.
 
-    This is for a search, which has yet to find the thresholds and caps: each set's lowest score and fullest frame
-    stand in for them. A gate must not suppose that; it calls `sort_out` with `cuts_of`.
+    A search has yet to find the thresholds and caps: each set's lowest score and fullest frame stand in for them. A
+    gate must not suppose that, so it gives the cuts that are `stated`, if only as empty ones.
     """
-    return match_batches(Batch.of(a), Batch.of(b), min_iou, max_score_gap, by_class)
+    return match_batches(Batch.of(a), Batch.of(b), min_iou, max_score_gap, by_class, stated)
 
 
 def match_batches(
-    a: Batch, b: Batch, min_iou: float = MIN_IOU, max_score_gap: float = MAX_SCORE_GAP, by_class: bool = True
+    a: Batch,
+    b: Batch,
+    min_iou: float = MIN_IOU,
+    max_score_gap: float = MAX_SCORE_GAP,
+    by_class: bool = True,
+    stated: tuple[Cuts, Cuts] | None = None,
 ) -> Agreement:
     rows, columns = pairs = pair_batches(a, b, min_iou, max_score_gap, by_class)
     score_errors, noise = b.found.scores[columns] - a.found.scores[rows], Noise()
     if len(rows):
         median = float(np.median(box_errors(a.found, b.found, rows, columns)))
         noise = Noise.of(float(np.quantile(abs(score_errors), 0.95)), median)
-    own, others = (Extremes().add(side.found.scores, side.counts).supposed() for side in (a, b))
-    found = sort_out(a, b, pairs, (own, others), noise)
+    own, others = (Extremes().add(side.found.scores, side.counts) for side in (a, b))
+    cuts = cuts_of(stated, (own, others)) if stated else (own.supposed(), others.supposed())
+    found = sort_out(a, b, pairs, cuts, noise)
     if found.excuses().max() > 0:
         found = sort_out(a, b, pairs, None, noise)
     counts = len(rows), len(found.lost), len(found.new), len(found.borderline_a) + len(found.borderline_b)

@@ -49,8 +49,8 @@ def own_trial(reading):
 
 
 @pytest.mark.parametrize("decode", get_args(decoders.DecodeSpec))
-def test_each_decode_is_in_one_family(decode):
-    assert sum(issubclass(decode, family.decodes) for family in FAMILIES) == 1
+def test_each_decode_is_in_a_family(decode):
+    assert sum(issubclass(decode, family.decodes) for family in FAMILIES) >= 1
 
 
 @pytest.mark.parametrize("kind", ["distances", "bins"])

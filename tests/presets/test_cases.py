@@ -11,7 +11,7 @@ from detcli.core.geometry.rotated import corners
 from detcli.readers.anchors import load_anchors
 
 from tests.support import CASES, ENGINES, call, case_expected, case_frames, needs_cases
-from tests.support.cases import EXPECTED, FORMS, HAND_WRITTEN, case_config, make_form
+from tests.support.cases import EXPECTED, FORMS, case_config, make_form
 
 pytestmark = needs_cases
 each_engine = pytest.mark.parametrize("engine", ENGINES)
@@ -43,14 +43,14 @@ def check_case(config, engine, case, name):
 
 
 @each_engine
-@pytest.mark.parametrize(("case", "name"), [each for each in EXPECTED + HAND_WRITTEN if each[0] != "ssd-mobilenet-v1"])
+@pytest.mark.parametrize(("case", "name"), [each for each in EXPECTED if each[0] != "ssd-mobilenet-v1"])
 def test_a_case(case, name, engine):
     check_case(case_config(case, name), engine, case, name)
 
 
 def test_no_case_is_left_out():
     cases = {path.parent.name for path in CASES.glob("*/expected*.json")}
-    assert cases - {case for case, _ in EXPECTED + HAND_WRITTEN} == {"yolo11n-tiled"}
+    assert cases - {case for case, _ in EXPECTED} == {"yolo11n-tiled"}
 
 
 @each_engine

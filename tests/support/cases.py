@@ -20,10 +20,8 @@ _TFLITE_320 = {"model.input_size": 320, "decode.unit": "normalized"}
 _BEFORE_TOP_K = {"tensors.fused": {"name": "decoded", "layout": "CN"}, "tensors.fields": ["boxes", "scores"]}
 _CASES = {
     "blazeface-short": ("blazeface-short", {}),
-    "caffe-yufacedetectnet": (CONFIGS / "cases" / "caffe-yufacedetectnet.yaml", {}),
     "detr-resnet-50": ("detr", {}),
     "nanodet-plus-m": ("nanodet-plus", {}),
-    "openvino-face-0004": (CONFIGS / "cases" / "openvino-face-0004.yaml", {}),
     "retinaface-mobilenet": ("retinaface", {"model.input_size": "640x427"}),
     "ssd-mobilenet-v1": ("ssd-mobilenet-v1", {}),
     "ultraface-rfb-320": ("ultraface-rfb-320", {}),
@@ -38,13 +36,7 @@ _CASES = {
     "yolov8n-pose": ("yolov8-pose", _TFLITE_320),
     "yolov8n-seg": ("yolov8-seg", _TFLITE_320 | {"tensors.prototypes.layout": "HWC"}),
     "yolox-nano": ("yolox", {}),
-}
-# The studies of init and doctor leave these out.
-_HAND_WRITTEN = [
-    "deimv2-atto", "emza-ssd-int8-grey", "faceboxes", "fastestdet", "nanodet-m-legacy", "rtmdet-nano-nms",
-    "yolo-fastestv2", "yolov5-plate-raw",
-]  # fmt: skip
-HAND_WRITTEN = [(case, "expected.json") for case in _HAND_WRITTEN]
+} | {path.stem: (path, {}) for path in sorted((CONFIGS / "cases").glob("*.yaml"))}
 
 # What an expected file changes, beside the thresholds that it states itself.
 _FLOAT_ANCHORS = {
@@ -71,13 +63,13 @@ EXPECTED = [
     (case, path.name)
     for case in _CASES
     for path in sorted((CASES / case).glob("expected*.json"))
-    if not ("obb" in case and "8.3" in path.name)
+    if not ("obb" in case and "8.3" in path.name) and path.name != "expected_all_photos.json"
 ]
 
 
 def case_config(case, expected=None, overrides=None):
     """Return a case's config: as its model ships, or with the settings and the unit of one `expected*.json`."""
-    source, settings = (CONFIGS / "cases" / f"{case}.yaml", {}) if case in _HAND_WRITTEN else _CASES[case]
+    source, settings = _CASES[case]
     if expected:
         stated = case_expected(case, expected)
         keys = ("score_threshold", "iou_threshold", "multi_label")

@@ -89,13 +89,8 @@ def make_coder(
     keypoints: Keypoints | None = None,
     angle: Angle | None = None,
 ) -> Coder:
-    coder = replace(_box_coder(decode, anchors, rules, input_size), keypoints=keypoints)
-    if keypoints and keypoints.unit == ("normalized" if coder.pixels else "pixels"):
-        sides = (input_size.width, input_size.height)
-        transform = Transform(factor=sides) if coder.pixels else Transform(divisor=sides)
-        coder = replace(coder, point_transform=transform)
-    if keypoints and keypoints.is_relative:
-        coder = replace(coder, point_anchors=_point_anchors(keypoints, coder.centres, anchors, input_size))
+    coder = _box_coder(decode, anchors, rules, input_size)
+    coder = with_keypoints(coder, keypoints, anchors, input_size) if keypoints else coder
     if angle is None:
         return coder
     factor = _RADIANS[angle.unit] if angle.clockwise else -_RADIANS[angle.unit]
@@ -103,6 +98,14 @@ def make_coder(
     return replace(
         coder, angle=AngleCoder(squash=squash, offset=angle.offset, factor=factor, regularize=angle.regularize)
     )
+
+
+def with_keypoints(coder: Coder, keypoints: Keypoints, anchors: Anchors | None, input_size: Size) -> Coder:
+    transform, sides = Transform(), (input_size.width, input_size.height)
+    if keypoints.unit == ("normalized" if coder.pixels else "pixels"):
+        transform = Transform(factor=sides) if coder.pixels else Transform(divisor=sides)
+    origins = _point_anchors(keypoints, coder.centres, anchors, input_size) if keypoints.is_relative else None
+    return replace(coder, keypoints=keypoints, point_transform=transform, point_anchors=origins)
 
 
 def _point_anchors(keypoints: Keypoints, centres: Floats, anchors: Anchors | None, input_size: Size) -> Floats | None:

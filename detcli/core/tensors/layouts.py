@@ -11,7 +11,7 @@ from detcli.core.tensors.heads import Head, Packing
 from detcli.errors import DetcliError
 
 STORED_TYPES = ("float32", "float16", "float64", "uint8", "int8", "uint16", "int16", "int32")
-_WHOLE_ROLES = ("class_ids", "batch_index", "count")  # their integers need no scale, and may be int64
+WHOLE_ROLES = ("class_ids", "batch_index", "count")  # their integers need no scale, and may be int64
 
 # Rows are a grid of one line, the classes of by_class are its anchors, and B is the blocks of channels.
 _AXES = {"NC": "WC", "CN": "CW", "flat": "W", "by_class": "ACW", "CHWC": "BHWC"}
@@ -109,7 +109,7 @@ def _for_each_channel(tensor: Tensor, key: str, values: tuple[float, ...], offse
 
 
 def quantization_of(tensor: Tensor, role: str, array: Array) -> Quantization:
-    dtype, whole = array.dtype, role in _WHOLE_ROLES
+    dtype, whole = array.dtype, role in WHOLE_ROLES
     if dtype.name not in STORED_TYPES and not (whole and dtype.name == "int64"):
         raise DetcliError(f"{tensor.title} is {dtype.name}, but one of {', '.join(STORED_TYPES)} is expected.")
     if dtype.kind == "f" or (whole and tensor.quantization is None):

@@ -9,7 +9,7 @@ import numpy as np
 
 from detcli.config.schema import Model
 from detcli.config.values import Size
-from detcli.core.anchors.table import Level
+from detcli.core.anchors.table import Anchors, Level
 from detcli.core.arrays import Array, Floats, Indices
 from detcli.core.decode.codes import Coder, decode, decode_rotated
 from detcli.core.geometry import rotated
@@ -46,6 +46,12 @@ def photo_places(model: Model, sizes: Sequence[Size | None]) -> tuple[Array, Arr
     return np.array([each.offset for each in found]), np.array([each.divisor for each in found])
 
 
+def photo_stretch(input_size: Size, sizes: Sequence[Size | None]) -> Array:
+    """Return [photos, 2]: what brings a photo's pixels to the input's, had it been stretched."""
+    sides = [(size.width, size.height) for size in (size or input_size for size in sizes)]
+    return np.divide((input_size.width, input_size.height), sides, dtype=np.float32)
+
+
 class Slope(msgspec.Struct, frozen=True):
     """The share of the gap between two anchors that their codes make up. It is 1 under the right scale, or for a
     trained model a little less. `scatter` is the pairs' quartile range, as a share of it."""
@@ -74,13 +80,19 @@ class Evidence(msgspec.Struct, frozen=True, eq=False, dict=True):
     top: TopRows
     coder: Coder
     input_size: Size
-    levels: tuple[Level, ...] = ()  # of the anchors, where the decode uses them
+    generated: Anchors | None = None  # the anchors of all rows, where the decode uses them
+    stretch: Array | None = None  # [rows, 2]: the input's sides over the photo's, for boxes in the photo's pixels
     _log_overlaps: dict[float | None, float] = {}
+
+    @property
+    def levels(self) -> tuple[Level, ...]:
+        return self.generated.levels if self.generated else ()
 
     @cached_property
     def boxes(self) -> Array:
         size = self.input_size
         boxes = decode_normalized(self.coder, self.top.codes, self.top.rows, size)
+        boxes = boxes if self.stretch is None else boxes * np.tile(self.stretch, 2)
         sides = (boxes[:, 2:] - boxes[:, :2]) * (size.width, size.height)
         return np.where(((sides > _SMALLEST_SIDE) & (sides < 1e6)).all(axis=1, keepdims=True), boxes, np.float32(0))
 

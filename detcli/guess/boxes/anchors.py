@@ -20,9 +20,14 @@ _YOLO_SIZES = {
     "YOLOv3 and YOLOv5": ("10 13 16 30 33 23 30 61 62 45 59 119 116 90 156 198 373 326", False, 0.0),
     "YOLOv4 and YOLOv7": ("12 16 19 36 40 28 36 75 76 55 72 146 142 110 192 243 459 401", False, penalties.YOLOV4),
     "YOLOv5 P6": ("19 27 44 40 38 94 96 68 86 152 180 137 140 301 303 264 238 542 436 615 739 380 925 792", False, 0.0),
-    "YOLOv5-face": ("4 5 8 10 13 16 23 29 43 55 73 105 146 217 231 300 335 433", False, penalties.YOLOV5_FACE),
+    "YOLOv5-face": ("4 5 8 10 13 16 23 29 43 55 73 105 146 217 231 300 335 433", False, penalties.RARE_YOLO),
     "YOLOv3-tiny": ("10 14 23 27 37 58 81 82 135 169 344 319", True, 0.0),
     "YOLOv4-tiny": ("23 27 37 58 81 82 81 82 135 169 344 319", True, penalties.YOLOV4_TINY),
+    "Yolo-FastestV2": (
+        "12.64 19.39 37.88 51.48 55.71 138.31 126.91 78.23 131.57 214.55 279.92 258.87",
+        False,
+        penalties.RARE_YOLO,
+    ),
 }
 _SSD_RATIOS = (1.0, 2.0, 0.5, 3.0, 0.3333)
 _DEFAULT_BOX_SCALES = ((0.2, 0.95), (0.15, 0.9))  # of torchvision's SSDLite and its default

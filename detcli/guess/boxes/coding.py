@@ -1,7 +1,7 @@
 """A box coding: the input size, the anchors and the decode, which together turn codes into boxes."""
 
 from contextlib import suppress
-from typing import Literal
+from typing import Literal, TypeVar
 
 import msgspec
 from msgspec.structs import replace
@@ -22,6 +22,7 @@ from detcli.guess.boxes.pyramid import Pyramid
 from detcli.guess.tensors.reading import Reading, bins_of, with_strides
 from detcli.readers.anchors import load_anchors
 
+DecodeT = TypeVar("DecodeT", bound=DecodeSpec)
 Centred = Literal["cxcywh", "cycxhw"]
 CENTRED: tuple[Centred, ...] = ("cxcywh", "cycxhw")
 SWAPPED: dict[str, BoxFormat] = {"xyxy": "yxyx", "yxyx": "xyxy", "cxcywh": "cycxhw", "cycxhw": "cxcywh"}
@@ -60,6 +61,16 @@ class BoxCoding(msgspec.Struct, frozen=True, kw_only=True):
         """Whether the codes are in pixels. Only such codes can show how large the input is."""
         return getattr(self.decode, "unit", None) == "pixels"
 
+    @property
+    def in_photo(self) -> bool:
+        return getattr(self.decode, "unit", None) == "image_pixels"
+
+    def goes_with(self, config: Config) -> bool:
+        try:
+            return bool(self.applied_to(config))
+        except ValueError:
+            return False
+
     def applied_to(self, config: Config) -> Config:
         """Tensors that state strides get this coding's, and the anchors then need none."""
         anchors, tensors = self.anchors, config.tensors
@@ -70,7 +81,8 @@ class BoxCoding(msgspec.Struct, frozen=True, kw_only=True):
         elif tensors.strides:
             anchors = config.anchors
         model = replace(config.model, input_size=self.input_size)
-        return replace(config, model=model, tensors=tensors, anchors=anchors, decode=self.decode, compat=self.compat)
+        decode = replace(self.decode, per_class=config.decode.per_class)  # which belongs to the tensors' reading
+        return replace(config, model=model, tensors=tensors, anchors=anchors, decode=decode, compat=self.compat)
 
 
 class Coders:
@@ -137,7 +149,7 @@ def center_size(box_format: Centred, variances: Variances) -> decoders.CenterSiz
     return decoders.CenterSize(format=box_format, variances=variances)
 
 
-def swapped(decode: DecodeSpec) -> DecodeSpec:
+def swapped(decode: DecodeT) -> DecodeT:
     return replace(decode, format={**SWAPPED, **_ALSO_SWAPPED}[decode.format])
 
 

@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator
 from functools import partial
+from typing import Literal
 
 import numpy as np
 from msgspec.structs import replace
 
-from detcli.config import decode as decoders
 from detcli.config.decode import DecodeSpec
 from detcli.config.schema import Angle, Config, Keypoints
 from detcli.core.arrays import Array
-from detcli.core.decode.codes import decode_keypoints, make_coder
+from detcli.core.decode.codes import decode_keypoints, with_keypoints
 from detcli.core.geometry.overlap import plain_iou
 from detcli.core.tensors.heads import read
 from detcli.guess import penalties, thresholds
@@ -26,6 +26,38 @@ _RAW_ANGLE = Angle(activation="sigmoid", offset=-0.25, unit="pi")  # YOLOv8's
 _BOUNDS_MARGIN = 0.05  # of the box, around keypoints that may lie on one line
 
 
+def keypoint_codings(codes: Array, decode: DecodeSpec, has_cells: bool) -> Iterator[tuple[Keypoints, float]]:
+    """Yield the usual codings of [rows, columns] of keypoints, each with a penalty."""
+    width = codes.shape[1]
+    # One point's x is nearer to the next point's than to its y or its visibility.
+    sizes: tuple[Literal[2, 3], ...] = (2, 3)
+    gaps = {
+        values: np.log(abs(np.roll(codes, values, axis=1) - codes).mean() + 1e-9)
+        for values in sizes
+        if width % values == 0
+    }
+    for values, gap in gaps.items():
+        has_logits = values == 3 and not are_probabilities(codes[:, 2::3])
+        plain = Keypoints(count=width // values, values=values, activation="sigmoid" if has_logits else "none")
+        yield from ((each, penalty + gap - min(gaps.values())) for each, penalty in _codings(plain, decode, has_cells))
+
+
+def _codings(plain: Keypoints, decode: DecodeSpec, has_cells: bool) -> Iterator[tuple[Keypoints, float]]:
+    family, values = family_of(decode), plain.values
+    doubled = family.doubles_keypoints(decode, values)
+    yield plain, when(doubled, penalties.OTHER_KEYPOINTS)
+    for unit in ("box",) if getattr(decode, "unit", None) == "image_pixels" else ("pixels", "normalized", "box"):
+        yield replace(plain, unit=unit), penalties.DECODED_KEYPOINTS
+    if not is_decoded(decode):
+        yield replace(plain, scale=2.0, offset=-0.5), when(not doubled, penalties.OTHER_KEYPOINTS)
+        yield replace(plain, scale=2.0), penalties.ODD_KEYPOINTS
+        yield replace(plain, offset=-0.5), penalties.ODD_KEYPOINTS
+    if has_cells and family.keypoints_from_corner:  # YOLOv5-face's, and YOLO-pose's
+        yield replace(plain, origin="corner"), when(values == 3, penalties.OTHER_KEYPOINTS) + penalties.FROM_CORNER
+        in_strides = replace(plain, origin="corner", unit="strides", scale=2.0, offset=-0.5)
+        yield in_strides, when(values == 2, penalties.OTHER_KEYPOINTS) + penalties.FROM_CORNER
+
+
 class KeypointFit:
     """Keypoints lie on their box, and the rows that see one object agree on them."""
 
@@ -36,36 +68,21 @@ class KeypointFit:
 
     def best(self) -> Keypoints | None:
         """Return the coding that fits best, or None if under none the columns are points on their box."""
-        ordered = sorted(self._options(), key=lambda option: option[1] - self.score(option[0]))
+        options = keypoint_codings(self.codes, self.config.decode, has_cells=bool(self.evidence.levels))
+        ordered = sorted(options, key=lambda option: option[1] - self.score(option[0]))
         return next((keypoints for keypoints, _ in ordered if self.are_points(keypoints)), None)
-
-    def _options(self) -> Iterator[tuple[Keypoints, float]]:
-        """Yield the usual codings, each with a penalty."""
-        width, decode = self.codes.shape[1], self.config.decode
-        for values in (values for values in (2, 3) if width % values == 0):
-            has_logits = values == 3 and not are_probabilities(self.codes[:, 2::3])
-            plain = Keypoints(count=width // values, values=values, activation="sigmoid" if has_logits else "none")
-            doubled = family_of(decode).doubles_keypoints(decode, values)
-            yield plain, when(doubled, penalties.OTHER_KEYPOINTS)
-            for unit in ("pixels", "normalized", "box"):
-                yield replace(plain, unit=unit), penalties.DECODED_KEYPOINTS
-            if not is_decoded(decode):
-                yield replace(plain, scale=2.0, offset=-0.5), when(not doubled, penalties.OTHER_KEYPOINTS)
-                yield replace(plain, scale=2.0), penalties.ODD_KEYPOINTS
-                yield replace(plain, offset=-0.5), penalties.ODD_KEYPOINTS
 
     def points(self, keypoints: Keypoints) -> Array:
         """Return [rows, count, 2] as fractions of the input."""
         evidence, size = self.evidence, self.evidence.input_size
         coder, unit = evidence.coder, unit_of(evidence.coder, size)
-        if keypoints != coder.keypoints:  # one of the options, which all start from their anchor's centre
-            decode = decoders.Decoded(format="xyxy", unit="pixels" if coder.pixels else "normalized")
-            transform = make_coder(decode, None, self.config.rules, size, keypoints).point_transform
-            coder = replace(
-                coder, point_transform=transform, point_anchors=coder.centres if len(coder.centres) else None
-            )
-        boxes = evidence.boxes * np.tile(unit, 2) if keypoints.unit == "box" else None
-        points = decode_keypoints(coder, keypoints, self.codes, evidence.top.rows, boxes)
+        if keypoints != coder.keypoints:
+            coder = with_keypoints(coder, keypoints, evidence.generated, size)
+        unit = unit if evidence.stretch is None else unit / evidence.stretch[:, None]
+        boxes: Array = (evidence.boxes.reshape(-1, 2, 2) * unit).reshape(-1, 4)
+        points = decode_keypoints(
+            coder, keypoints, self.codes, evidence.top.rows, boxes if keypoints.unit == "box" else None
+        )
         return np.asarray(points[..., :2] / unit)
 
     def cover(self, points: Array) -> float:
@@ -90,9 +107,12 @@ class KeypointFit:
         points, boxes, evidence = self.points(keypoints), self.evidence.boxes[:, None], self.evidence
         margin, cover = (boxes[..., 2:] - boxes[..., :2]) / 4, self.cover(points)
         near = ((points > boxes[..., :2] - margin) & (points < boxes[..., 2:] + margin)).all(axis=2)
-        if np.average(near.mean(axis=1), weights=evidence.top.weights) < thresholds.MOST or cover < thresholds.OFF_BOX:
+        share = np.average(near.mean(axis=1), weights=evidence.top.weights)
+        if is_decoded(self.config.decode) and keypoints.unit != "box" and share > thresholds.NEARLY_ALL:
+            return True  # a few points cover little of their box, but no other columns follow it over the input
+        if share < thresholds.MOST or cover < thresholds.OFF_BOX:
             return False
-        if keypoints.unit == "anchors" and len(evidence.coder.centres):
+        if keypoints.is_relative and len(evidence.coder.centres):
             gaps = self.pairs.apart(evidence.anchors[:, :2])
             lengths = np.square(gaps).sum(axis=1)
             along, apart = (self.pairs.apart(points).mean(axis=1) * gaps).sum(axis=1), lengths > 1e-8

@@ -4,22 +4,25 @@ from collections.abc import Iterable, Iterator
 from itertools import product
 from typing import Any, Literal
 
+import numpy as np
 from msgspec.structs import replace
 
 from detcli.config import anchors as generators
 from detcli.config import decode as decoders
 from detcli.config.anchors import AnchorSpec
 from detcli.config.decode import DecodeSpec
-from detcli.config.schema import Config, Nms, Resize
+from detcli.config.schema import Config, Nms, Resize, Weights
 from detcli.core.arrays import Array
 from detcli.core.geometry.boxes import is_y_first
 from detcli.guess import known, penalties, thresholds
-from detcli.guess.boxes.anchors import default_priors, published_yolo_anchors, unit_anchors
+from detcli.guess.boxes.anchors import default_priors, published_yolo_anchors, unit_anchors, yolo_anchors
 from detcli.guess.boxes.coding import CENTRED, BoxCoding, Centred, center_size, is_decoded, swapped
 from detcli.guess.boxes.pyramid import Pyramid
 from detcli.guess.penalties import when
 from detcli.guess.tensors.columns import are_probabilities
 from detcli.guess.tensors.reading import bins_of
+
+Combine = Weights | Literal["product", "geometric_mean"]
 
 YOLO_DECODES = (decoders.Yolo(scale_x_y=(2.0,), size="square"), decoders.Yolo(), decoders.Yolo(scale_x_y=(2.0,)))
 
@@ -45,10 +48,14 @@ class Family:
     from_cell_corner = False  # and they count from the corner of the cell
     gathers_at_zero = False  # a typical code is 0
     rows_by_anchor = False  # a level's rows may go by anchor, and then by cell
+    keypoints_from_corner = False  # keypoints usually count from their cell's corner, and not from the anchor
     usual_decodes: tuple[DecodeSpec, ...] = ()  # to try on another family's anchors, each with `swap_penalty`
     swap_penalty = penalties.OTHER_DECODE
     resize: Resize = "letterbox"
     nms = _nms(0.6)
+
+    def has(self, decode: DecodeSpec) -> bool:
+        return isinstance(decode, self.decodes)
 
     def codings(self, pyramid: Pyramid, config: Config) -> Iterable[BoxCoding]:
         """Return the usual anchors on these grids, each with its decode. The search swaps x and y by itself."""
@@ -74,18 +81,18 @@ class Family:
         """Whether keypoints of so many values are usually doubled, and counted from the cell's corner."""
         return False
 
-    def takes_root(self, config: Config, columns: int) -> bool:
-        """Whether the objectness and the class usually give their geometric mean, and not their product."""
-        return False
+    def usual_combine(self, config: Config, columns: int) -> Combine:
+        """Return how the objectness and the class usually make one score."""
+        return "product"
 
     def usual_resize(self, config: Config, is_final: bool) -> Resize:
         return self.resize
 
 
 class Distances(Family):
-    """From a point to the four sides: FCOS, SCRFD, and with bins YOLOv8 and NanoDet."""
+    """From a point to the four sides: FCOS, SCRFD, DetectNet, and with bins YOLOv8 and NanoDet."""
 
-    decodes, has_lengths, has_centre = (decoders.Distance,), True, False
+    decodes, has_lengths, has_centre, has_scales = (decoders.Distance,), True, False, True
     usual_decodes = (decoders.Distance(), decoders.Distance(unit="pixels"))
 
     def codings(self, pyramid: Pyramid, config: Config) -> Iterator[BoxCoding]:
@@ -98,6 +105,13 @@ class Distances(Family):
             points = generators.PointAnchors(offset=offset, per_cell=per_cell, **pyramid.placement)
             yield _coding(pyramid, points, decoders.Distance(bins=bins), penalty)
             yield _coding(pyramid, points, decoders.Distance(bins=bins, unit="pixels"), penalty + penalties.IN_PIXELS)
+        if bins == 1 and pyramid.per_cell == [1] and self.suits(config, per_cell):
+            # One grid has no use for strides: it counts in the input's sides, or as DetectNet does.
+            sides, unit = (pyramid.input_size.width, pyramid.input_size.height), known.DETECTNET_UNIT
+            for units, offset, shift in ((sides, 0.5, 0.0), ((unit, unit), 0.0, 0.5)):
+                points = generators.PointAnchors(offset=offset, shift=shift, **pyramid.placement)
+                decode = decoders.Distance(unit="pixels", variances=(*units, *units))
+                yield _coding(pyramid, points, decode, penalties.SCALED_DISTANCES)
 
     def suits(self, config: Config, per_cell: int) -> bool:
         return bins_of(config.decode) > 1 or (per_cell <= 2 and not config.tensors.fused)
@@ -108,8 +122,8 @@ class Distances(Family):
     def doubles_keypoints(self, decode: decoders.Distance, values: int) -> bool:
         return decode.bins > 1
 
-    def takes_root(self, config: Config, columns: int) -> bool:
-        return bins_of(config.decode) == 1  # FCOS's centre-ness
+    def usual_combine(self, config: Config, columns: int) -> Combine:
+        return "geometric_mean" if config.tensors.objectness and bins_of(config.decode) == 1 else "product"  # FCOS
 
     def usual_resize(self, config: Config, is_final: bool) -> Resize:
         return "stretch" if bins_of(config.decode) == known.NANODET_BINS else self.resize
@@ -130,14 +144,16 @@ class Cells(Family):
     def suits(self, config: Config, per_cell: int) -> bool:
         return config.tensors.has("objectness")
 
-    def takes_root(self, config: Config, columns: int) -> bool:
-        return columns == 1 and bool(config.tensors.keypoints)  # YuNet
+    def usual_combine(self, config: Config, columns: int) -> Combine:
+        is_yunet = columns == 1 and config.tensors.objectness and config.tensors.keypoints
+        return "geometric_mean" if is_yunet else "product"
 
 
 class Yolo(Family):
     """YOLOv2 to YOLOv7."""
 
     decodes, unit, has_anchor_sizes, rows_by_anchor, nms = (decoders.Yolo,), "anchors", True, True, _nms(0.45)
+    keypoints_from_corner = True
 
     def codings(self, pyramid: Pyramid, config: Config) -> Iterator[BoxCoding]:
         for anchors, source, is_tiny, penalty in published_yolo_anchors(pyramid):
@@ -158,8 +174,31 @@ class Yolo(Family):
     def stays_in_cell(self, decode: decoders.Yolo) -> bool:
         return max(decode.scale_x_y) < thresholds.WITHIN_CELL
 
-    def doubles_keypoints(self, decode: decoders.Yolo, values: int) -> bool:
-        return values == 3  # YOLOv7-pose
+
+class Shares(Family):
+    """A centre's offset in its cell, and sizes as shares of the input, which is then the only anchor: FastestDet."""
+
+    decodes, unit, resize, nms = (decoders.Yolo,), "input", "stretch", _nms(0.45)
+
+    def has(self, decode: DecodeSpec) -> bool:
+        return isinstance(decode, decoders.Yolo) and decode.size in ("sigmoid", "none")
+
+    def codings(self, pyramid: Pyramid, config: Config) -> Iterator[BoxCoding]:
+        if pyramid.per_cell == [1] and config.tensors.has("objectness"):
+            anchors = yolo_anchors(pyramid, np.array([(pyramid.input_size.width, pyramid.input_size.height)]))
+            for activation in ("tanh", "sigmoid"):
+                decode = decoders.Yolo(activation=activation, size="sigmoid")
+                yield _coding(pyramid, anchors, decode, penalties.SHARES_OF_INPUT)
+
+    def adapted(self, decode: decoders.Yolo, codes: Array) -> decoders.Yolo:
+        decode = replace(decode, size="none") if are_probabilities(codes[:, 2:4]) else decode
+        return replace(decode, activation="none") if are_probabilities(codes[:, :2]) else decode
+
+    def stays_in_cell(self, decode: Any) -> bool:
+        return bool(decode.activation != "tanh")
+
+    def usual_combine(self, config: Config, columns: int) -> Combine:
+        return "product" if self.stays_in_cell(config.decode) else Weights(objectness=0.6, classes=0.4)
 
 
 class _Offsets(Family):
@@ -210,7 +249,11 @@ class CornerPriors(Priors):
     """Caffe's other code types, which no framework has by default."""
 
     decodes, gathers_at_zero, swap_penalty = (decoders.Corner, decoders.CornerSize), False, penalties.CORNER_DECODE
-    usual_decodes = (decoders.CornerSize(variances=known.SSD_VARIANCES), decoders.Corner(variances=known.VARIANCES[2]))
+    usual_decodes = (
+        decoders.CornerSize(variances=known.SSD_VARIANCES),
+        decoders.Corner(variances=known.VARIANCES[2]),
+        decoders.CornerSize(),
+    )
 
     def codings(self, pyramid: Pyramid, config: Config) -> Iterable[BoxCoding]:
         return ()
@@ -238,12 +281,12 @@ class HeatMap(Family):
             yield _coding(pyramid, points, decode, 0.0)
 
 
-FAMILIES = (Distances(), Cells(), Yolo(), PixelOffsets(), Priors(), CornerPriors(), Decoded())
+FAMILIES = (Distances(), Cells(), Shares(), Yolo(), PixelOffsets(), Priors(), CornerPriors(), Decoded())
 
 
 def family_of(decode: DecodeSpec) -> Family:
     """A decode that is in no family gets the defaults: `doctor` can check it, and the search never proposes it."""
-    return next((family for family in FAMILIES if isinstance(decode, family.decodes)), Family())
+    return next((family for family in FAMILIES if family.has(decode)), Family())
 
 
 def family_of_head(decode: DecodeSpec, config: Config) -> Family:

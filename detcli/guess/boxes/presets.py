@@ -20,19 +20,19 @@ from detcli.guess.penalties import when
 from detcli.guess.tensors.reading import Reading, bins_of
 from detcli.readers.labels.labels import load_labels
 
-_TELLING_ROLES: tuple[Role, ...] = ("objectness", "class_ids", "sizes")
+_TELLING_ROLES: tuple[Role, ...] = ("objectness", "class_ids", "sizes", "batch_index")
 
 
 def preset_codings(
     reading: Reading, presets: Mapping[str, Config], sizes: Sequence[Size], decoded: Sequence[BoxCoding], is_final: bool
 ) -> Iterator[BoxCoding]:
-    """Yield each preset's coding at each of `sizes`, or else at its own. `decoded` are the formats of decoded boxes."""
+    """Yield each preset's coding at each of `sizes`, or else at its own. `decoded` starts with the likeliest."""
     coders, config = Coders(), reading.config
     for name, preset in presets.items():
         is_alike, codings = _has_the_roles(config, preset), []
         if is_decoded(preset.decode):
             if is_alike and (preset.nms.method == "none") == is_final:
-                same_format = (coding for coding in decoded if coding.decode.format == preset.decode.format)
+                same_format = (coding for coding in decoded[:1] if coding.decode.format == preset.decode.format)
                 codings = [coding.but(compat=preset.compat) for coding in same_format]
         elif bins_of(preset.decode) == reading.bins and config.tensors.has("sizes") == preset.tensors.has("sizes"):
             codings = list(_placed(preset, sizes or [preset.model.input_size], reading, coders))

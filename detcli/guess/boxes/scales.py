@@ -9,11 +9,13 @@ from detcli.config import decode as decoders
 from detcli.config.decode import DecodeSpec
 from detcli.config.schema import Config
 from detcli.core.geometry.boxes import swap_axes
-from detcli.guess import thresholds
+from detcli.guess import known, thresholds
 from detcli.guess.boxes.agreement import Evidence, Slope, unit_of
+from detcli.guess.numbers import snap_size
 from detcli.guess.tensors.quantization import requantized
 
 _USUAL, _ROUND = (1, 5, 10), (2, 4, 8, 16, 20, 32, 64, 128, 256)  # divisors of codes; the input's side is usual too
+_UNIT_SLACK = 0.08  # within which a measured unit of distances is rounded
 _USUAL_MISS = 0.6  # what a usual divisor's distance from the measured one counts, against a round one's
 # A model whose pairs scatter more also leans more on its anchors, so its slope falls short of 1: by so many times the
 # scatter as a rule, and at most. Rounding to integers adds scatter that does not shorten the slope; the power that
@@ -24,6 +26,8 @@ _SHORT, _SHORTEST, _QUANTIZED_POWER = 0.4, 1.5, 0.6
 def with_measured_scales(decode: Any, evidence: Evidence) -> DecodeSpec | None:
     """Return the decode under which neighbours' codes cancel the gap between their anchors, if this one does not."""
     coder, size = evidence.coder, evidence.input_size
+    if coder.formula == "distance":
+        return _with_measured_unit(decode, evidence)
     old = np.array(coder.scales) / np.median(coder.factors[:: len(coder.factors) // 99 | 1], axis=0)
     new, slopes = old.copy(), {start: _slopes(evidence, start) for start in (0, 2)}
     for start, by_axis in slopes.items():
@@ -39,6 +43,15 @@ def with_measured_scales(decode: Any, evidence: Evidence) -> DecodeSpec | None:
         spelled = {"scales": decoders.Scales(*(float(f"{value:.4g}") for value in new)), "variances": None}
         return cast(DecodeSpec, replace(decode, **spelled))
     return cast(DecodeSpec, replace(decode, variances=tuple(float(f"{1 / value:.4g}") for value in new)))
+
+
+def _with_measured_unit(decode: decoders.Distance, evidence: Evidence) -> DecodeSpec | None:
+    """Distances have one scale, for all four sides. Bins count in strides."""
+    if decode.bins > 1 or decode.scales or not ((slope := evidence.centre_slope) and slope.is_off):
+        return None
+    factor = slope.value * (1 + _SHORT * slope.scatter)
+    x, y, w, h = (snap_size(old / factor, _UNIT_SLACK) for old in decode.variances or known.NO_VARIANCES)
+    return replace(decode, variances=(x, y, w, h))
 
 
 def _slopes(evidence: Evidence, start: int) -> dict[int, Slope]:

@@ -26,11 +26,12 @@ def check_decoded(config: Config, boxes: DecodedBoxes | None) -> Iterator[Findin
     if not isinstance(spec, decoders.Decoded) or boxes is None or config.boxes_in_image:
         return
     misses_edge = spec.unit == "normalized" and abs(np.log(boxes.reach)).max() > thresholds.OTHER_EDGE
+    shows_size = spec.unit == "pixels" or config.model.resize != "stretch"
     if boxes.in_grid_order and spec.format != boxes.decode.format:
         yield Finding.error("axes_swapped", {"decode.format": boxes.decode.format})
     elif boxes.in_grid_order and misses_edge:
         yield Finding.error("centres_miss_edge", reach=max(boxes.reach))
-    elif boxes.contradicts(config.model.input_size) and (spec.unit == "pixels" or config.model.resize != "stretch"):
+    elif shows_size and boxes.contradicts(config.model.input_size, spec.format):
         fix, (across, down) = {"model.input_size": plain(boxes.size)}, boxes.reach
         if boxes.grid_size:
             yield Finding.error("other_grids", fix, size=str(boxes.size))

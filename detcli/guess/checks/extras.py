@@ -41,7 +41,7 @@ def check_keypoints(config: Config, reading: Reading, evidence: Evidence) -> Ite
     fit = KeypointFit(config, reading, evidence)
     best = fit.best()
     fix = changes(config, replace(config, keypoints=best)) if best and _moves_points(fit, own, best) else None
-    if fit.cover(fit.points(own)) < thresholds.OFF_BOX:
+    if fit.cover(fit.points(own)) < thresholds.OFF_BOX and not fit.are_points(own):
         yield Finding.error("keypoints_off_box", fix)
     elif best is None and not fit.are_points(own):
         yield Finding.warning("keypoints_stray")

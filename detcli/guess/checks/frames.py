@@ -55,7 +55,7 @@ def labels_start_late(config: Config, columns: int) -> bool:
 def fits_labels(reading: Reading) -> bool:
     """Whether some offset lines the labels up with the score columns, or there is nothing to line up."""
     labels, classes = load_labels(reading.config.model), reading.classes(reading.config)
-    if not (labels.names and classes) or reading.config.tensors.has("class_ids"):
+    if not (labels.names and classes) or reading.heads.class_ids:
         return True
     return likely_offset(labels, classes, {}) is not None
 

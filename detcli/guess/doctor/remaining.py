@@ -94,7 +94,8 @@ def _unconfirmed(config: Config, trial: Trial) -> Iterator[Finding]:
     reading = trial.reading
     if unread := unread_columns(config, reading):
         yield Finding.warning("columns_unread", columns=unread)
-    may_take_root = family_of(config.decode).takes_root(config, reading.columns) or config.tensors.keypoints
+    usual = family_of(config.decode).usual_combine(config, reading.columns)
+    may_take_root = usual == "geometric_mean" or config.tensors.keypoints
     if config.scores.combine == "geometric_mean" and reading.heads.objectness and not may_take_root:
         yield Finding.warning("combine_unconfirmed")
     if trial.is_final and trial.evidence.top.best_score > thresholds.FAINT:

@@ -21,7 +21,7 @@ from detcli.guess.tensors.arrays import Arrays, headerless_names, shaped
 from detcli.guess.tensors.headerless import stored_type
 from detcli.guess.tensors.quantization import requantized, typos_undone, usual_for_probabilities, with_unit_scales
 from detcli.guess.tensors.reading import Reading, bins_of
-from detcli.guess.tensors.readings import find_readings, reassigned
+from detcli.guess.tensors.readings import find_readings, read_finished, reassigned
 from detcli.guess.tensors.roles import is_stack
 from detcli.readers.tensors.wanted import EVERYTHING
 
@@ -72,7 +72,10 @@ def _from_the_arrays(start: Config, own: Reading | None, rows: int | None, sampl
         yield from _with_own_roles(start, arrays)
         if by_name != by_role and any(tensor.quantization for tensor in start.tensors.all()):
             yield from _with_own_roles(start, Arrays(arrays.samples, by_role, arrays.reshaped, arrays.penalty))
-        yield from _by_values(start, own, arrays)
+        with suppress(DetcliError):
+            yield from _by_values(start, own, find_readings(arrays))
+    with suppress(DetcliError):
+        yield from _by_values(start, own, read_finished(samples, headerless, by_name))
 
 
 def _with_own_roles(start: Config, arrays: Arrays) -> Iterator[Reading]:
@@ -81,12 +84,8 @@ def _with_own_roles(start: Config, arrays: Arrays) -> Iterator[Reading]:
             yield _priced(reading, start, penalties.OWN_ROLES_WEIGHT * reading.penalty)
 
 
-def _by_values(start: Config, own: Reading | None, arrays: Arrays) -> Iterator[Reading]:
-    try:
-        found = find_readings(arrays)[: thresholds.READINGS]
-    except DetcliError:
-        return
-    for reading in found:
+def _by_values(start: Config, own: Reading | None, found: list[Reading]) -> Iterator[Reading]:
+    for reading in found[: thresholds.READINGS]:
         if reading.penalty < found[0].penalty + thresholds.FAR_LIKELIER:
             with suppress(ValueError):  # the start has a section or a key that these roles do not allow
                 penalty = penalties.OTHER_ROLES + reading.penalty - found[0].penalty
@@ -105,7 +104,7 @@ def _merged(start: Config, fresh: Reading, own: Reading | None) -> Reading:
     if start.keypoints and width and width % start.keypoints.values == 0:
         points = replace(start.keypoints, count=width // start.keypoints.values)
     masks = found.masks and replace(start.masks or found.masks, count=found.masks.count)
-    decode, anchors = replace(start.decode, per_class=False), start.anchors
+    decode, anchors = replace(start.decode, per_class=found.decode.per_class), start.anchors
     if fresh.bins != bins_of(decode):
         decode = replace(decode, bins=fresh.bins) if hasattr(decode, "bins") else found.decode
         anchors = anchors or PointAnchors()
@@ -142,7 +141,7 @@ def _merged_scores(start: Config, fresh: Reading, own: Reading | None) -> Scores
     """The start keeps its background, unless the values show another for sure, or it cannot have one."""
     found = fresh.config.scores
     scores = replace(start.scores, activation=found.activation, objectness_activation=found.objectness_activation)
-    scores = replace(scores, shared=found.shared)  # which belongs to the tensors' reading
+    scores = replace(scores, shared=found.shared, padding=found.padding)  # which belong to the tensors' reading
     if not found.background:
         return replace(scores, background=()) if fresh.columns == 1 or (own and not fits_labels(own)) else scores
     if set(found.background) & set(scores.background) or "scores.background" in fresh.doubts:

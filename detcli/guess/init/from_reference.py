@@ -121,7 +121,8 @@ def fit_draft(draft: Draft, overrides: Mapping[str, object], input: Input, path:
 
 def note_fit(draft: Draft, fit: Fit) -> None:
     """Add what a reference has settled, and how well the result agrees with it."""
-    for key in [key for key in draft.unknown if key.startswith(("scores", "nms", "decode", "model.resize"))]:
+    settled = ("scores", "nms", "decode", "model.resize", *({"keypoints"} & fit.comments.keys()))
+    for key in [key for key in draft.unknown if key.startswith(settled)]:
         del draft.unknown[key]
     for key, note in fit.comments.items():
         earlier = draft.comments.get(key)

@@ -18,7 +18,7 @@ from detcli.guess.checks.findings import errors
 from detcli.guess.doctor.doctor import diagnose
 from detcli.guess.facts import Facts
 from detcli.guess.init.from_reference import fit_rankings, note_fit
-from detcli.guess.init.refusal import check_frames, check_input_size, is_plausible, refusal
+from detcli.guess.init.refusal import check_frames, check_input_size, check_runs, is_plausible, refusal
 from detcli.guess.init.report import draft_from, note_evidence, note_input_size
 from detcli.guess.reference.frames import Reference
 from detcli.guess.search.defaults import leaves_padding, likeliest_resize, with_defaults, with_labels
@@ -45,7 +45,7 @@ def guess_config(facts: Facts, input: Input, reference: str | None, presets: Map
         best = rankings[0].best if rankings else None
         check_input_size(best, readings, facts, presets)
         if best is None or not (trusted or is_plausible(best)):
-            raise refusal(sampled.samples, readings, best)
+            raise refusal(sampled.samples, readings, best, facts)
         if trusted:
             draft = _from_reference(rankings, trusted, facts, presets)
         else:
@@ -55,6 +55,7 @@ def guess_config(facts: Facts, input: Input, reference: str | None, presets: Map
         message = "the reference was not used: its boxes are merged from tiles. Try `detcli compare`."
         draft.warn("reference_unused", message)
     draft.override(facts.settings)
+    check_runs(build_config(draft.tree), sampler, sampled)
     if not trusted:
         _check_with_doctor(draft, sampler.input)
     return draft
@@ -104,7 +105,8 @@ def _from_reference(
     rankings: Sequence[Ranking], trusted: Reference, facts: Facts, presets: Mapping[str, Config]
 ) -> Draft:
     ranking, fit = fit_rankings(rankings, presets, facts, trusted)
-    trial = ranking.add(fit.coding, replace(ranking.reading.config, angle=fit.config.angle))
+    solved = {key: getattr(fit.config, key) for key in ("tensors", "keypoints", "angle")}
+    trial = None if "keypoints" in fit.comments else ranking.add(fit.coding, replace(ranking.reading.config, **solved))
     draft = _draft(fit.config, trial, ranking.reading, fit.coding)
     draft.header = "Worked out from the tensors and a reference. CHECK marks what these cannot show."
     if facts.size is None:
@@ -127,6 +129,8 @@ def _draft(config: Config, trial: Trial | None, reading: Reading, coding: BoxCod
     elif "keypoints" in tensors.fields:
         fields = tuple(Skip(width) if field == "keypoints" else field for field in tensors.fields)
         tensors, key = replace(tensors, fields=fields), "tensors.fields"
+    elif max(level.per_cell for level in reading.levels) == 1 and len(tensors.boxes) == len(reading.levels):
+        tensors = replace(tensors, boxes=tuple(replace(head, channels=4) for head in tensors.boxes))
     draft = draft_from(replace(config, keypoints=None, tensors=tensors), reading, coding)
     reason = f"{width} columns are no points on their boxes, so the results leave them out"
     if may_be_masks := bool(fit.codes.min() < 0):

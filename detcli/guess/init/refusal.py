@@ -6,19 +6,24 @@ from contextlib import suppress
 import numpy as np
 from msgspec.structs import replace
 
+from detcli.api import Pipeline
 from detcli.config.schema import Config
 from detcli.config.values import Size
+from detcli.core.arrays import Array, squeezed_shape
 from detcli.errors import DetcliError
-from detcli.frames.sampler import Sample, Sampled
+from detcli.frames.sampler import NOT_FINITE, Sample, Sampled, Sampler, is_finite
+from detcli.frames.tiles import for_one_tile
 from detcli.guess import thresholds
 from detcli.guess.checks.findings import Finding, errors
 from detcli.guess.checks.frames import check_reading
+from detcli.guess.checks.scores import check_step
 from detcli.guess.facts import Facts
 from detcli.guess.search.search import faultless, search
 from detcli.guess.search.trial import Trial
-from detcli.guess.tensors.columns import holds_scores
+from detcli.guess.tensors.columns import holds_scores, lattice_step
 from detcli.guess.tensors.reading import Reading
 from detcli.guess.tensors.roles import is_empty_result
+from detcli.guess.tensors.rows import are_chosen
 
 NO_DETECTIONS = (
     "these tensors are shaped as a detector's final detections, but every frame has 0, so they show no object."
@@ -35,6 +40,18 @@ def check_frames(sampled: Sampled, facts: Facts) -> None:
         raise DetcliError(f'the dump has no tensor "{min(missing)}"; it has {", ".join(names)}.')
     if is_empty_result(sampled.samples):
         raise DetcliError(NO_DETECTIONS, _SHOW_OBJECTS)
+
+
+def check_runs(config: Config, sampler: Sampler, sampled: Sampled) -> None:
+    """Run a config as `postprocess` will, on the frames that it was worked out from. Raises if one fails."""
+    try:
+        found, pipeline = sampler.read_by(Pipeline(config)), Pipeline(for_one_tile(config))
+        if failed := [frame for frame in found.left_out if frame not in (*sampled.left_out, *sampled.unlike)]:
+            raise found.left_out[failed[0]].within(failed[0])
+        for sample in found.samples:
+            pipeline.run(sample.arrays(config), sample.image_size)
+    except DetcliError as error:
+        raise DetcliError(f"the config that fits best cannot read these frames: {error.message}", error.hint) from None
 
 
 def check_input_size(
@@ -93,8 +110,8 @@ def _is_crowd(best: Trial) -> bool:
 def _stands_out(reading: Reading) -> bool:
     """Whether the best scores are further from the rest than noise would put them."""
     best = np.concatenate([frame.best for frame in reading.frames]).astype(np.float64).clip(1e-9, 1 - 1e-6)
-    if reading.rows <= thresholds.FEW_ROWS // 2:
-        by_design = reading.heads.classes_chosen or reading.config.scores.background == ("last",)
+    if reading.rows <= thresholds.FEW_ROWS // 2 or are_chosen(reading.heads):
+        by_design = are_chosen(reading.heads) or reading.config.scores.background == ("last",)
         return by_design or bool(best.max() > max(thresholds.CONFIDENT, 4 * np.median(best)))
     logits, (score, deviations) = np.log(best / (1 - best)), thresholds.STANDS_OUT
     apart = logits - np.median(logits)
@@ -103,8 +120,11 @@ def _stands_out(reading: Reading) -> bool:
     )
 
 
-def refusal(samples: Sequence[Sample], readings: Sequence[Reading], best: Trial | None) -> DetcliError:
-    tensors = samples[0].tensors
+def refusal(samples: Sequence[Sample], readings: Sequence[Reading], best: Trial | None, facts: Facts) -> DetcliError:
+    if not is_finite(tensors := samples[0].tensors):
+        return DetcliError(f'no frame can be used. Of "{samples[0].id}": {NOT_FINITE[0]}', NOT_FINITE[1])
+    if fault := _collapse(tensors, facts):
+        return DetcliError(f"{fault.message}.")
     reading = best.reading if best else next(faultless(readings), None)
     if reading and (error := _of_a_detector(reading, best)):
         return error
@@ -123,6 +143,21 @@ def refusal(samples: Sequence[Sample], readings: Sequence[Reading], best: Trial 
         f"these tensors do not look like a detector's: {why}. Found {listing}.",
         "dump the outputs of the model's box and score heads; `detcli inspect` says what each tensor holds.",
     )
+
+
+def _collapse(tensors: Mapping[str, Array], facts: Facts) -> Finding | None:
+    """Scores that share a step with boxes in pixels keep a level or two, and then no reading finds them."""
+    for name, array in tensors.items():
+        given = facts.tensor("fused", 0, name, "NC").quantization if array.dtype.kind != "f" else None
+        if len(shape := squeezed_shape(array.shape)) != 2 or (array.dtype.kind != "f" and not given):
+            continue
+        table = (array.reshape(shape) - np.float32(given.zero)) * given.scales[0] if given else array.reshape(shape)
+        table = table if shape[0] > shape[1] else table.T
+        step = given.scales[0] if given else lattice_step(table)
+        are_scores = (table.min(axis=0) > -step / 2) & (table.max(axis=0) < 1 + step)
+        if are_scores.any() and (~are_scores).sum() >= 4 and (fault := check_step(step, table[:, are_scores])):
+            return fault if fault.is_error else None
+    return None
 
 
 def _export_fault(readings: Sequence[Reading]) -> Finding | None:

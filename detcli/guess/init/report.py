@@ -42,7 +42,8 @@ def draft_from(config: Config, reading: Reading, coding: BoxCoding) -> Draft:
         draft.assume("angle", {"unit": "radians"} | plain(config.angle), reason, "usual_for_values")
     if config.tensors.objectness or config.scores.combine != "product":
         reason = f"tensors cannot show how the two scores combine; {_SETTLE}"
-        draft.assume("scores.combine", config.scores.combine, reason, "not_in_tensors")
+        rivals = [{"scores.combine": "product"}] if config.scores.combine != "product" else []
+        draft.assume("scores.combine", plain(config.scores.combine), reason, "not_in_tensors", rivals=rivals)
     return draft
 
 
@@ -72,7 +73,8 @@ def note_evidence(draft: Draft, best: Trial, ranking: Ranking, why_resize: str) 
     draft.header = f"Worked out from the tensors of {frames}. CHECK marks what they cannot show."
     if coding.preset:
         draft.header += f"\nThe preset {coding.preset} fits them."
-    _note_decode(draft, best, ranking.rivals(best, thresholds.CLOSE_RIVAL)[:3] if best.has_support else [])
+    has_rivals = best.has_support or best.is_decoded
+    _note_decode(draft, best, ranking.rivals(best, thresholds.CLOSE_RIVAL)[:3] if has_rivals else [])
     if coding.estimated:
         scale = "; even their common scale is assumed" if isinstance(coding.anchors, YoloAnchors) else ""
         reason = f"{coding.source}, which can be far off for shapes that saw little{scale}; {_SETTLE}"
@@ -100,8 +102,9 @@ def _note_decode(draft: Draft, best: Trial, rivals: Sequence[Rival]) -> None:
     lines = [f"{'close' if rival in close else 'next'}: {_difference(best, rival.trial)}" for rival in rivals]
     draft.comments["decode"] = "\n".join([line, *lines])
     if best.is_decoded and not best.in_grid_order:
+        reason = f"the rows follow no grid, so their format and the order of x and y are assumed; {_SETTLE}"
         draft.mark(
-            "decode", f"the rows follow no grid, so the order of x and y is assumed; {_SETTLE}", "not_in_tensors"
+            "decode", reason, "not_in_tensors", rivals=[changes(best.config, each.trial.config) for each in close]
         )
     elif not best.is_decoded and (not best.has_support or best.config.tensors.has("sizes")):
         reason = f"no rows repeat each other's boxes, so this is only the usual decode; {_SETTLE}"

@@ -1,28 +1,31 @@
 """The coding and the resize mode under which the traced rows give the reference's boxes."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import get_args
 
 import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from detcli.config.schema import Config, Model, Resize, Rounding
+from detcli.config.decode import Distance
+from detcli.config.schema import Model, Resize, Rounding
 from detcli.config.values import Size
 from detcli.core.arrays import Array
 from detcli.core.decode.codes import Coder
-from detcli.guess.boxes.agreement import unit_of
+from detcli.guess.boxes.agreement import photo_stretch, unit_of
 from detcli.guess.boxes.coding import BoxCoding, Coders, with_rounded_anchors
 from detcli.guess.boxes.pyramid import Pyramid
 from detcli.guess.boxes.sizes import estimate_sizes, tidy_estimates
-from detcli.guess.reference.regress import KnownBoxes, SolvedAnchors, solve_anchors, solve_factors
+from detcli.guess.reference.regress import KnownBoxes, SolvedAnchors, solve_anchors, solve_distances, solve_factors
 from detcli.guess.reference.targets import EXACT, Targets, boxes_of
 from detcli.guess.reference.tracing import TracedRows
-from detcli.guess.tensors.rows import FrameRows, TopRows
+from detcli.guess.tensors.reading import Reading
+from detcli.guess.tensors.rows import TopRows
 
 # By how many times a later fit's error must be less than the best so far. The more freedom, the more it needs.
 _MARGIN, _FOR_A_DETAIL, _FOR_SCALES, _FOR_ROUNDED_ANCHORS, _FOR_OWN_SIZES = 1.15, 1.3, 1.5, 2, 3
 _GOOD = 0.03  # an error, as a share of a box's side, that a published coding reaches on an inexact reference
+_DISTANCES = 6  # of their codings, from which a unit and a shift are solved
 _EXACT = 1.2 * EXACT
 # Solved sizes move by at most this share, and the error grows by at most this
 _ROUNDING, _COST_OF_ROUNDING = 0.05, 1.25
@@ -40,13 +43,11 @@ class BoxFit(msgspec.Struct, frozen=True, eq=False):
 class BoxSolver:
     """Fits are made from the simplest up, and a later one leads only if it fits clearly better."""
 
-    def __init__(
-        self, config: Config, traced: TracedRows, frames: Sequence[FrameRows], image_sizes: Sequence[Size | None]
-    ) -> None:
-        self.config = config
-        self.model, self.traced, self.frames, self.image_sizes = config.model, traced, frames, image_sizes
-        self.rows, self.width = frames[0].codes.shape
-        self.coders = Coders()
+    def __init__(self, reading: Reading, traced: TracedRows) -> None:
+        self.config, self.model, self.traced, self.frames = reading.config, reading.config.model, traced, reading.frames
+        self.image_sizes = [sample.image_size for sample in reading.samples]
+        self.rows, self.width = self.frames[0].codes.shape
+        self.coders = Coders(reading)
         self.best: BoxFit | None = None
         self._targets: dict[Model, Targets] = {}
 
@@ -57,9 +58,11 @@ class BoxSolver:
                 return self.best
         self._refine()
         published = self.best
+        for coding in [each for each in codings if isinstance(each.decode, Distance)][:_DISTANCES]:
+            self._solve_factors(coding, solve_distances)
         if self.width == 4 and not self.config.tensors.has("sizes"):
             for coding in dict.fromkeys([codings[0], self.best.coding if self.best else codings[0]]):
-                self._solve_factors(coding)
+                self._solve_factors(coding, solve_factors)
             for order, pyramid in enumerate(pyramids):
                 if order >= 3 and self.best and self.best.error < _GOOD:
                     break
@@ -87,11 +90,13 @@ class BoxSolver:
     ) -> float:
         """Return the coding's least error under any of the models."""
         coder, least = self.coders.coder(coding, self.config, self.rows), np.inf
-        if coder is None:
+        if coder is None or not coding.goes_with(self.config):
             return least
         boxes = boxes_of(self.traced, coder, coding.input_size)
+        if coding.in_photo:  # these are the same under any resize mode
+            boxes = boxes * np.tile(photo_stretch(coding.input_size, self.image_sizes), 2)[self.traced.frames, None]
         for model in models:
-            error = self.targets(model).error(boxes)
+            error = self.targets(replace(model, resize="stretch") if coding.in_photo else model).error(boxes)
             least = min(least, error)
             exact = error < _EXACT and not self._exact and margin < np.inf
             if self.best is None or exact or error * margin < self.best.error:
@@ -114,13 +119,15 @@ class BoxSolver:
         if rounded := with_rounded_anchors(best.coding):
             self._try(rounded, [self.best.model], _FOR_ROUNDED_ANCHORS)
 
-    def _solve_factors(self, coding: BoxCoding) -> None:
+    def _solve_factors(
+        self, coding: BoxCoding, solve: Callable[[KnownBoxes, BoxCoding, Coder], Iterable[BoxCoding]]
+    ) -> None:
         coder = self.coders.coder(coding, self.config, self.rows)
         if self._exact or coder is None or not len(coder.centres):
             return
         for model in self._models(coding.input_size):
             pairs = KnownBoxes(*self.targets(model).pairs(None))
-            for other in solve_factors(pairs, coding, coder):
+            for other in solve(pairs, coding, coder):
                 self._try(other, [model], _FOR_SCALES)
 
     def _solve_anchors(self, pyramid: Pyramid, model: Model, boxes: Array | None) -> None:

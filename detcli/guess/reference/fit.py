@@ -1,6 +1,7 @@
 """The settings under which a dump gives a reference's detections. Scores, boxes and NMS are solved in turn."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import product
 from typing import get_args
 
@@ -11,12 +12,15 @@ from detcli.api import Pipeline
 from detcli.config import decode as decoders
 from detcli.config.changes import changes
 from detcli.config.schema import Config, Nms
-from detcli.config.values import BoxFormat, Unit
+from detcli.config.tensors import Skip
+from detcli.config.values import Unit
+from detcli.core.tensors.heads import read
 from detcli.errors import DetcliError
 from detcli.frames.results import FrameResult
 from detcli.frames.sampler import Sample
 from detcli.guess import thresholds
 from detcli.guess.boxes.coding import BoxCoding, swapped
+from detcli.guess.boxes.extras import keypoint_codings
 from detcli.guess.boxes.families import family_codings, other_decodes
 from detcli.guess.boxes.pyramid import Pyramid
 from detcli.guess.reference.boxes import BoxFit, BoxSolver
@@ -26,12 +30,16 @@ from detcli.guess.reference.notes import describe_fit
 from detcli.guess.reference.suppression import NmsFit, NmsSolver
 from detcli.guess.reference.targets import is_clipped
 from detcli.guess.reference.tracing import TracedRows, choose_scores, trace_rows
+from detcli.guess.tensors.fields import keypoints_in
+from detcli.guess.tensors.reading import Reading
 from detcli.guess.tensors.rows import FrameRows
 from detcli.importers.notes import Note
 from detcli.matching.pairs import Agreement
 
 _JUDGES = 3000  # of a larger reference, only this many of the best judge a setting
+_KEYPOINT_JUDGES = 30
 _MARGIN, _NMS_MARGIN = 1.2, 0.8  # the config stays within this many times the best mismatch; a later NMS needs this
+_DECODED_FORMATS = get_args(decoders.DecodedFormat)
 _BY_CLASS = ("groups", "classes", "class_thresholds")
 
 
@@ -50,35 +58,41 @@ class Fit(msgspec.Struct, frozen=True, kw_only=True, eq=False):
 def fit_to_reference(
     config: Config,
     samples: Sequence[Sample],
-    reference: Iterable[FrameResult],
+    reference: Sequence[FrameResult],
     codings: Sequence[BoxCoding] = (),
     pyramids: Sequence[Pyramid] = (),
 ) -> Fit:
-    """Change as little of a config as the reference asks for; its `tensors` stay. `codings` and `pyramids` are tried
-    besides those that the config suggests. Raises DetcliError if the reference's scores are not in the tensors."""
+    """Change as little of a config as the reference asks for; `codings` and `pyramids` are tried besides those that the
+    config suggests. Raises DetcliError if the reference's scores are not in the tensors."""
     trusted = ReferenceFrames.of(samples, reference, config.model.input_size)
     pipeline = Pipeline(config, "numpy")
-    picked = [sample.arrays(config) for sample in trusted.samples]
-    heads = pipeline.plan(picked[0]).heads
-    if config.decode.per_class:
-        raise DetcliError("a reference cannot settle a config with decode.per_class.", "use `detcli compare`.")
+    reading = Reading.of(config, pipeline.anchors, trusted.samples)
+    heads = pipeline.plan(reading.arrays[0]).heads
     scores = choose_scores(heads, config, trusted)
-    frames = [FrameRows.of(pipeline.plan(arrays).heads, scores, arrays) for arrays in picked]
-    traced = trace_rows(frames, trusted, scores.class_offset)
+    reading = reading.but(replace(config, scores=scores))
+    traced = trace_rows(frames := reading.frames, trusted, scores.class_offset)
+    if traced.class_offset < min(-1, scores.class_offset):
+        fit = fit_to_reference(
+            _without_first_scores(config, -traced.class_offset), samples, reference, codings, pyramids
+        )
+        return replace(fit, overrides=changes(config, fit.config), before=trusted.compare(config))
     scores = replace(scores, class_offset=traced.class_offset)
     if traced.class_offset == -1 and not scores.background and heads.score_columns > 1:
         scores = replace(scores, background=(0,))
 
     if pipeline.anchors and pipeline.anchors.levels and not pyramids:
         pyramids = [Pyramid(config.model.input_size, pipeline.anchors.levels, pipeline.anchors.anchor_major)]
-    solver = BoxSolver(config, traced, frames, [sample.image_size for sample in trusted.samples])
+    solver = BoxSolver(reading, traced)
     box_fit = solver.solve([*_codings(config, codings, pyramids)], pyramids)
     assert box_fit is not None  # the config's own coding fits its tensors
     solved = replace(box_fit.coding.applied_to(config), model=box_fit.model, scores=scores)
     if box_fit.coding.preset is None and not hasattr(box_fit.coding.anchors, "layers"):
         solved = replace(solved, compat=config.compat)
     solved = _with_clipping(replace(solved, nms=pipeline.config.nms), traced)
-    before = trusted.compare(config)
+    solved, before = (
+        _with_keypoints(solved, reading, trusted, bool(box_fit.coding.pyramid or pyramids)),
+        trusted.compare(config),
+    )
     solved, agreement, nms_fit = _with_nms(solved, box_fit, frames, trusted, traced.tolerance)
     if all(getattr(solved.nms, key) == getattr(pipeline.config.nms, key) for key in _BY_CLASS):  # keep their labels
         solved = replace(solved, nms=replace(solved.nms, **{key: getattr(config.nms, key) for key in _BY_CLASS}))
@@ -96,18 +110,36 @@ def fit_to_reference(
     )
 
 
+def _without_first_scores(config: Config, count: int) -> Config:
+    """Return the config with another role for score columns that come before the reference's first class."""
+    if "scores" not in (fields := config.tensors.fields) or config.scores.shared:
+        raise DetcliError(f"the reference's classes begin at score column {count}, and nothing explains those before.")
+    points = None if config.keypoints or count < 4 or (count % 2 and count % 3) else keypoints_in(count)
+    at = fields.index("scores")
+    tensors = replace(config.tensors, fields=(*fields[:at], "keypoints" if points else Skip(count), *fields[at:]))
+    return replace(
+        config, tensors=tensors, keypoints=config.keypoints or points, scores=replace(config.scores, class_offset=0)
+    )
+
+
+def _with_keypoints(config: Config, reading: Reading, trusted: ReferenceFrames, has_cells: bool) -> Config:
+    """Return the config with the coding under which its keypoints are nearest to the reference's, if both have any."""
+    if not (config.keypoints and trusted.has_keypoints):
+        return config
+    codes = reading.top_values(partial(read, reading.heads.keypoints))
+    options = [config.keypoints, *(each for each, _ in keypoint_codings(codes, config.decode, has_cells))]
+    configs = [replace(config, keypoints=each) for each in options]
+    return min(configs, key=lambda each: round(mismatch(trusted.compare(each, _KEYPOINT_JUDGES)), 4))
+
+
 def _codings(config: Config, given: Sequence[BoxCoding], pyramids: Sequence[Pyramid]) -> Iterator[BoxCoding]:
     own = BoxCoding.of(config)
-    if given:
-        yield from given
+    yield from given or [own, replace(own, decode=swapped(own.decode)), *(other_decodes(own) if own.anchors else ())]
+    if given and own.anchors:
         return
-    yield own
-    yield replace(own, decode=swapped(own.decode))
-    if own.anchors:
-        yield from other_decodes(own)
-    for box_format, unit in product(get_args(BoxFormat), get_args(Unit)):
+    for box_format, unit in product(_DECODED_FORMATS, (*get_args(Unit), "image_pixels")):
         yield BoxCoding(input_size=own.input_size, anchors=None, decode=decoders.Decoded(format=box_format, unit=unit))
-    for pyramid in pyramids:
+    for pyramid in () if given else pyramids:
         yield from family_codings(pyramid, config)
 
 
@@ -132,9 +164,8 @@ def _with_nms(
         if mismatch(best[1]) < thresholds.ROUNDING:
             break
     assert best is not None
-    config, agreement, nms_fit = best
-    judged_in_part = sum(map(len, trusted.detections)) > _JUDGES
-    return config, trusted.compare(config) if judged_in_part else agreement, nms_fit
+    config, _, nms_fit = best
+    return config, trusted.compare(config), nms_fit
 
 
 def _nms_settings(

@@ -10,10 +10,12 @@ from detcli.api import Pipeline
 from detcli.config.schema import Config, Input, Model
 from detcli.config.values import Size
 from detcli.core.detections import Detections
+from detcli.core.geometry.boxes import to_cxcywh
 from detcli.errors import DetcliError
 from detcli.frames.results import FrameResult, open_results
 from detcli.frames.sampler import Sample
 from detcli.frames.sizes import ImageSizes
+from detcli.matching.borderline import Cuts
 from detcli.matching.pairs import Agreement, match
 from detcli.readers.annotations.coco import ImageId, default_image_id
 from detcli.readers.labels.labels import load_labels
@@ -92,12 +94,20 @@ class ReferenceFrames(msgspec.Struct, frozen=True, eq=False):
     def lowest(self) -> float:
         return min(float(found.scores.min()) for found in self.detections if len(found))
 
+    @property
+    def has_keypoints(self) -> bool:
+        return any(found.keypoints is not None for found in self.detections)
+
     def compare(self, config: Config, most: int | None = None) -> Agreement:
-        """Run a config on the frames, down to the `most` best detections. A frame that overflows finds nothing."""
+        """Run a config on the frames. A frame that overflows finds nothing.
+
+        A search gives `most`, to judge by that many best detections and to suppose the cuts that it has yet to find.
+        Otherwise a box without a partner is excused only at a threshold or a cap that is stated or plain to see.
+        """
         scores = np.sort(np.concatenate([found.scores for found in self.detections]))
         if most and len(scores) > most and (floor := float(scores[-most]) * (1 - 1e-3)) > config.nms.score_threshold:
             best = ReferenceFrames(self.samples, [found[found.scores > floor] for found in self.detections])
-            return best.compare(replace(config, nms=replace(config.nms, score_threshold=floor)))
+            return best.compare(replace(config, nms=replace(config.nms, score_threshold=floor)), len(scores))
         pipeline = Pipeline(replace(config, output=replace(config.output, coordinates="normalized")))
         found = []
         for sample in self.samples:
@@ -107,7 +117,21 @@ class ReferenceFrames(msgspec.Struct, frozen=True, eq=False):
                 found.append(Detections.empty())
         # A wrong threshold can let through tens of thousands, of which a few are enough to show it.
         found = [ours[: 2 * len(theirs) + 50] for ours, theirs in zip(found, self.detections, strict=True)]
-        return match(self.detections, found)
+        stated = None if most else (Cuts(), Cuts(config.nms.score_threshold, cap=config.nms.max_detections))
+        return _with_keypoints(match(self.detections, found, stated=stated), self.detections, found)
+
+
+def _with_keypoints(agreement: Agreement, theirs: Sequence[Detections], ours: Sequence[Detections]) -> Agreement:
+    """Where both sides have keypoints, a pair's IoU is at most 1 less their mean distance, as a share of its box."""
+    a, b = ([each.keypoints for each in side if len(each) and each.keypoints is not None] for side in (theirs, ours))
+    if sum(map(len, a)) < sum(map(len, theirs)) or not (a and b):
+        return agreement
+    if a[0].shape[1] != b[0].shape[1]:
+        return replace(agreement, ious=0 * agreement.ious)
+    wanted, found = np.concatenate(a)[agreement.match.a, :, :2], np.concatenate(b)[agreement.match.b, :, :2]
+    sides = to_cxcywh(np.concatenate([each.xyxy for each in theirs])[agreement.match.a])[:, None, 2:]
+    errors = (abs(wanted.clip(0, 1) - found.clip(0, 1)) / np.maximum(sides, 1e-3)).mean(axis=(1, 2))
+    return replace(agreement, ious=np.minimum(agreement.ious, 1 - errors.clip(max=1)))
 
 
 def mismatch(agreement: Agreement) -> float:

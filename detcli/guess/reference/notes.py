@@ -28,6 +28,8 @@ def describe_fit(
         doubts["model.resize"] = Note("not_in_reference", reason)
     else:
         comments["model.resize"] = "the mode under which the reference's boxes are met best"
+    if config.keypoints and trusted.has_keypoints:
+        comments["keypoints"] = "the coding that is nearest to the reference's keypoints"
     if coding.source:
         comments["anchors"] = coding.source
     if coding.estimated:

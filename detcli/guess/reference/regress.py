@@ -8,11 +8,12 @@ import numpy as np
 from msgspec.structs import replace
 
 from detcli.config import decode as decoders
+from detcli.config.anchors import PointAnchors
 from detcli.core.arrays import Array, Floats, Indices, sigmoid
 from detcli.core.decode.codes import Coder
 from detcli.core.geometry.boxes import is_y_first, swap_axes, to_cxcywh
 from detcli.guess import known, penalties, thresholds
-from detcli.guess.boxes.agreement import unit_of
+from detcli.guess.boxes.agreement import decode_normalized, unit_of
 from detcli.guess.boxes.anchors import prior_boxes, yolo_anchors
 from detcli.guess.boxes.coding import CENTRED, BoxCoding, Centred, center_size
 from detcli.guess.boxes.pyramid import Places, Pyramid
@@ -209,6 +210,23 @@ def _stretches(pairs: KnownBoxes, boxes: Array, pyramid: Pyramid, decode: decode
     levels = (places.levels == level for level in range(len(pyramid.levels)))
     stretches = tuple(stretch(rows) if rows.any() and overall < thresholds.WITHIN_CELL else overall for rows in levels)
     return stretches if len(set(stretches)) > 1 else (overall,)
+
+
+def solve_distances(pairs: KnownBoxes, coding: BoxCoding, coder: Coder) -> Iterator[BoxCoding]:
+    """Yield a coding of distances in the unit, and from the points, that the boxes ask for."""
+    decode, points, size = coding.decode, coding.anchors, coding.input_size
+    if not (len(pairs.rows) and isinstance(decode, decoders.Distance) and isinstance(points, PointAnchors)):
+        return
+    origins = np.tile(coder.centres[pairs.rows, :2] / unit_of(coder, size), 2)
+    own = decode_normalized(coder, pairs.codes, pairs.rows, size)
+    factor = float(np.median(to_cxcywh(pairs.xyxy)[:, 2:] / to_cxcywh(own)[:, 2:]))
+    moved = (pairs.xyxy - origins - factor * (own - origins)) * np.tile((size.width, size.height), 2)
+    if 1e-3 < factor < 1e3 and not decode.scales:
+        x, y, w, h = (snap(old * factor, _OFFSET_SLACK, 1.0) for old in decode.variances or known.NO_VARIANCES)
+        shift = points.shift + float(np.median(moved))
+        points = replace(points, shift=roundest(shift - _NEAR_USUAL, shift + _NEAR_USUAL))
+        variances = None if (x, y, w, h) == known.NO_VARIANCES else (x, y, w, h)
+        yield replace(coding, anchors=points, decode=replace(decode, variances=variances), preset=None)
 
 
 def solve_factors(pairs: KnownBoxes, coding: BoxCoding, coder: Coder) -> Iterator[BoxCoding]:

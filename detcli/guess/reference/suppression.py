@@ -86,7 +86,7 @@ class NmsSolver:
         self, config: Config, coder: Coder, frames: Sequence[FrameRows], trusted: ReferenceFrames, tolerance: float
     ) -> None:
         self.config, self.coder, self.trusted, self.tolerance = config, coder, trusted, tolerance
-        chosen = config.tensors.has("class_ids") or config.tensors.by_class
+        chosen = config.tensors.has("class_ids") or config.tensors.by_class or config.tensors.all()[0].is_list
         self.columns = limits.CLASSES if chosen else frames[0].scores.shape[1]
         self.repeats = _repeats(trusted.detections)
         wanted = [_without_repeats(found) if self.repeats > 1 else found for found in trusted.detections]
@@ -103,7 +103,7 @@ class NmsSolver:
         if count > _KEPT or len(rows) == _CANDIDATES:  # equal scores must not be cut in two
             rows, columns, scores = (values[scores > scores[-1:].sum()] for values in (rows, columns, scores))
             wanted = wanted[wanted.scores >= scores.min(initial=np.inf) - self.tolerance][:_KEPT]
-        boxes = decode(self.coder, frame.codes[rows], rows)
+        boxes = decode(self.coder, frame.codes_at(rows, columns), rows)
         config = replace(self.config, output=replace(self.config.output, coordinates="normalized"))
         route = make_route(config, self.coder, self.trusted.samples[at].image_size)
         with np.errstate(all="ignore"):

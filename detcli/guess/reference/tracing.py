@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from detcli.config.schema import Config, Scores
+from detcli.config.schema import Config, Scores, Weights
 from detcli.core.arrays import Array, Floats, Indices
 from detcli.core.tensors.heads import Heads
 from detcli.errors import DetcliError
@@ -19,6 +19,8 @@ _DETECTIONS = 300  # of a frame, that are looked for
 _CHOICES = 8  # rows with one score that are kept for a detection
 _SCORE_GAP = 0.1  # between the best scores, beyond which the reference is not this model's
 _THREE_DECIMALS = 6e-4  # as far as rounding to them can move a score
+# The exponents of an objectness and a class score: they add up to 1, or one of them is 1.
+_WEIGHTS = np.array([pair for at in range(1, 20) for pair in ((at, 20 - at), (at, 20), (20, at))]) / 20
 
 
 class TracedRows(msgspec.Struct, frozen=True, eq=False):
@@ -51,12 +53,31 @@ def choose_scores(heads: Heads, config: Config, trusted: ReferenceFrames) -> Sco
             best, least = scores, gap
         if least < _THREE_DECIMALS:
             break
+    if least >= _THREE_DECIMALS and heads.objectness and (weighted := _weighted(heads, config, trusted)):
+        return weighted
     if not least < _SCORE_GAP:
         raise DetcliError(
             f"the reference's best scores are not in these tensors: under any activation they differ by {least:.2g}.",
             "the reference must come from the same model and photos; check the frames' ids and the quantization.",
         )
     return best
+
+
+def _weighted(heads: Heads, config: Config, trusted: ReferenceFrames) -> Scores | None:
+    """Return the scores with the weights that give every frame's best score. One frame fits some by chance."""
+    plain, gaps = replace(config.scores, combine="product"), []
+    for sample, found in [each for each in zip(trusted.samples, trusted.detections, strict=True) if len(each[1])][:8]:
+        both, classes = (
+            FrameRows.of(each, plain, sample.arrays(config)).best for each in (heads, replace(heads, objectness=()))
+        )
+        top = np.argsort(-both)[:100]
+        factors = np.stack([both[top] / classes[top], classes[top]], axis=1)
+        gaps.append(abs((factors ** _WEIGHTS[:, None]).prod(axis=2).max(axis=1) - found.scores[0]))
+    worst = np.max(gaps, axis=0)
+    if len(gaps) < 2 or not worst.min() < _THREE_DECIMALS:
+        return None
+    objectness, of_classes = _WEIGHTS[worst.argmin()].tolist()
+    return replace(plain, combine=Weights(objectness=objectness, classes=of_classes))
 
 
 def _score_settings(own: Scores, heads: Heads) -> Iterator[Scores]:
@@ -94,7 +115,7 @@ def trace_rows(frames: Sequence[FrameRows], trusted: ReferenceFrames, class_offs
             # However inexact the scores are, a class's best detection is one of its best rows.
             if 0 < len(near) <= _CHOICES or (len(near) and score == found.scores[found.class_ids == class_id][0]):
                 choices = np.append(rows[near], np.repeat(rows[near[0]], _CHOICES))[:_CHOICES]
-                table.append((at, box.astype(np.float64), choices, frame.codes[choices]))
+                table.append((at, box.astype(np.float64), choices, frame.codes_at(choices, columns[near[0]])))
     if not table:
         raise DetcliError(
             "no detection of the reference can be traced to a row by its score.",

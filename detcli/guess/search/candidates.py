@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from detcli.config import decode as decoders
 from detcli.config.schema import Config
 from detcli.guess import penalties, thresholds
-from detcli.guess.boxes.coding import BoxCoding, Coders
+from detcli.guess.boxes.coding import BoxCoding, Coders, swapped
 from detcli.guess.boxes.decoded import DecodedBoxes
 from detcli.guess.boxes.extras import usual_angles
 from detcli.guess.boxes.families import family_codings, family_of, other_decodes
@@ -64,6 +64,8 @@ class Candidates(msgspec.Struct, frozen=True, eq=False, dict=True):
 
     def _on_stated_anchors(self) -> list[BoxCoding]:
         size = self.facts.size or (self.pyramids[0].input_size if self.pyramids else None)
+        if size and self.reading.config.tensors.has("anchors"):
+            return _on_own_anchors(replace(BoxCoding.of(self.reading.config), input_size=size))
         if not (size and (stated := self.facts.anchors(size))):
             return []
         decode = decoders.Distance(bins=self.reading.bins)
@@ -99,7 +101,8 @@ class Candidates(msgspec.Struct, frozen=True, eq=False, dict=True):
     def estimated(self, best: Trial | None) -> Iterator[BoxCoding]:
         """Yield codings with anchor sizes of the model's own, unless the best so far needs none."""
         tensors = self.reading.config.tensors
-        if self.facts.stated("anchors.type") or self.reading.bins > 1 or tensors.has("sizes") or tensors.has("angle"):
+        needs_none = self.reading.bins > 1 or tensors.has("sizes") or tensors.has("angle") or tensors.has("anchors")
+        if self.facts.stated("anchors.type") or needs_none:
             return
         if best and best.has_support and not best.box_faults:
             has_sizes = family_of(best.config.decode).has_anchor_sizes
@@ -108,6 +111,11 @@ class Candidates(msgspec.Struct, frozen=True, eq=False, dict=True):
         for order, pyramid in enumerate(self.pyramids[:3]):
             for coding in estimated_codings(pyramid, self.reading):
                 yield coding.but(penalties.NEXT_ESTIMATED_PYRAMID * order)
+
+
+def _on_own_anchors(own: BoxCoding) -> list[BoxCoding]:
+    found = [own.but(penalties.OTHER_DECODE), *other_decodes(own)]
+    return [*found, *(each.but(penalties.SWAPPED_AXES, decode=swapped(each.decode)) for each in found)]
 
 
 def _if_plausible(coding: BoxCoding, reading: Reading) -> Iterator[BoxCoding]:

@@ -67,9 +67,7 @@ def _usual_scores(config: Config, reading: Reading, preset: Config | None) -> Sc
         scores = replace(scores, class_offset=-1)  # TensorFlow does not count the background
     if preset and (preset.scores.background[:1] == scores.background[:1] or preset.scores.background[-1:] == ("last",)):
         scores = replace(scores, class_offset=preset.scores.class_offset)
-    if config.tensors.objectness and family_of(decode).takes_root(config, reading.columns):
-        scores = replace(scores, combine="geometric_mean")
-    return scores
+    return replace(scores, combine=family_of(decode).usual_combine(config, reading.columns))
 
 
 def with_labels(config: Config, reading: Reading, preset: Config | None) -> Config:

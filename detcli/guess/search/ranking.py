@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from detcli.config.anchors import YoloAnchors
 from detcli.config.schema import Config
 from detcli.guess import penalties, thresholds
-from detcli.guess.boxes.agreement import Evidence
+from detcli.guess.boxes.agreement import Evidence, photo_stretch
 from detcli.guess.boxes.coding import BoxCoding, Coders
 from detcli.guess.boxes.decoded import find_decoded
 from detcli.guess.boxes.families import goes_with_its_anchors, suits
@@ -89,8 +89,9 @@ class Ranking:
             config = written.applied_to(base)
         except ValueError:  # sections that do not go together
             return None
-        levels = anchors.levels if anchors and len(coder.centres) else ()
-        evidence = Evidence(reading.top_under(base), coder, coding.input_size, levels)
+        top, photos = reading.top_under(base), [sample.image_size for sample in reading.samples]
+        stretch = photo_stretch(coding.input_size, photos)[top.frames] if config.boxes_in_image else None
+        evidence = Evidence(top, coder, coding.input_size, anchors if len(coder.centres) else None, stretch)
         return Trial(config, reading, coding, evidence, self.decoded, self.penalty(coding, config, usual), usual)
 
     def allows(self, coding: BoxCoding) -> bool:

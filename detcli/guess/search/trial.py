@@ -77,7 +77,7 @@ class Trial(msgspec.Struct, frozen=True, eq=False, dict=True):
             return found
         rows = self.reading.sampled_under(self.config)
         offset = check_offset(self.config, self.evidence, rows) if len(self.evidence.levels) == 1 else ()
-        return [*check_bins(rows), *offset]
+        return [*(check_bins(rows) if self.reading.bins > 1 else ()), *offset]
 
     @cached_property
     def faults(self) -> list[Finding]:

@@ -8,7 +8,10 @@ from functools import cached_property
 
 import numpy as np
 
-from detcli.core.arrays import Array, sigmoid
+from detcli.config.anchors import TensorAnchors
+from detcli.config.values import BoxFormat
+from detcli.core.arrays import Array, Indices, sigmoid
+from detcli.core.geometry.boxes import to_cxcywh
 from detcli.guess import penalties, thresholds
 from detcli.guess.numbers import middle, thinned
 from detcli.guess.penalties import when
@@ -25,6 +28,11 @@ class Columns:
         part = Columns(self.table[:, which])
         vars(part).update({name: getattr(self, name)[which] for name in ("low", "high", "median")})
         return part
+
+    def without(self, which: slice) -> "Columns":
+        if which.start == 0 or which.stop == self.width:
+            return self[which.stop :] if which.start == 0 else self[: which.start]
+        return Columns(np.delete(self.table, which, axis=1))
 
     @cached_property
     def low(self) -> Array:
@@ -55,7 +63,7 @@ class Columns:
 
     def penalty_as(self, role: str) -> float | None:
         """Return how unlike a role the values are, or None if they cannot have it."""
-        if role in ("class_ids", "count"):
+        if role == "class_ids":
             return 0.0 if self.whole[0] else None
         low, top, unlike = self.mostly_low, float(self.high.max()), penalties.VALUES_UNLIKE_ROLE
         if (self.low == self.high).all() or (self.width <= 2 and top > 1 and self.whole.all()):
@@ -131,8 +139,7 @@ def is_objectness(first: Array, classes: Array) -> bool:
     first, best = as_probabilities(first), as_probabilities(classes.max(axis=1))
     if first.min() == 1:  # YOLOv6 fills the column with ones
         return True
-    top, several = np.argsort(-first)[:20], classes.shape[1] > 1
-    top = top[first[top] >= first[top[0]] / 2]
+    top, several = at_objects(first), classes.shape[1] > 1
     high = thresholds.CLASS_OF_OBJECT if several else thresholds.ONLY_CLASS_OF_OBJECT
     together = middle(best[top]) > high and first.max() > best.max() / 4
     untrained = middle(best) > max(thresholds.UNTRAINED_CLASS, 5 * middle(first)) and (several or middle(best) > high)
@@ -149,6 +156,25 @@ def _is_far_lower(first: Array, best: Array) -> bool:
     """Whether a column finds objects, and yet lies further below the best class in an empty row than any class does."""
     (times, least), typical = thresholds.FAR_LOWER, middle(first)
     return bool(first.max() > thresholds.SURE and typical > 0 and middle(best) > max(least, times * typical))
+
+
+def at_objects(scores: Array) -> Indices:
+    """Return a few rows that see an object, given each row's objectness or best score."""
+    scores = as_probabilities(scores)
+    top = np.argsort(-scores)[:20]
+    return np.asarray(top[scores[top] >= scores[top[0]] / 2])
+
+
+def are_classes(scores: Array) -> bool:
+    """Whether rows that each see an object have one column that says which. Keypoints have several high ones."""
+    ordered = np.sort(as_probabilities(scores), axis=1)
+    return scores.shape[1] == 1 or middle(ordered[:, -2] / (ordered[:, -1] + 1e-9)) < thresholds.SECOND_CLASS
+
+
+def follow_box(table: Array, box: Array) -> Array:
+    """Return which columns go along with a decoded box's x or y, as its keypoints do."""
+    ours, theirs = ((each - each.mean(axis=0)) / (each.std(axis=0) + 1e-12) for each in (table, box[:, :2]))
+    return np.asarray((ours.T @ theirs).max(axis=1) > thresholds.CORNERS_FOLLOW * len(table))
 
 
 def is_score_sum(column: Array, classes: Array) -> bool:
@@ -202,6 +228,19 @@ def slow_axis(centres: Array) -> int | None:
     means = centres[: len(centres) // block * block].reshape(-1, block, 2).mean(axis=1)
     kept = means.var(axis=0) / (centres.var(axis=0) + 1e-12)  # of each axis's variance, by averaging over a block
     return int(kept.argmax()) if kept.max() > thresholds.MOST and kept.min() < thresholds.MOST / 2 else None
+
+
+def anchors_in(table: Array, is_constant: bool) -> TensorAnchors | None:
+    """Return how [rows, 4] hold anchors, which sweep the input. Decoded boxes do too, but in more than a few sizes."""
+    corners = are_corners(table)
+    boxes = to_cxcywh(table) if corners else table
+    if (slow := slow_axis(boxes[:, :2])) is None:
+        return None
+    _, counts = np.unique((boxes[:, 2:] / boxes.max()).round(4), axis=0, return_counts=True)
+    if not is_constant and np.sort(counts)[-12:].sum() < len(table) / 2:
+        return None
+    formats: tuple[BoxFormat, ...] = ("yxyx", "xyxy") if corners else ("cycxhw", "cxcywh")
+    return TensorAnchors(format=formats[slow], unit="pixels" if boxes.max() > thresholds.PIXELS else "normalized")
 
 
 def lattice_step(values: Array) -> float:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from detcli.config.schema import Keypoints, Scores
 from detcli.config.tensors import Role, Skip
-from detcli.core.arrays import Array
+from detcli.core.arrays import Array, sigmoid
 from detcli.guess import known, penalties, thresholds
 from detcli.guess.numbers import leading_run, middle, thinned
 from detcli.guess.penalties import when
@@ -20,8 +20,6 @@ from detcli.importers.notes import Note
 
 Fields = tuple[Skip | Role, ...]
 
-_MOST_CLASS_ID = 10_000
-
 
 class RowFormat(msgspec.Struct, frozen=True, kw_only=True):
     """`comments` has the evidence for a setting, and `doubts` why one is only assumed. Both go by dotted key."""
@@ -29,6 +27,7 @@ class RowFormat(msgspec.Struct, frozen=True, kw_only=True):
     scores: Scores
     fields: Fields = ()
     bins: int = 1
+    per_class: bool = False  # each class has a box of its own
     keypoints: Keypoints | None = None
     penalty: float = 0.0
     comments: dict[str, str] = {}
@@ -55,12 +54,20 @@ def row_formats(assignment: RoleAssignment, roles: Mapping[str, Columns]) -> Ite
                 yield each.but(keypoints=each.keypoints or points)
         return
     scores, width = roles["scores"].table, assignment.widths["boxes"]
+    if objectness is None and assignment.shares_scores:
+        return
     if objectness is not None and (len(objectness) != len(scores) or columns.is_score_sum(objectness, scores)):
         return
-    if found := _of_scores(scores, objectness, are_final="class_ids" in roles and assignment.has_few_rows):
+    if found := _of_scores(scores, objectness):
         is_centreness = objectness is not None and not roles["objectness"].mostly_low[0]
         found = found.but(when(is_centreness and width > 4, penalties.CENTRENESS_BESIDE_BINS))
-        yield from _with_box_columns(found, roles["boxes"], points)
+        for each in _with_box_columns(found, roles["boxes"], points):
+            yield each.but(when("angle" in roles and (each.keypoints or each.scores.background), penalties.ODD_ANGLE))
+        if width == 4 * scores.shape[1] > 4:  # a cell's anchors would see an object together, and its classes do not
+            are_classes = columns.are_classes(scores[columns.at_objects(scores.max(axis=1))])
+            yield found.but(
+                penalties.BOX_FOR_EACH_CLASS + when(not are_classes, penalties.UNLIKE_CLASSES), per_class=True
+            )
 
 
 def _with_box_columns(found: RowFormat, boxes: Columns, points: Keypoints | None) -> Iterator[RowFormat]:
@@ -72,7 +79,7 @@ def _with_box_columns(found: RowFormat, boxes: Columns, points: Keypoints | None
         yield found.but(keypoints=points or keypoints_in(boxes.width - 4))
 
 
-def _of_scores(table: Array, objectness: Array | None, are_final: bool = False) -> RowFormat | None:
+def _of_scores(table: Array, objectness: Array | None) -> RowFormat | None:
     """Return the format of [rows, columns] scores; None if most rows would then hold an object."""
     sample, are_logits = thinned(table, 2000), not columns.are_probabilities(table)
     if are_logits and np.median(sample) > thresholds.LARGEST_LOGIT:
@@ -89,10 +96,20 @@ def _of_scores(table: Array, objectness: Array | None, are_final: bool = False) 
         best = best * thinned(columns.as_probabilities(objectness), 2000)
         if columns.are_probabilities(objectness) == are_logits:
             scores = replace(scores, objectness_activation="none" if are_logits else "sigmoid")
-    if are_final or (scores.activation == "softmax" and scores.background == ("last",)):  # as DETR's queries are
+        found = found.but(_unlike_classes(table, objectness))
+    if scores.activation == "softmax" and scores.background == ("last",):  # as DETR's queries are
         return found.but(scores=scores)
     typical = float(np.median(best))
     return found.but(penalties.HIGH_SCORES * typical, scores=scores) if typical < thresholds.EMPTY_ROW else None
+
+
+def _unlike_classes(table: Array, objectness: Array) -> float:
+    """Where an objectness is high, one class should be. A centre-ness says nothing of that."""
+    if middle(columns.as_probabilities(thinned(objectness, 2000))) > thresholds.LOW_PROBABILITY:
+        return 0.0
+    seen = table[columns.at_objects(objectness)]
+    unsure = (columns.as_probabilities(seen).max(axis=1) < thresholds.FAINT).mean()
+    return penalties.UNLIKE_CLASSES * max(float(unsure), not columns.are_classes(seen))
 
 
 def _with_background(plain: RowFormat, table: Array, sample: Array) -> RowFormat | None:
@@ -120,54 +137,28 @@ class _FusedRow:
 
     def formats(self, row: Columns) -> Iterator[RowFormat]:
         per_cell = self.assignment.levels[0].per_cell
-        if self.assignment.first.layout == "by_class":
-            if (row.table == 0).all(axis=1).mean() > 1 / 2 and row.probability[4] and row.high[4] > 0:
-                yield RowFormat(scores=Scores(), fields=("boxes", "scores"), penalty=penalties.ROWS_BY_CLASS)
-            return
         if per_cell > 1 and not _anchors_are_alike(row, per_cell):
             return
-        if per_cell == 1 and self.objectness is None and row.width > 5:
-            yield from self._with_class_ids(row)
-        for bins, is_first in _box_places(row):
-            for found in self._beside_the_box(row[4 * bins :] if is_first else row[: -4 * bins]):
-                fields = ("boxes", *found.fields) if is_first else (*found.fields, "boxes")
-                penalty = when(not is_first, penalties.BOX_LAST)
+        for bins, start in _box_places(row):
+            box = slice(start, start + 4 * bins)
+            for found in self._beside_the_box(row.without(box), row[box]):
+                at = start if start <= 1 else len(found.fields)
+                fields = (*found.fields[:at], "boxes", *found.fields[at:])
+                is_misplaced = start == 1 and fields[0] != "objectness" and row.width > box.stop
+                if is_misplaced or (self.assignment.first.order and fields != ("boxes", "objectness", "scores")):
+                    continue
+                penalty = when(start, penalties.BOX_LAST)
                 penalty += when(bins not in (1, *known.BINS), penalties.ODD_BINS_IN_FUSED)
                 penalty += when(per_cell > 1, penalties.SEVERAL_ANCHORS)
                 penalty += when(bins > 1 and "objectness" in fields, penalties.OBJECTNESS_BESIDE_BINS)
                 yield found.but(penalty, fields=fields, bins=bins)
 
-    def _with_class_ids(self, row: Columns) -> Iterator[RowFormat]:
-        """Yield the fields of rows that hold a box, one score and a class id in any order, and perhaps more after."""
-        whole, constant, key = row.whole & (row.high < _MOST_CLASS_ID), row.low == row.high, "tensors.fields"
-        for start in range(min(row.width - 3, 4)):
-            stop = min(row.width, 7 if start in (1, 3) else 6)  # 7: with a frame's index
-            others = [*range(start), *range(start + 4, stop)]
-            scores = [at for at in others if row.probability[at] and not whole[at]]
-            ids = [at for at in others if whole[at]]
-            if len(scores) != 1 or not ids or len(ids) + 1 < len(others) or constant[start : start + 4].any():
-                continue
-            class_id = max(ids, key=lambda at: (not constant[at], -abs(at - scores[0])))
-            if row.low[class_id] == 1 == row.high[class_id] and not self.assignment.has_few_rows:
-                continue  # the only class, behind an objectness
-            roles: dict[int, Skip | Role] = dict.fromkeys(others, Skip(1))
-            roles |= {start: "boxes", scores[0]: "scores", class_id: "class_ids"}
-            doubt = Note("no_role", "the skipped column holds whole numbers, such as a frame's index")
-            found = RowFormat(
-                scores=Scores(),
-                fields=tuple(roles[at] for at in sorted(roles)),
-                penalty=penalties.CLASS_IDS,
-                comments={key: f"column {class_id} holds whole numbers"},
-                doubts={key: doubt} if len(ids) > 1 else {},
-            )
-            yield from self._with_tail(found, row[stop:])
-
-    def _beside_the_box(self, rest: Columns) -> Iterator[RowFormat]:
+    def _beside_the_box(self, rest: Columns, box: Columns) -> Iterator[RowFormat]:
         """Yield the formats of the other columns: scores, with perhaps an objectness before and more after."""
         width, table, outer = rest.width - self.coefficients, rest.table, self.objectness
         if width < 1 or (outer is not None and len(outer) != len(table)):
             return
-        with_objectness = list(_after_an_objectness(rest, width)) if outer is None else []
+        with_objectness = list(_after_an_objectness(rest[:width], box)) if outer is None else []
         for found, stop in with_objectness:
             yield from self._with_tail(found, rest[stop:])
         stops, is_low = self._ends_of_scores(rest, width), rest.mostly_low[0]
@@ -216,17 +207,17 @@ def _anchors_are_alike(row: Columns, per_cell: int) -> bool:
     return bool(np.ptp(np.median(cells, axis=0), axis=0).max() < thresholds.WITHIN_CELL + np.std(cells) / 10)
 
 
-def _box_places(row: Columns) -> Iterator[tuple[int, bool]]:
-    """Yield the number of bins, and whether the box comes first, for each place that could hold one."""
+def _box_places(row: Columns) -> Iterator[tuple[int, int]]:
+    """Yield the bins and the first column of each place that could hold a box: at either end, or after a score."""
+    starts = (0, 1, row.width - 4) if row.mostly_low[0] else (0, row.width - 4)
+    yield from ((1, start) for start in dict.fromkeys(starts) if not row.mostly_low[start : start + 2].any())
     for is_first in (True, False):  # each end on its own, since the last keypoints also look like four sides
         found = []
-        for bins in range(1, min((row.width - 1) // 4, thresholds.MOST_BINS) + 1):
-            box = slice(0, 4 * bins) if is_first else slice(-4 * bins, None)
-            if bins == 1 and not row.mostly_low[box][:2].any():
-                yield bins, is_first
-            if bins > 2 and row.probability[box].mean() < 1 / 2 and _has_peaks(row.sample[:, box]):
-                found.append((columns.unlike_sides(row.sample[:, box]), bins))
-        yield from ((bins, is_first) for unlike, bins in sorted(found)[:2] if unlike < thresholds.UNLIKE_SIDES)
+        for bins in range(3, min((row.width - 1) // 4, thresholds.MOST_BINS) + 1):
+            box = slice(0, 4 * bins) if is_first else slice(row.width - 4 * bins, None)
+            if row.probability[box].mean() < 1 / 2 and _has_peaks(row.sample[:, box]):
+                found.append((columns.unlike_sides(row.sample[:, box]), bins, box.start))
+        yield from ((bins, start) for unlike, bins, start in sorted(found)[:2] if unlike < thresholds.UNLIKE_SIDES)
 
 
 def _has_peaks(table: Array) -> bool:
@@ -234,10 +225,10 @@ def _has_peaks(table: Array) -> bool:
     return middle(table.reshape(len(table), 4, -1).max(axis=2).min(axis=1)) > thresholds.LOW_LOGIT
 
 
-def _after_an_objectness(rest: Columns, width: int) -> Iterator[tuple[RowFormat, int]]:
+def _after_an_objectness(rest: Columns, box: Columns) -> Iterator[tuple[RowFormat, int]]:
     """Yield the formats in which the first column is an objectness, each with the column at which its scores end."""
     first, comment = rest.table[:, 0], "wherever the first score column is high, so is a class: it is the objectness"
-    for start, stop in _class_spans(rest, width):
+    for start, stop in _class_spans(rest, box):
         classes = rest.table[:, start:stop]
         if columns.is_objectness(first, classes) and (found := _of_scores(classes, first)):
             fields: Fields = ("objectness", "keypoints", "scores") if start > 1 else ("objectness", "scores")
@@ -245,22 +236,36 @@ def _after_an_objectness(rest: Columns, width: int) -> Iterator[tuple[RowFormat,
             yield found.but(fields=fields, keypoints=keypoints_in(start - 1), comments=comments), stop
 
 
-def _class_spans(rest: Columns, width: int) -> Iterator[tuple[int, int]]:
+def _class_spans(rest: Columns, box: Columns) -> Iterator[tuple[int, int]]:
     """Yield where the classes may start and stop if the first column is an objectness. They need not be low."""
-    if width < 2 or not (rest.mostly_low[0] or rest.low[0] == 1):
+    if (width := rest.width) < 2 or not (rest.mostly_low[0] or rest.low[0] == 1):
         return
-    after = rest.probability[1:width]
-    if not rest.probability[0]:
-        yield 1, width
-        if width > 8 and rest.median[1] > 0 and (width - 2) % 3 == 0 and not rest.mostly_low[2:width:3].any():
+    if rest.probability[0]:
+        is_point = (~rest.probability | columns.follow_box(rest.sample, box.sample))[1:]
+        classes, points = leading_run(~is_point), _decoded_points(is_point)
+    else:
+        classes, points = width - 1, _coded_points(rest.table[columns.at_objects(rest.table[:, 0]), 1:])
+        if width > 8 and rest.median[1] > 0 and (width - 2) % 3 == 0 and not rest.mostly_low[2::3].any():
             yield 1, 2  # one class, and then keypoints
-        if (points := known.KEYPOINTS_FIRST.get(width, 0)) and rest.median[1 + points] > 0:
-            yield 1 + points, width
-    elif after[0]:
-        stop = 1 + leading_run(after)
-        # Coordinates that are fractions of the input are spread all over it, and classes are not.
-        is_central = abs(rest.median[2:stop] - 1 / 2) < 1 / 4
-        spread = is_central & (rest.sample[:, 2:stop].std(axis=0) > thresholds.SPREAD_OF_COORDINATES)
-        yield 1, 2 + leading_run(~spread) if spread.sum() >= 4 else stop
-    elif after[-1] and (points := int(after.argmax())) % 2 == 0 and after[points:].all():
+    if classes:
+        yield 1, 1 + classes
+    if 0 < points < width - 1 and (points % 2 == 0 or points % 3 == 0):
         yield 1 + points, width
+
+
+def _decoded_points(is_point: Array) -> int:
+    """Return how many first columns are keypoints, given which are coordinates. A visibility is none."""
+    if not is_point[0]:
+        return 0
+    count = len(is_point) - leading_run(~is_point[::-1])
+    return count + (not is_point[:count].all() or len(is_point) == 3)
+
+
+def _coded_points(seen: Array) -> int:
+    """Return how many first columns are keypoints, in rows of logits that see an object: the fewest after which only
+    classes are left."""
+    is_likely = np.median(seen, axis=0) > thresholds.LOW_LOGIT
+    for count in (count for count in range(4, seen.shape[1]) if count % 2 == 0 or count % 3 == 0):
+        if is_likely[:count].sum() >= max(count / 3, 2) and columns.are_classes(sigmoid(seen[:, count:])):
+            return count
+    return 0

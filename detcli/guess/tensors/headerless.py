@@ -11,17 +11,25 @@ from detcli.config.values import Size
 from detcli.core.arrays import Array
 from detcli.guess import known, penalties, thresholds
 from detcli.guess.penalties import when
+from detcli.guess.tensors.padding import ALIGNMENTS, halvings, rounded_up
 from detcli.guess.tensors.views import Shape, yolo_grids
 
 _GUESSES = 4  # of each kind, grids and tables
 _MOST_CHANNELS = 2000
 _LAYOUTS = ("HWC", "CHW", "HCW")
+_NAN = 0x7FC00000  # as float32, without its sign
+_MOST_FINISHED_VALUES, _MOST_FINISHED_COLUMNS = 200_000, 64
 _PAIRS = 3000  # of values, on which one distance is judged
 
 
 def stored_type(data: Array) -> str:
     """Return the type of a headerless file. Read as any other, it gives magnitudes or jumps that no model does."""
     data = np.frombuffer(data.tobytes(), np.uint8)
+    if data.size % 4 == 0:  # padding may hold NaN
+        data = data.view("<u4")[data.view("<u4") & ~np.uint32(1 << 31) != _NAN].view(np.uint8)
+    for name, width in (("int64", 8), ("int32", 4)):
+        if data.size % width == 0 and data.any() and np.abs(data.view(name).astype(float)).max() < 1 << 22:
+            return name
     for name in ("float32", "float16"):
         width = np.dtype(name).itemsize
         if data.size % width:
@@ -33,8 +41,6 @@ def stored_type(data: Array) -> str:
         low, high = (len(np.unique(data[at::width][:2000])) for at in (0, width - 1))
         if (sizes < 1e5).all() and usable and (name == "float32" or low > 1.5 * high):
             return name
-    if data.size % 4 == 0 and np.abs(data.view("<i4").astype(np.int64)).max() < 1 << 22:
-        return "int32"
     if np.median(data) < 8 and data.max() < 248:  # signed values that gather at 0 would also fall just below it
         return "uint8"
     signed, unsigned = (np.abs(np.diff(data.view(name).astype(np.int16))).mean() for name in ("int8", "uint8"))
@@ -102,9 +108,24 @@ def guess_shapes(arrays: Mapping[str, Array], size: Size | None, rows: int | Non
     return [{name: shapes.get(name, (1,)) for name in arrays} for _, shapes in found]
 
 
+def finished_shapes(arrays: Mapping[str, Array]) -> Iterator[dict[str, Shape]]:
+    """Yield each shape of narrow rows, and of a list for each class. Mostly padding, they show too little to rank."""
+    sizes = [array.size for array in arrays.values() if array.size > 1]
+    if not sizes or max(sizes) > _MOST_FINISHED_VALUES:
+        return
+    for rows in _common_rows(sizes):
+        if max(sizes) <= _MOST_FINISHED_COLUMNS * rows:
+            yield {name: (1, rows, each.size // rows) if each.size > 1 else (1,) for name, each in arrays.items()}
+    for name, classes in product(arrays if len(arrays) == 1 else (), range(1, sizes[0] // 6)):
+        most, counts = divmod(sizes[0] // classes, 5)
+        if sizes[0] % classes == 0 and counts <= 1:
+            yield {name: (classes, 1 + 5 * most) if counts else (classes, 5, most)}
+
+
 def _shape(count: int, grid: Size, layout: str) -> Shape:
     sides = {"H": grid.height, "W": grid.width, "C": count // (grid.width * grid.height)}
-    return (1, *(sides[axis] for axis in layout))
+    is_plane = grid.height == 1 < grid.width and layout == "CHW"
+    return (1, *(sides[axis] for axis in ("CW" if is_plane else layout)))
 
 
 def _fitting(file: _Flat, grids: Sequence[Size]) -> list[Size]:
@@ -120,27 +141,36 @@ def _finest_grids(counts: Sequence[int], size: Size | None) -> list[Size]:
     return [Size(w, h) for w, h in sides if max(counts) % (w * h) == 0 and max(counts) <= _MOST_CHANNELS * w * h]
 
 
-def _halvings(grid: Size) -> list[Size]:
-    return list(dict.fromkeys(Size(-(-grid.width >> level), -(-grid.height >> level)) for level in range(8)))
-
-
 def _as_grids(files: Mapping[str, _Flat], size: Size | None) -> Iterator[tuple[float, dict[str, Shape]]]:
     """Each file takes the level on which it is smoothest, or all form roles that have a head on each level."""
     if len(files) < 2:
         return
     for finest in _finest_grids([file.size for file in files.values()], size):
         oblong = when(finest.width != finest.height, penalties.OBLONG_GRID)
-        options = {name: _fitting(file, _halvings(finest)) for name, file in files.items()}
+        options = {name: _fitting(file, halvings(finest)) for name, file in files.items()}
         if all(options.values()):
             for layout in _LAYOUTS:
                 best = {name: files[name].smoothest(grids, layout) for name, grids in options.items()}
                 shapes = {name: _shape(files[name].size, grid, layout) for name, (_, grid) in best.items()}
                 yield float(np.mean([each for each, _ in best.values()])) - penalties.ON_GRIDS - oblong, shapes
         for start, count, layout in product(range(3), range(2, 6), _LAYOUTS):
-            if placed := _on_levels(files, _halvings(finest)[start : start + count], layout):
-                smoothness = float(np.mean([files[name].as_grid(grid, layout) for name, grid in placed.items()]))
-                shapes = {name: _shape(files[name].size, grid, layout) for name, grid in placed.items()}
-                yield smoothness - penalties.ON_EVERY_LEVEL - oblong, shapes
+            levels = halvings(finest)[start : start + count]
+            for stored in _with_padding(levels, layout) if size else [levels]:
+                if placed := _on_levels(files, stored, layout):
+                    # A padded plane is stored as one line, but its own lines are as long as they were.
+                    lines = {grid: grid if grid.height > 1 else real for grid, real in zip(stored, levels, strict=True)}
+                    smoothness = np.mean([files[name].as_grid(lines[grid], layout) for name, grid in placed.items()])
+                    shapes = {name: _shape(files[name].size, grid, layout) for name, grid in placed.items()}
+                    yield float(smoothness) - penalties.ON_EVERY_LEVEL - oblong, shapes
+
+
+def _with_padding(grids: Sequence[Size], layout: str) -> list[Sequence[Size]]:
+    """Return the grids as they are, and as they are stored if their lines or their planes are padded."""
+    found = [tuple(Size(rounded_up(grid.width, each), grid.height) for grid in grids) for each in (1, *ALIGNMENTS)]
+    for each in ALIGNMENTS if layout == "CHW" else ():
+        if any(grid.width * grid.height % each for grid in grids):
+            found.append(tuple(Size(rounded_up(grid.width * grid.height, each), 1) for grid in grids))
+    return list(dict.fromkeys(found))
 
 
 def _on_levels(files: Mapping[str, _Flat], grids: Sequence[Size], layout: str) -> dict[str, Size] | None:

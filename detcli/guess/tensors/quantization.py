@@ -11,6 +11,7 @@ from detcli.config.schema import Config
 from detcli.config.tensors import Tensor
 from detcli.config.values import Quantization
 from detcli.core.arrays import Array
+from detcli.core.tensors.layouts import WHOLE_ROLES
 from detcli.guess import known, penalties
 from detcli.guess.penalties import when
 from detcli.importers.notes import Note
@@ -35,8 +36,8 @@ def with_unit_scales(config: Config, arrays: Sequence[Array]) -> Config:
     changed = {}
     for at, ((role, tensor), array) in enumerate(zip(config.tensors.by_role(), arrays, strict=True)):
         given = tensor.quantization
-        lacking = role not in ("class_ids", "count") if given is None else given.dtype not in (None, array.dtype.name)
-        if lacking and array.dtype.kind != "f":
+        lacking = role not in WHOLE_ROLES if given is None else given.dtype not in (None, array.dtype.name)
+        if lacking and array.dtype.kind != "f" and tensor.layout != "list_by_score":
             changed[at] = Quantization(scale=1.0)
     return requantized(config, changed) if changed else config
 

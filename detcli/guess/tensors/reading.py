@@ -78,8 +78,9 @@ class Reading(msgspec.Struct, frozen=True, eq=False, dict=True):
 
     @property
     def columns(self) -> int:
-        """The score columns, the background among them; or the classes of the layout by_class."""
-        return self.heads.listed_classes or self.heads.score_columns
+        """The score columns, the background among them; or the classes of a list by class."""
+        listed = self.heads.detection_list
+        return self.heads.listed_classes or (listed and listed.classes) or self.heads.score_columns
 
     def classes(self, config: Config) -> list[int]:
         """Return the class ids that a config gives the score columns."""

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
 from msgspec.structs import replace
@@ -18,9 +18,10 @@ from detcli.frames.sampler import Sample
 from detcli.guess import penalties, thresholds
 from detcli.guess.facts import Facts
 from detcli.guess.penalties import when
-from detcli.guess.tensors.arrays import Arrays, MissingScaleError, shaped
+from detcli.guess.tensors.arrays import Arrays, MissingScaleError, shaped, shaped_as_finished
 from detcli.guess.tensors.columns import is_score_sum
 from detcli.guess.tensors.fields import RowFormat, row_formats
+from detcli.guess.tensors.finished import finished_forms
 from detcli.guess.tensors.reading import Reading
 from detcli.guess.tensors.roles import RoleAssignment, find_assignments
 from detcli.importers.notes import Note
@@ -41,8 +42,7 @@ _WORDS = {
 
 def read_unknown(samples: Sequence[Sample], headerless: set[str], facts: Facts) -> list[Reading]:
     """Return the readings of frames that no config describes, in each likely shape, the likeliest first."""
-    found: list[Reading] = []
-    unscaled = []
+    found, unscaled = read_finished(samples, headerless, facts), []
     for arrays in shaped(samples, headerless, facts):
         try:
             found += find_readings(arrays)
@@ -55,6 +55,16 @@ def read_unknown(samples: Sequence[Sample], headerless: set[str], facts: Facts) 
     return sorted(found, key=lambda reading: reading.penalty)
 
 
+def read_finished(samples: Sequence[Sample], headerless: set[str], facts: Facts) -> list[Reading]:
+    """Return the readings as finished detections, the likeliest first."""
+    found: list[Reading] = []
+    for arrays in shaped_as_finished(samples, headerless, facts):
+        for assignment, row in finished_forms(arrays):
+            with suppress(MissingScaleError):
+                found += _with_rows(arrays, assignment, [row]) if arrays.keeps_to_facts(assignment) else ()
+    return sorted(found, key=lambda reading: reading.penalty)
+
+
 def find_readings(arrays: Arrays) -> list[Reading]:
     """Return the readings that the values allow, the likeliest first. Raises if a far likelier one cannot be read."""
     found, failures = list[Reading](), []
@@ -62,21 +72,32 @@ def find_readings(arrays: Arrays) -> list[Reading]:
         try:
             found += _readings(arrays, assignment)
         except DetcliError as error:
-            failures.append((assignment.penalty, error))
+            failures.append((assignment, error))
     found.sort(key=lambda reading: reading.penalty)
-    if failures and (not found or failures[0][0] + thresholds.FAR_LIKELIER < found[0].penalty):
-        raise failures[0][1]
+    for assignment, failure in failures:
+        if not found or _is_far_likelier(assignment, found[0]):
+            raise failure
     return found
 
 
-def stand_in(assignment: RoleAssignment, tensors: Tensors, row: RowFormat) -> Config:
-    """Return a config that reads the tensors, on whatever anchors."""
+def _is_far_likelier(assignment: RoleAssignment, reading: Reading) -> bool:
+    """Scores with a background need no further column, so one that cannot be read may be left out."""
+    used = {tensor.name for tensor in reading.config.tensors.all()}
+    widths = [assignment.widths[role] for role, group in assignment.heads.items() if group[-1].name not in used]
+    is_needless = widths == [1] and reading.config.scores.background
+    return assignment.penalty + thresholds.FAR_LIKELIER < reading.penalty and not is_needless
+
+
+def stand_in(arrays: Arrays, assignment: RoleAssignment, tensors: Tensors, row: RowFormat) -> Config:
+    """Return a config that reads the tensors, on their own anchors or else on whatever ones."""
+    own = arrays.anchors[assignment.heads["anchors"][0].name][1] if "anchors" in assignment.heads else None
+    decode = decoders.CenterSize(format="cxcywh") if own else decoders.Grid()
     return Config(
         model=Model(input_size=Size(1, 1)),
         tensors=tensors,
-        anchors=PointAnchors(),
-        decode=decoders.Distance(bins=row.bins) if row.bins > 1 else decoders.Grid(),
-        scores=row.scores,
+        anchors=own or PointAnchors(),
+        decode=decoders.Distance(bins=row.bins) if row.bins > 1 else replace(decode, per_class=row.per_class),
+        scores=replace(row.scores, shared=assignment.shares_scores),
         keypoints=row.keypoints,
         masks=MaskSettings(count=assignment.widths["prototypes"]) if "prototypes" in assignment.widths else None,
         nms=Nms(method="none", score_threshold=0),
@@ -84,16 +105,20 @@ def stand_in(assignment: RoleAssignment, tensors: Tensors, row: RowFormat) -> Co
 
 
 def _readings(arrays: Arrays, assignment: RoleAssignment) -> Iterator[Reading]:
-    roles = [(role, group, assignment.widths[role]) for role, group in assignment.heads.items()]
-    heads = {role: arrays.tensors(role, group, width) for role, group, width in roles}
-    values = {role: arrays.columns(role, group, width) for role, group, width in roles if role != "prototypes"}
+    roles = ((role, group) for role, group in assignment.heads.items() if role not in ("prototypes", "anchors"))
+    values = {role: arrays.columns(role, group, assignment.widths[role]) for role, group in roles}
+    return _with_rows(arrays, assignment, row_formats(assignment, values))
+
+
+def _with_rows(arrays: Arrays, assignment: RoleAssignment, formats: Iterable[RowFormat]) -> Iterator[Reading]:
+    heads = {role: arrays.tensors(role, group, assignment.widths[role]) for role, group in assignment.heads.items()}
     sums, stated_fields = _score_sums(arrays, assignment), arrays.facts.stated("tensors.fields")
     ignored = tuple(name for name in arrays.first if name not in assignment.names)
-    for row in row_formats(assignment, values):
+    for row in formats:
         if row.keypoints and _has_triples(arrays, assignment):
             row = row.but(keypoints=Keypoints(count=assignment.widths["keypoints"] // 3, values=3))
         try:
-            config = stand_in(assignment, Tensors(**heads, fields=row.fields, ignore=ignored), row)
+            config = stand_in(arrays, assignment, Tensors(**heads, fields=row.fields, ignore=ignored), row)
             Reading(config, assignment.levels, arrays.samples[:1]).locate(config)
         except (ValueError, DetcliError):  # roles or columns that do not go together
             continue
@@ -116,7 +141,7 @@ def _has_triples(arrays: Arrays, assignment: RoleAssignment) -> bool:
 
 def _score_sums(arrays: Arrays, assignment: RoleAssignment) -> set[str]:
     """Return the unused arrays that only repeat the scores."""
-    if not (scores := assignment.heads.get("scores")):
+    if not (scores := assignment.heads.get("scores")) or len(assignment.names) == len(arrays.shapes):
         return set()
     for other in arrays.assignments[:_ASSIGNMENTS]:
         group = other.heads.get("objectness")
@@ -168,7 +193,7 @@ def reassigned(config: Config, arrays: Arrays, assume_scales: bool = True) -> It
     """Yield a config's own roles and fields on each choice of the arrays, in each layout that their shapes allow."""
     roles = {role for role, _ in config.tensors.by_role()}
     for found in find_assignments(arrays.shapes, arrays):  # values that a wrong setting spoils must not rule one out
-        if found.heads.keys() != roles:
+        if found.heads.keys() != roles or found.shares_scores != config.scores.shared:
             continue
         orders = [(found, 0.0)]
         if len(found.levels) > 1:

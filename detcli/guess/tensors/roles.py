@@ -1,12 +1,14 @@
 """Which group of arrays has which role, and with how many anchors in a cell."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import permutations
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from itertools import permutations, product
 
 import msgspec
+import numpy as np
 from msgspec.structs import replace
 
+from detcli.config.tensors import Layout
 from detcli.config.values import Size
 from detcli.core.anchors.table import Level
 from detcli.core.arrays import Array, squeezed_shape
@@ -21,6 +23,7 @@ RoleFit = Callable[[str, Group, int], float | None]
 _MOST_ARRAYS = 64
 _MOST_ASSIGNMENTS = 400
 _MOST_FURTHER_ROLES = 4  # beside the boxes and the scores
+_PROTOTYPE_LAYOUTS: tuple[Layout, ...] = ("CHW", "HWC", "HCW", "CHWC")
 MOST_CODES_AND_KEYPOINTS = 48  # columns of a box tensor that has no bins
 
 
@@ -49,6 +52,17 @@ class RoleAssignment(msgspec.Struct, frozen=True):
         return self.rows <= thresholds.FEW_ROWS
 
     @property
+    def is_finished(self) -> bool:
+        """Whether these are the roles of finished detections, which finished.py finds by their values."""
+        has_classes = "class_ids" in self.heads and not self.first.grid
+        return has_classes or "count" in self.heads or self.first.layout == "by_class"
+
+    @property
+    def shares_scores(self) -> bool:
+        view = (self.heads.get("fused") or self.heads["scores"])[0]
+        return view.stored_channels < view.channels
+
+    @property
     def first(self) -> View:
         return next(iter(self.heads.values()))[0]
 
@@ -73,27 +87,27 @@ def find_assignments(
     if len(shapes) > _MOST_ARRAYS:
         return []
     found: dict[object, RoleAssignment] = {}
-    for groups in find_groups(shapes, values or Values()):
-        for assignment in _assignments(groups, shapes, fit):
+    for groups in find_groups(shapes, values := values or Values()):
+        for assignment in _assignments(groups, shapes, values, fit):
             found.setdefault((frozenset(assignment.heads.items()), frozenset(assignment.widths.items())), assignment)
     return sorted(found.values(), key=lambda assignment: assignment.penalty)[:_MOST_ASSIGNMENTS]
 
 
-def _assignments(groups: Sequence[Group], shapes: Mapping[str, Shape], fit: RoleFit) -> Iterator[RoleAssignment]:
+def _assignments(
+    groups: Sequence[Group], shapes: Mapping[str, Shape], values: Values, fit: RoleFit
+) -> Iterator[RoleAssignment]:
     """Choose the boxes and scores, then the other roles that each row has, then those of the whole frame."""
     if sum(view.cells for view in groups[0]) < 8:
         return
     grouped = {view.name for group in groups for view in group}
     spare = {name: shape for name, shape in shapes.items() if name not in grouped}
-    for core in (*_fused(groups), *_boxes_and_scores(groups, fit)):
-        others = [*(group for group in groups if group not in core.heads.values()), *_joined(spare, core.rows)]
+    for core in (*_fused(groups), *_regrouped(groups, values), *_boxes_and_scores(groups, fit)):
+        others = [*(group for group in groups if group[0].name not in core.names), *_joined(spare, core.rows)]
         for with_rows in _with_row_roles(core, others[:_MOST_FURTHER_ROLES], fit):
-            for whole in _with_frame_roles(with_rows, spare, fit):
-                unused = len(shapes.keys() - whole.names)
-                penalty = penalties.UNUSED_ARRAYS * unused / len(shapes) + when(unused, penalties.ANY_UNUSED_ARRAY)
-                penalty += penalties.LAYOUTS.get(core.first.layout, 0)
-                penalty += whole.penalty + when(core.rows < max(core.widths.values()), penalties.MORE_COLUMNS_THAN_ROWS)
-                yield replace(whole, penalty=penalty)
+            penalty = penalties.LAYOUTS.get(core.first.layout, 0)
+            penalty += when(core.rows < max(core.widths.values()), penalties.MORE_COLUMNS_THAN_ROWS)
+            for counted in _with_count(replace(with_rows, penalty=with_rows.penalty + penalty), spare):
+                yield from completed(counted, shapes, grouped)
 
 
 def _fused(groups: Sequence[Group]) -> Iterator[RoleAssignment]:
@@ -105,17 +119,53 @@ def _fused(groups: Sequence[Group]) -> Iterator[RoleAssignment]:
                 yield RoleAssignment({"fused": group}, {"fused": width}, penalty)
 
 
+def _regrouped(groups: Sequence[Group], values: Values) -> Iterator[RoleAssignment]:
+    """Yield fused cells that have all their anchors' boxes and objectness first, and the class scores after them."""
+    group, channels = groups[0], groups[0][0].channels
+    if len(groups) > 1 or not _are_whole_cells(group) or any(view.channels != channels for view in group):
+        return
+    low = values.low_channels(group)
+    for group_by in ("field", "anchor"):
+        fronts = (_boxes_and_objectness(anchors, group_by) for anchors in range(min((channels - 1) // 5, 6), 1, -1))
+        if (
+            front := next((each for each in fronts if low[each[:, 4]].all() and not low[each[:, :2]].any()), None)
+        ) is None:
+            continue
+        classes = np.arange(front.size, channels)
+        options = [(np.tile(classes, (len(front), 1)), penalties.SHARED_SCORES)]
+        if group_by == "field" and len(classes) % len(front) == 0:
+            options.append((classes.reshape(len(front), -1), penalties.GROUPED_BY_FIELD))
+        for scores, penalty in options:
+            order = np.hstack([front, scores])
+            heads = tuple(view.in_order(order, group_by) for view in group)
+            yield RoleAssignment({"fused": heads}, {"fused": order.shape[1]}, penalty)
+
+
+def _boxes_and_objectness(anchors: int, group_by: str) -> Array:
+    """Return the channels of each anchor's box and objectness, [anchors, 5]."""
+    first = np.arange(5 * anchors)
+    if group_by == "anchor":
+        return first.reshape(anchors, 5)
+    return np.column_stack([first[: 4 * anchors].reshape(anchors, 4), first[4 * anchors :]])
+
+
+def _are_whole_cells(group: Group) -> bool:
+    return bool(group[0].grid and not group[0].per_cell)
+
+
 def _boxes_and_scores(groups: Sequence[Group], fit: RoleFit) -> Iterator[RoleAssignment]:
-    for boxes, scores in permutations(groups, 2):
-        for width in _widths(boxes):
+    for boxes, group in permutations(groups, 2):
+        for width, scores in _with_scores(boxes, group, may_share=len(groups) > 2):
             per_cell = [view.channels // width for view in boxes]
-            prior, columns = _box_penalty(width), _columns(scores, per_cell)
+            columns = _columns(scores, per_cell)
+            prior = _box_penalty(width, columns or 0)
             if prior is None or not columns or (box_fit := fit("boxes", boxes, width)) is None:
                 continue
             if (score_fit := fit("scores", scores, columns)) is None:
                 continue
             anchored = when(max(per_cell) > 1, penalties.ANCHORS_IN_POINT_HEAD)
             penalty = prior + box_fit + score_fit + when(width > 4 and boxes[0].grid, anchored)
+            penalty += when(scores[0].order, penalties.SHARED_SCORES)
             found = RoleAssignment({"boxes": boxes, "scores": scores}, {"boxes": width, "scores": columns}, penalty)
             if width > 2:
                 yield found
@@ -124,6 +174,17 @@ def _boxes_and_scores(groups: Sequence[Group], fit: RoleFit) -> Iterator[RoleAss
                 is_pair = sizes not in (boxes, scores) and _columns(sizes, per_cell) == 2
                 if is_pair and (size_fit := fit("sizes", sizes, 2)) is not None:
                     yield found.plus("sizes", sizes, 2, size_fit + anchored)
+
+
+def _with_scores(boxes: Group, scores: Group, may_share: bool) -> Iterator[tuple[int, Group]]:
+    """Yield each width of the boxes with the scores as they are, and as a cell's anchors would share them."""
+    for width in _widths(boxes):
+        yield width, scores
+        if may_share and width == 4 < boxes[0].channels and _are_whole_cells(scores) and len(boxes) == len(scores):
+            orders = (
+                np.tile(np.arange(own.channels), (box.channels // 4, 1)) for box, own in zip(boxes, scores, strict=True)
+            )
+            yield width, tuple(map(View.in_order, scores, orders))
 
 
 def _widths(group: Group) -> list[int]:
@@ -137,9 +198,9 @@ def _widths(group: Group) -> list[int]:
     return [width for width in widths if all(fits(view, view.channels // width) for view in group)]
 
 
-def _box_penalty(width: int) -> float | None:
-    """A box is four codes, only a centre, four distributions, or four codes and then keypoints."""
-    if width in (2, 4) or width / 4 in known.BINS:
+def _box_penalty(width: int, classes: int) -> float | None:
+    """A box is four codes, those of each class, only a centre, four distributions, or four codes and then keypoints."""
+    if width in (2, 4, 4 * classes) or width / 4 in known.BINS:
         return 0
     if width % 2 == 0 and 8 <= width <= MOST_CODES_AND_KEYPOINTS:
         return penalties.KEYPOINTS_AFTER_CODES
@@ -189,22 +250,30 @@ def _with_row_roles(assignment: RoleAssignment, others: Sequence[Group], fit: Ro
     yield from _with_row_roles(assignment, rest, fit)
 
 
-def _with_frame_roles(assignment: RoleAssignment, spare: Mapping[str, Shape], fit: RoleFit) -> Iterator[RoleAssignment]:
-    """Yield the assignment with and without a count of its rows, and prototypes for its masks."""
-    spare = {name: shape for name, shape in spare.items() if name not in assignment.names}
+def _with_count(assignment: RoleAssignment, spare: Mapping[str, Shape]) -> Iterator[RoleAssignment]:
     if assignment.has_few_rows and not assignment.first.grid:
-        counts = ((View(name, "NC", 1, 1),) for name, shape in spare.items() if math.prod(shape) == 1)
-        yield from (assignment.plus("count", each, 1, 0) for each in counts if fit("count", each, 1) is not None)
-    if "mask_coefficients" not in assignment.widths:
-        yield assignment
-    for name, shape in spare.items():
-        for layout in ("CHW", "HWC", "HCW", "CHWC"):
-            if (view := as_grid(name, shape, layout)) and _can_be_prototypes(view, assignment.widths):
-                penalty = penalties.LAYOUTS.get(layout, 0)
-                penalty += when(layout != assignment.first.layout, penalties.PROTOTYPES_LAID_OUT_APART)
-                odd_count = when(view.channels != known.MASK_COEFFICIENTS, penalties.ODD_PROTOTYPE_COUNT)
-                penalty += when(view.cells < 16 * 16, penalties.FEW_PROTOTYPE_CELLS) + odd_count
-                yield assignment.plus("prototypes", (view,), view.channels, penalty)
+        names = (name for name, shape in spare.items() if math.prod(shape) == 1)
+        yield from (assignment.plus("count", (View(name, "NC", 1, 1),), 1, 0) for name in names)
+    yield assignment
+
+
+def completed(
+    assignment: RoleAssignment, shapes: Mapping[str, Shape], grouped: Collection[str] = ()
+) -> Iterator[RoleAssignment]:
+    """Yield the assignment with and without prototypes for its masks, and with the penalty of the unused arrays."""
+    found = [] if "mask_coefficients" in assignment.widths else [assignment]
+    spare = (name for name in shapes if name not in (*assignment.names, *grouped))
+    for name, layout in product(spare, _PROTOTYPE_LAYOUTS):
+        if (view := as_grid(name, shapes[name], layout)) and _can_be_prototypes(view, assignment.widths):
+            penalty = penalties.LAYOUTS.get(layout, 0)
+            penalty += when(layout != assignment.first.layout, penalties.PROTOTYPES_LAID_OUT_APART)
+            penalty += when(view.channels != known.MASK_COEFFICIENTS, penalties.ODD_PROTOTYPE_COUNT)
+            penalty += when(view.cells < 16 * 16, penalties.FEW_PROTOTYPE_CELLS)
+            found.append(assignment.plus("prototypes", (view,), view.channels, penalty))
+    for each in found:
+        unused = len(shapes.keys() - each.names)
+        penalty = penalties.UNUSED_ARRAYS * unused / len(shapes) + when(unused, penalties.ANY_UNUSED_ARRAY)
+        yield replace(each, penalty=each.penalty + penalty)
 
 
 def _can_be_prototypes(view: View, widths: Mapping[str, int]) -> bool:

@@ -6,7 +6,7 @@ from functools import cached_property
 import msgspec
 import numpy as np
 
-from detcli.config.schema import Scores
+from detcli.config.schema import Scores, Weights
 from detcli.core.arrays import Array, Floats, Indices, sigmoid, softmax
 from detcli.core.geometry.overlap import plain_iou
 from detcli.core.nms.candidates import read_class_ids, score_matrix, used_rows
@@ -35,6 +35,12 @@ def activated(scores: Array, activation: str) -> Array:
     return sigmoid(scores) if activation == "sigmoid" else softmax(scores)
 
 
+def are_chosen(heads: Heads) -> bool:
+    """Whether the heads show by themselves that the model's own top-k or NMS has chosen their rows."""
+    has_unused_rows = heads.are_listed or heads.count or heads.batch_index or heads.padding is not None
+    return bool(has_unused_rows or (heads.classes_chosen and heads.rows <= thresholds.FEW_ROWS))
+
+
 class SampledRows(msgspec.Struct, frozen=True, eq=False):
     """The same rows of several frames, before any activation."""
 
@@ -51,8 +57,9 @@ class SampledRows(msgspec.Struct, frozen=True, eq=False):
         count = min(heads.rows, max(values // (width * len(frames)), thresholds.ENOUGH_ROWS))
         spaced = np.arange(count) * heads.rows // max(count, 1)
         numbers = [spaced[used_rows(heads, arrays)[spaced]] for arrays in frames]
-        if heads.are_listed:  # nearly all of these rows are padding
-            numbers = [np.flatnonzero(read(heads.scores, arrays))[:count] for arrays in frames]
+        if are_chosen(heads):  # nearly all of these rows may be padding
+            filled = (used_rows(heads, arrays) & read(heads.scores, arrays).any(axis=1) for arrays in frames)
+            numbers = [np.flatnonzero(each)[:count] for each in filled]
 
         def take(role: Sequence[Head]) -> Floats:
             return np.concatenate([read(role, arrays, rows) for arrays, rows in zip(frames, numbers, strict=True)])
@@ -69,8 +76,7 @@ class SampledRows(msgspec.Struct, frozen=True, eq=False):
     @property
     def are_dense(self) -> bool:
         """Whether most rows must see nothing. A model's final detections may hold only objects."""
-        few = self.heads.rows < thresholds.ENOUGH_ROWS or self.heads.are_listed
-        return not (few or (self.heads.classes_chosen and self.heads.rows <= thresholds.FEW_ROWS))
+        return not (self.heads.rows < thresholds.ENOUGH_ROWS or are_chosen(self.heads))
 
     @property
     def objectness_and_scores(self) -> Floats:
@@ -80,7 +86,10 @@ class SampledRows(msgspec.Struct, frozen=True, eq=False):
         scores = activated(self.scores, spec.activation)
         if self.objectness is None:
             return scores
-        return scores * (sigmoid(self.objectness) if spec.squashes_objectness else self.objectness)
+        objectness = sigmoid(self.objectness) if spec.squashes_objectness else self.objectness
+        if isinstance(weights := spec.combine, Weights):
+            return np.asarray(scores.clip(0) ** weights.classes * objectness.clip(0) ** weights.objectness)
+        return scores * objectness
 
 
 class FrameRows(msgspec.Struct, frozen=True, eq=False):
@@ -90,6 +99,10 @@ class FrameRows(msgspec.Struct, frozen=True, eq=False):
     scores: Floats  # [rows, columns]
     best: Floats  # [rows]
     columns: Indices  # [rows]: of the best score, or the class that the model has chosen
+    class_codes: Floats | None = None  # [rows, columns, 4], if each class has its own box; `codes` are the best one's
+
+    def codes_at(self, rows: Indices, columns: Indices | int) -> Floats:
+        return self.codes[rows] if self.class_codes is None else self.class_codes[rows, columns]
 
     @staticmethod
     def of(heads: Heads, spec: Scores, arrays: Sequence[Array], per_class: bool = False) -> "FrameRows":
@@ -97,8 +110,9 @@ class FrameRows(msgspec.Struct, frozen=True, eq=False):
         scores[:, background_columns(spec, scores.shape[1])] = 0
         rows, columns = np.arange(len(scores)), scores.argmax(axis=1)
         codes, chosen = box_codes(heads, arrays), read_class_ids(heads, arrays)
-        codes = codes.reshape(*scores.shape, -1)[rows, columns] if per_class else codes
-        return FrameRows(codes, scores, scores[rows, columns].clip(0), columns if chosen is None else chosen)
+        class_codes = codes.reshape(*scores.shape, -1) if per_class else None
+        codes, best = codes if class_codes is None else class_codes[rows, columns], scores[rows, columns].clip(0)
+        return FrameRows(codes, scores, best, columns if chosen is None else chosen, class_codes)
 
 
 class RowPairs(msgspec.Struct, frozen=True, eq=False):

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import pairwise, product
+from typing import Literal
 
 import msgspec
 import numpy as np
@@ -11,7 +12,7 @@ from msgspec.structs import replace
 
 from detcli.config.tensors import Layout
 from detcli.config.values import Size
-from detcli.core.arrays import squeezed_shape
+from detcli.core.arrays import Array, squeezed_shape
 from detcli.guess import known
 
 Shape = tuple[int, ...]
@@ -33,6 +34,17 @@ class View(msgspec.Struct, frozen=True):
     grid: Size | None = None
     per_cell: int | None = None  # where an axis shows it
     padding: int = 0  # channels after the real ones
+    # Where a cell's anchors do not each have a run of channels: those of each in turn. `channels` then counts these.
+    order: tuple[int, ...] = ()
+    group_by: Literal["anchor", "field"] = "anchor"
+
+    @property
+    def stored_channels(self) -> int:
+        return max(self.order) + 1 if self.order else self.channels
+
+    def in_order(self, order: Array, group_by: Literal["anchor", "field"] = "anchor") -> "View":
+        """`order` is [anchors, columns]."""
+        return replace(self, channels=order.size, order=tuple(order.ravel().tolist()), group_by=group_by)
 
 
 Group = tuple[View, ...]  # the heads of one role, the finest first
@@ -48,10 +60,16 @@ class Values:
     def padding(self, view: View) -> int:
         return 0
 
+    def low_channels(self, group: Group) -> Array:
+        """Return which channels of a cell are low nearly everywhere, as an objectness is."""
+        return np.zeros(group[0].channels, bool)
+
 
 def find_groups(shapes: Mapping[str, Shape], values: Values) -> Iterator[list[Group]]:
     """Yield the ways to group the arrays. An exporter lays all its heads out alike, so a layout is tried on all."""
-    for views in (*_as_grids(shapes, values), *_as_tables(shapes), *_as_rows_by_class(shapes)):
+    for views in (*_as_grids(shapes), *_as_tables(shapes)):
+        yield from _grouped([_unpadded(view, values) for view in views], values)
+    for views in _as_rows_by_class(shapes):
         yield from _grouped(views, values)
 
 
@@ -67,17 +85,17 @@ def as_grid(name: str, shape: Shape, layout: Layout) -> View | None:
     return View(name, layout, width * height, math.prod(shape) // (width * height), Size(width, height), per_cell)
 
 
-def _as_grids(shapes: Mapping[str, Shape], values: Values) -> Iterator[list[View]]:
+def _as_grids(shapes: Mapping[str, Shape]) -> Iterator[list[View]]:
     for layout in _GRID_LAYOUTS:
         other: Layout = "AHWC" if layout == "HWC" else layout  # the same order, with an axis for the anchors
         grids = (as_grid(name, shape, layout) or as_grid(name, shape, other) for name, shape in shapes.items())
         views, axes = [view for view in grids if view], len(set(layout))
         if any(len(squeezed_shape(shapes[view.name])) >= axes for view in views):
-            yield [_unpadded(view, values) for view in views]
+            yield views
 
 
 def _unpadded(view: View, values: Values) -> View:
-    padding = 0 if view.per_cell else values.padding(view)
+    padding = 0 if view.per_cell or view.layout == "flat" else values.padding(view)
     return replace(view, channels=view.channels - padding, padding=padding)
 
 
