@@ -92,7 +92,7 @@ def _is_aligned(stored: int, real: int) -> bool:
 
 def _shape(array: Array, axes: Shape, extent: Shape) -> Shape:
     real = dict(zip(axes, extent, strict=True))
-    return tuple(real.get(axis, array.shape[axis]) for axis in range(-array.ndim, 0))
+    return tuple(real.get(axis) or side for axis, side in enumerate(array.shape, -array.ndim))
 
 
 def _ends_at(array: Array, axes: Shape, extent: Shape) -> bool:

@@ -146,10 +146,11 @@ def _score_sums(arrays: Arrays, assignment: RoleAssignment) -> set[str]:
     for other in arrays.assignments[:_ASSIGNMENTS]:
         group = other.heads.get("objectness")
         if group and other.heads.get("scores") == scores and group[0].name not in assignment.names:
-            classes = arrays.columns("scores", scores, assignment.widths["scores"]).table
-            column = arrays.columns("objectness", group, 1).table[:, 0]
-            if len(column) == len(classes) and is_score_sum(column, classes):
-                return {view.name for view in group}
+            with suppress(MissingScaleError):
+                classes = arrays.columns("scores", scores, assignment.widths["scores"]).table
+                column = arrays.columns("objectness", group, 1).table[:, 0]
+                if len(column) == len(classes) and is_score_sum(column, classes):
+                    return {view.name for view in group}
     return set()
 
 
