@@ -62,12 +62,9 @@ class Board:
         self.input, self._forms = photo_input(prover.graph.inputs), _forms(prover)
         self._model = FloatModel(prover, list(self._forms))
         self._match()
-        if self.likeness < RELATED:  # the storages may be wrong too, so each feeding needs a search of its own
-            variants = [each for part in get_args(Part) for each in self._variants(right, part)]
-            found = {each: self._likeness_of_largest(each) for each in dict.fromkeys(variants)}
-            if max(found.values()) > max(self.likeness, _FAINT):
-                self.feeding = max(found, key=found.__getitem__)
-                self._match()
+        if self.likeness < RELATED and (better := self._far_feeding()):
+            self.feeding = better
+            self._match()
 
     @property
     def likeness(self) -> float:
@@ -157,8 +154,26 @@ class Board:
     def _variants(self, feeding: Feeding, part: Part) -> Iterator[Feeding]:
         return feeding.variants(part, self.input, self.right.preprocess)
 
+    def _far_feeding(self) -> Feeding | None:
+        """The storages may be wrong too, so each feeding needs a search of its own.
+
+        A wrong resize hides the right scaling, and the other way round, so those are tried in pairs.
+        """
+        scalings = [each for each in self._variants(self.right, "pixel_scaling") if not each.clips_to]
+        pairs = [each for scaling in scalings for each in self._variants(scaling, "resize")]
+        singles = [each for part in get_args(Part) for each in self._variants(self.right, part)]
+        best, most = None, max(self.likeness, _FAINT)
+        for feeding in dict.fromkeys(pairs + singles):
+            if (found := self._likeness_of_largest(feeding)) > most:
+                best, most = feeding, found
+            if most > _PLAUSIBLE:
+                break
+        return best
+
     def _likeness_of_largest(self, feeding: Feeding) -> float:
-        name = max(self.files, key=lambda name: self.files[name].nbytes)
+        """A dump may hold the input too, which has no twin."""
+        pixels = feeding.model.input_size.width * feeding.model.input_size.height * self.input.channels
+        name = max(self.files, key=lambda name: (self.files[name][0].nbytes % pixels > 0, self.files[name].nbytes))
         found = rivals(self.files[name][:1], name in self.bare, self._candidates(feeding, 1), paddings=2)
         return max((twin.likeness for twin in found), default=0)
 
