@@ -10,6 +10,7 @@ from functools import partial
 import peers  # first: it turns the peers' telemetry and threads off
 
 # isort: split
+import around
 import calls
 import commands
 import released
@@ -40,6 +41,14 @@ ROWS = {
     "inputs": commands.inputs,
     "start-up": commands.start_up,
     "pictures": commands.pictures,
+    "drawing": around.drawing,
+    "results": around.results,
+    "eval": around.evaluation,
+    "dumps": around.dumps,
+    "tiles": around.tiles,
+    "view": calls.transposed_view,
+    "float": calls.float32_heads,
+    "memory": around.memory,
 }
 
 

@@ -1,5 +1,6 @@
 """The rows that time calls in this process. A row is a function that yields lines of the table."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -76,6 +77,28 @@ def int8_heads():
 
 def int8_heads_low_threshold():
     yield from _layouts("the same at 0.001, many labels a box, 300 kept", NO_SLOWER, threshold=0.001, multi_label=True)
+
+
+def float32_heads():
+    for title, objects in (("YOLO11's heads at 640 as float32, ten objects", 10), ("the same with 50 objects", None)):
+        for layout in ("HWC", "CHW"):
+            work = workloads.int8_heads(0.25, layout, split=True, objects=objects)
+            frames = [
+                {name: workloads.dequantized(a, *workloads.HEAD_QUANTIZATION) for name, a in frame.items()}
+                for frame in work.frames
+            ]
+            yield from compare(f"{title}, {layout}", replace(work, frames=frames), Target(READ, 3), NO_SLOWER)
+
+
+def transposed_view():
+    lying, floor = workloads.int8_heads(0.25, "HWC"), "the same memory, described as it lies"
+    run = workloads.int8_heads(0.25, "CHW").postprocess()
+
+    def viewed(frame):
+        return partial(run, {name: array.transpose(0, 3, 1, 2) for name, array in frame.items()})
+
+    times = take_turns({"detcli": frame_timer(viewed, lying.frames), floor: ours.frames_timer(lying)})
+    yield Line("A transposed view of int8 heads", times, (Target(floor, 1.2),))
 
 
 def rescored(title, method, factor):

@@ -36,7 +36,7 @@ PEAK = "import os, subprocess, sys; print(os.wait4(subprocess.Popen(sys.argv[1:]
 
 
 @contextmanager
-def _scratch():
+def scratch():
     with tempfile.TemporaryDirectory() as folder:
         yield Path(folder)
 
@@ -47,6 +47,10 @@ def _python(*arguments, path=None):
     environment |= {"PYTHONPATH": str(path)} if path else {}
     command = [sys.executable, "-P", *map(str, arguments)]
     return subprocess.run(command, check=True, capture_output=True, text=True, env=environment).stdout
+
+
+def peak_megabytes(*arguments):
+    return int(_python("-c", PEAK, sys.executable, "-P", *arguments).split()[-1])
 
 
 def _postprocess(source, output, *options):
@@ -69,7 +73,7 @@ def _require_released_bytes(folder, name="detections.jsonl"):
         assert ours == old, f"the released build writes another {name}"
 
 
-def _settings(work):
+def set_options(work):
     return [f"--set={key}={json.dumps(value)}" for key, value in work.settings.items()]
 
 
@@ -121,11 +125,11 @@ def formats():
 
 def _formats(title, work, count, with_script=False):
     plain = "`.npy` to JSON Lines"
-    with _scratch() as folder:
+    with scratch() as folder:
         sources = {form: _write_frames(folder / form, work.frames, count, form) for form in ("npy", "npz")}
-        baseline = partial(_python, *_postprocess(sources["npy"], folder / "plain", *_settings(work)))
+        baseline = partial(_python, *_postprocess(sources["npy"], folder / "plain", *set_options(work)))
         for form, format, name in (("npz", "jsonl", "JSON Lines"), ("npy", "coco", "COCO"), ("npy", "csv", "CSV")):
-            timers = _builds(sources[form], *_settings(work), "--format", format, clock=cpu_time)
+            timers = _builds(sources[form], *set_options(work), "--format", format, clock=cpu_time)
             timers[plain] = partial(cpu_time, baseline)
             if with_script and form == "npz":
                 timers[LITERT] = _litert_script(sources[form], work, cpu_time)
@@ -136,7 +140,7 @@ def _formats(title, work, count, with_script=False):
 
 
 def batch():
-    with _scratch() as folder:
+    with scratch() as folder:
         works = _ssd_works()
         frames = works["fast NMS, 10 kept"].frames
         whole, tenth = (
@@ -145,12 +149,12 @@ def batch():
         )
         for method, work in works.items():
             slow = work.nms.method == "regular"  # the script would take minutes, so it gets a tenth of the frames
-            timers = _builds(whole, *_settings(work)) | {LITERT: _litert_script(tenth if slow else whole, work)}
+            timers = _builds(whole, *set_options(work)) | {LITERT: _litert_script(tenth if slow else whole, work)}
             times = take_turns(timers, rounds=5, few=[LITERT])
             times[LITERT] *= 10 if slow else 1
             _require_released_bytes(folder)
-            peak = _python("-c", PEAK, sys.executable, "-P", *_postprocess(whole, folder / "peak", *_settings(work)))
-            title = f"The command on two cores, {FRAMES:,} SSD frames of `.npy`, {method}, in {int(peak)} MB"
+            peak = peak_megabytes(*_postprocess(whole, folder / "peak", *set_options(work)))
+            title = f"The command on two cores, {FRAMES:,} SSD frames of `.npy`, {method}, in {peak} MB"
             yield Line(title, times, agreement={LITERT: _same_as_script(folder)})
 
 
@@ -162,15 +166,15 @@ def inputs():
         ("headerless files", "bin", shapes),
         ("one stack", "stack", []),
     ):
-        with _scratch() as folder:
+        with scratch() as folder:
             source = _write_frames(folder / form, work.frames, TINY_FRAMES, form)
-            times = take_turns(_builds(source, *_settings(work), *options, clock=cpu_time), rounds=3)
+            times = take_turns(_builds(source, *set_options(work), *options, clock=cpu_time), rounds=3)
             _require_released_bytes(folder)
         yield Line(f"CPU of the command, {TINY_FRAMES:,} tiny frames in {title}", times)
 
 
 def start_up():
-    with _scratch() as folder:
+    with scratch() as folder:
         _write_frames(folder / "raw", workloads.read_frames("ssd-mobilenet-v1", "ssd").values(), 1)
         empty = {"an empty command": partial(cpu_time, partial(_python, "-c", EMPTY_COMMAND))}
         times = take_turns(_builds(folder / "raw", clock=cpu_time) | empty, rounds=20)
@@ -178,7 +182,7 @@ def start_up():
 
 
 def pictures():
-    with _scratch() as folder:
+    with scratch() as folder:
         photos, copies = folder / "photos", folder / "copies"
         photos.mkdir()
         copies.mkdir()
