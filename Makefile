@@ -12,7 +12,7 @@ PRETTIER := npx --yes prettier@3.10.3 --print-width 120 --log-level warn detcli/
 .PHONY: demo test format lint test-install test-baseline test-sanitize test-arm test-embed test-boards test-windows bench bench-boards bench-slowest studies clean
 
 demo: .venv/product
-	$(BIN)/detcli postprocess --config configs/ssd_fast.yaml --output out/demo --overwrite
+	$(BIN)/detcli postprocess --config configs/demo.yaml --output out/demo --overwrite
 
 test: .venv/dev
 	$(BIN)/python -m compileall -q detcli

@@ -21,7 +21,7 @@ from detcli.drawing.pictures import display_threshold
 from detcli.errors import DetcliError, plural
 from detcli.files.guard import suspended
 from detcli.guess.checks.quick import quick_warning
-from detcli.native import Engine, describe_engine
+from detcli.native import Engine, choose_engine, describe_engine
 from detcli.readers.labels.labels import label_warnings, model_classes
 from detcli.readers.results.runs import RUN_FILE, Shard
 
@@ -167,8 +167,10 @@ class _Run:
 
     def _introduce(self) -> None:
         job = self.job
-        where = f", on {plural(self.cluster.threads, 'thread')} at {self.cluster.address}" if self.cluster else ""
-        self._say(describe_engine(job.engine) + where, "using")
+        if choose_engine(job.engine) != "native":
+            self._say(describe_engine(job.engine), "using")
+        if self.cluster:
+            self._say(f"{plural(self.cluster.threads, 'thread')} at {self.cluster.address}", "using")
         if self.cluster and not self.cluster.threads:
             terminal.warn("the scheduler has no workers yet; waiting for `dask worker`.")
         if not job.worker.sizes.given:

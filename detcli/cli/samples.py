@@ -24,4 +24,4 @@ def command(
         for name in _FOLDERS:
             shutil.copytree(Path(HOME, name), Path(scratch, name))
     terminal.note(f"wrote {Path(folder, 'configs')} and {Path(folder, 'sample_data')}")
-    terminal.note("in that folder, try: detcli postprocess --config configs/ssd_fast.yaml --output out")
+    terminal.note("in that folder, try: detcli postprocess --config configs/demo.yaml --output out")
