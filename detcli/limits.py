@@ -1,4 +1,4 @@
-"""The largest inputs that are accepted. Each is far above real use; docs/limits.md lists them for users."""
+"""The largest inputs that are accepted. Each is far above real use; docs/batches.md lists them for users."""
 
 TENSOR_BYTES = 512 << 20  # of one frame's tensor
 FRAME_BYTES = 1 << 30  # of one frame's tensors together, or of all that is unpacked from one archive
