@@ -6,5 +6,5 @@ tensors:
 anchors: {type: ssd, strides: [16, 32, 64, 128, 256, 512]}
 decode: {type: center_size, format: cycxhw, scales: {y: 10, x: 10, h: 5, w: 5}}
 scores: {background: 0, class_offset: -1}
-nms: {method: regular, score_threshold: 0.5, iou_threshold: 0.6}
+nms: {method: regular, score_threshold: 0.62, iou_threshold: 0.6}
 input: {path: ../sample_data/ssd, images: ../sample_data/photos}

@@ -10,7 +10,7 @@ import sys
 import numpy as np
 import pytest
 
-from tests.support import ROOT, SAMPLES
+from tests.support import ROOT, SAMPLES, call
 from tests.support.tiny_models import write_onnx_recording
 
 REFERENCE = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -96,3 +96,9 @@ def test_every_link_leads_somewhere():
                 addresses = [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
                 assert heading in addresses, f"{page.name} links to {name}#{heading}"
     assert {path for path in (ROOT / "docs").rglob("*") if path.is_file()} <= linked
+
+
+def test_the_readme_shows_the_demos_config_which_draws_all_that_it_counts(tmp_path):
+    assert blocks(ROOT / "README.md", "yaml") == [(ROOT / "configs/demo.yaml").read_text("utf-8")]
+    said = call("postprocess", "--config", ROOT / "configs/demo.yaml", "--output", tmp_path).stderr
+    assert [line.partition(":")[0] for line in said.splitlines()] == ["done", "classes", "results"]

@@ -85,9 +85,3 @@ class Photos:
             if not has_photo_extension(name):
                 others[photo_stem(name)].append(name)
         return others
-
-
-def note_photos(folder: str | None) -> None:
-    """Count a folder's photos among the command's inputs, though it may never open them."""
-    if folder and os.path.isdir(folder):
-        inputs.note_listing(f"photos in {folder}", lambda: Photos(folder)._paths())

@@ -361,9 +361,23 @@ def test_the_documented_overrides(preset, overrides, change, engine):
     assert_allclose(np.ravel(found[1]), points[:4], atol=2e-4)
 
 
+SIX_HEADS = """
+extends: yolov8-raw
+tensors:
+  boxes:
+    - {name: box8, layout: HWC, stride: 8, quantization: {scale: 0.09, zero_point: -58}}
+    - {name: box16, layout: HWC, stride: 16, quantization: {scale: 0.08, zero_point: -61}}
+    - {name: box32, layout: HWC, stride: 32, quantization: {scale: 0.07, zero_point: -49}}
+  scores:
+    - {name: class8, layout: HWC, stride: 8, quantization: {scale: 0.11, zero_point: 104}}
+    - {name: class16, layout: HWC, stride: 16, quantization: {scale: 0.15, zero_point: 110}}
+    - {name: class32, layout: HWC, stride: 32, quantization: {scale: 0.17, zero_point: 101}}
+"""
+
+
 @pytest.mark.parametrize("engine", ENGINES)
-def test_the_documented_six_int8_heads_equal_one_float_tensor(engine, tmp_path):
-    (tmp_path / "six.yaml").write_text((ROOT / "docs" / "presets.md").read_text().split("```yaml")[1].split("```")[0])
+def test_six_int8_heads_equal_one_float_tensor(engine, tmp_path):
+    (tmp_path / "six.yaml").write_text(SIX_HEADS)
     config = detcli.load_config(tmp_path / "six.yaml", {"model.input_size": "96x64"})
     random, stored, real = np.random.default_rng(4), {}, {"boxes": [], "scores": []}
     for role, tensor in config.tensors.by_role():

@@ -1,7 +1,17 @@
 // A frame's arrays into detections: the same ones, in the same order, as core/engine.py gives.
 //
-// Candidates arrive best first across all classes. Only one that is visited is decoded, it meets only the boxes of its
-// own group that lie near it, and the work ends as soon as no later candidate can change the result.
+// Frameworks dequantise every score, decode every box and run NMS on each class to its end, then throw nearly all of it
+// away. The same answer needs none of that:
+//
+// 1. One vectorised pass over the scores, in their stored type and layout, gives each anchor a bound on its best score,
+//    and finds any NaN.
+// 2. A histogram of the bounds picks a band of top scores, a few times `max_detections` wide. Only that band's
+//    candidates are gathered, and radix-sorted across all classes. If they run out, the next band is wider.
+// 3. Only a visited candidate is decoded. For 8-bit tensors, tables replace `exp` where that cannot change a bit.
+// 4. A candidate meets only the boxes of its own group, eight at a time. Among many, a hashed grid finds the near ones.
+// 5. The work ends at `max_detections`. Soft and matrix NMS only lower scores, so a box is final once no later
+//    candidate can beat it. With a negative threshold they must take all candidates first.
+// 6. A mask is multiplied and resized only under its box.
 #pragma once
 
 #include "candidates.h"
