@@ -6,7 +6,7 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, closing, nullcontext
-from typing import Annotated, NoReturn
+from typing import Annotated
 
 import typer
 
@@ -89,18 +89,17 @@ def run_job(
     quiet: bool,
     scheduler: str | None = None,
     around: AbstractContextManager[object] | None = None,
-) -> NoReturn:
-    """Do a job, report on it and exit. `started` is the `time.monotonic()` of the command's start.
+) -> int:
+    """Do a job, report on it and return the exit status. `started` is the `time.monotonic()` of the command's start.
 
     The work is done inside `around`, which is entered once the result folder is locked.
     """
     run = _Run(job, threads, scheduler, quiet)
-    if job.folder is None:
-        run.to_standard_output()
-    else:
+    if job.folder is not None:
         run.to_folder(mode, around or nullcontext())
-    run.conclude(time.monotonic() - started)
-    raise typer.Exit(1 if run.tally.failed else 0)
+    if job.folder is not None or run.to_standard_output():
+        run.conclude(time.monotonic() - started)
+    return 1 if run.tally.failed else 0
 
 
 class _Run:
@@ -113,15 +112,17 @@ class _Run:
 
             self.cluster = Cluster(scheduler)
 
-    def to_standard_output(self) -> None:
+    def to_standard_output(self) -> bool:
+        """Return False if the reader left early, with all that it wanted."""
+
         def write(result: ChunkResult) -> None:
             terminal.write_results(result.lines)
             sys.stdout.buffer.flush()
 
         with while_read():
             self._work(0, write, Failures(None), self.quiet or sys.stdout.isatty())
-            return
-        raise typer.Exit(1 if self.tally.failed else 0)  # the reader has all that it wants
+            return True
+        return False
 
     def to_folder(self, mode: Mode, around: AbstractContextManager[object]) -> None:
         flags = "--resume in place of --overwrite" if mode == "overwrite" else "--resume"

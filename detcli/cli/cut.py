@@ -7,8 +7,9 @@ import typer
 from detcli.cli import options, terminal
 from detcli.cli.model_report import print_ends
 from detcli.cli.pipes import while_read
+from detcli.cli.verdicts import check_lines, verdict_fields, verdict_line
 from detcli.files.guard import check_folder
-from detcli.verdict import passes
+from detcli.verdict import Judgement, passes
 
 if TYPE_CHECKING:
     from detcli.run.cutting import Cut
@@ -39,7 +40,7 @@ def command(
             terminal.print_json(_as_json(cut))
         else:
             _show(cut)
-    if not passes(cut.proof.verdict):
+    if not passes(_judgement(cut).verdict):
         raise typer.Exit(1)
 
 
@@ -53,7 +54,7 @@ def _as_json(cut: "Cut") -> dict[str, object]:
     findings = [{"code": note.code, "message": note.message, **note.fields} for note in proof.findings]
     findings += [{"code": note.code, "message": note.message, "key": key} for key, note in marks.items()]
     return {
-        "verdict": proof.verdict,
+        **verdict_fields(_judgement(cut)),
         "files": cut.files,
         "input_size": cut.prover.size,
         "tensors": cut.ends,
@@ -64,14 +65,19 @@ def _as_json(cut: "Cut") -> dict[str, object]:
 
 
 def _show(cut: "Cut") -> None:
-    proof = cut.proof
+    proof, judgement = cut.proof, _judgement(cut)
     print_ends("tensor", cut.ends)
     for note in proof.findings:
         terminal.say(f"note: {note.message}")
-    for key, note in proof.draft.unknown.items() if proof.draft else ():
-        terminal.say(f"check: {key}: {note.message}")
+    for line in check_lines(proof.draft.unknown if proof.draft else {}, judgement):
+        terminal.say(f"check: {line}")
     terminal.say(f"wrote {', '.join(cut.files)}")
-    terminal.say(f"{proof.verdict}: {_reason(cut)}")
+    terminal.say(verdict_line(judgement, "cut"))
+
+
+def _judgement(cut: "Cut") -> Judgement:
+    draft = cut.proof.draft
+    return draft.judgement if draft and draft.doubts else Judgement(cut.proof.verdict, _reason(cut))
 
 
 def _reason(cut: "Cut") -> str:
@@ -80,6 +86,8 @@ def _reason(cut: "Cut") -> str:
     proof, oracle, selection = cut.proof, cut.prover.oracle, cut.prover.selection
     if proof.draft is None:
         return "no config was written."
+    if proof.verdict == "likely":
+        return "the graph proves a part of the config, and nothing speaks against the rest; see above."
     if proof.verdict != "verified" or oracle is None:
         return "the graph does not prove all of the config; see above. `detcli doctor` checks it on a dump."
     largest = ", ".join(

@@ -17,6 +17,7 @@ from detcli.cli.options import (
     parse_size,
 )
 from detcli.cli.pipes import while_read
+from detcli.cli.verdicts import check_lines, verdict_fields, verdict_line
 from detcli.config.loading import load_config, preset_names
 from detcli.errors import DetcliError
 from detcli.files.guard import check_target
@@ -26,6 +27,7 @@ from detcli.importers.notes import Note
 from detcli.importers.presets import describe_preset
 from detcli.importers.saving import save_draft
 from detcli.models.graphs.loading import is_model
+from detcli.verdict import passes
 
 
 def command(
@@ -94,28 +96,9 @@ def command(
 
         draft = from_photos(source, images, overrides)
     files = save_draft(draft, output, overwrite)
-    if tensors and (preset or source) and not reference:
-        draft.warnings += _doubts(output)
     _report(draft, files, as_json)
-
-
-def _doubts(path: str) -> list[Note]:
-    """A dump whose shapes fit may still be of another export. Return what its first frame has against the config."""
-    from detcli.api import Pipeline
-    from detcli.frames.frame import Frames
-    from detcli.guess.checks.quick import quick_warning
-    from detcli.readers.labels.labels import label_warnings, model_classes
-
-    try:
-        pipeline = Pipeline(load_config(path, {"input.images": None, "input.sizes": None}), None)
-        arrays = next(iter(Frames(pipeline))).arrays
-    except DetcliError:
-        return []  # what the config still lacks has its own check or warning
-    doubts = [
-        quick_warning(pipeline, [arrays]),
-        *label_warnings(pipeline.labels, model_classes(pipeline.plan(arrays)), {}),
-    ]
-    return [Note("does_not_fit", doubt) for doubt in doubts if doubt]
+    if not passes(draft.judgement.verdict):
+        raise typer.Exit(1)
 
 
 def _list_presets(as_json: bool) -> None:
@@ -133,17 +116,17 @@ def _list_presets(as_json: bool) -> None:
 def _report(draft: Draft, files: list[str], as_json: bool) -> None:
     for remark in draft.remarks:
         terminal.note(remark.message)
+    judgement = draft.judgement
     for warning in draft.warnings:
-        terminal.warn(warning.message)
-    for key, note in draft.unknown.items():
-        terminal.note(f"{key}: {note.message}", "check", "bold yellow")
-    is_verified = ", verified against the model's own graph" if draft.verdict == "verified" else ""
-    terminal.note(f"wrote {' and '.join(files)}{is_verified}")
+        if warning.message != judgement.reason:
+            terminal.warn(warning.message)
+    for line in check_lines(draft.unknown, judgement):
+        terminal.note(line, "check", "bold yellow")
+    terminal.note(f"wrote {' and '.join(files)}")
+    terminal.note(verdict_line(judgement, "init"))
     if as_json:
         with while_read():
-            terminal.print_json(
-                {"files": files} | ({"verdict": draft.verdict} if draft.verdict else {}) | _notes_as_json(draft)
-            )
+            terminal.print_json({"files": files} | verdict_fields(judgement) | _notes_as_json(draft))
 
 
 def _notes_as_json(draft: Draft) -> dict[str, object]:

@@ -41,4 +41,5 @@ def command(
     batch_run.check_streaming(loaded.output.path, resume, annotate, formats)
     if annotate and not loaded.input.images:
         raise DetcliError("there are no photos to annotate.", "give --images DIR.")
-    batch_run.run_job(Job(loaded, engine, batch_run.parse_shard(shard)), mode, started, jobs, quiet, scheduler)
+    job = Job(loaded, engine, batch_run.parse_shard(shard))
+    raise typer.Exit(batch_run.run_job(job, mode, started, jobs, quiet, scheduler))

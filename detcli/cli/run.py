@@ -17,6 +17,7 @@ from detcli.batch.checksums import file_checksum
 from detcli.batch.folder import Mode
 from detcli.batch.job import STANDARD_OUTPUT, Job, settled
 from detcli.cli import batch_run, options, terminal
+from detcli.cli.verdicts import check_lines, verdict_line
 from detcli.config.loading import build_config, load_config
 from detcli.config.overrides import split_key
 from detcli.errors import DetcliError, first_few, plural
@@ -29,6 +30,7 @@ from detcli.run.from_photos import NoRecipeError, Request, configure
 from detcli.run.photo_set import PhotoSet
 from detcli.run.runner import Runner
 from detcli.run.saved_config import must_write
+from detcli.verdict import passes
 
 _LARGE_RUN = 100e6  # bytes on the disk, from which they are told beforehand
 
@@ -105,7 +107,11 @@ def command(
             earlier = _check_folder(folder, job, mode)
             _tell_of_disk(job, runner, quiet)
             filling = _filling(folder, job, draft if writes_config else None, for_this_run, earlier, quiet)
-        batch_run.run_job(job, mode, started, jobs, quiet, around=filling)
+        status = batch_run.run_job(job, mode, started, jobs, quiet, around=filling)
+    is_sure = passes(draft.judgement.verdict)
+    if not (quiet and is_sure):
+        terminal.note(verdict_line(draft.judgement, "run"))
+    raise typer.Exit(status if is_sure else 1)
 
 
 def _with_tensors_saved(error: NoRecipeError, folder: RunFolder | None) -> DetcliError:
@@ -201,9 +207,10 @@ def _report(draft: Draft, photos: PhotoSet, save_inputs: bool, quiet: bool) -> N
     if odd := next((name for name in photos.ids if save_inputs and re.search(r"\s|:=|\\", name)), None):
         terminal.warn(f'an input list cannot hold a space, := or \\ in a name. Rename photos such as "{odd}".')
     for warning in draft.warnings:
-        terminal.warn(warning.message)
+        if warning.message != draft.judgement.reason:
+            terminal.warn(warning.message)
     if not quiet:
         for remark in draft.remarks:
             terminal.note(remark.message)
-        for key, note in draft.unknown.items():
-            terminal.note(f"{key}: {note.message}", "check", "bold yellow")
+        for line in check_lines(draft.unknown, draft.judgement):
+            terminal.note(line, "check", "bold yellow")

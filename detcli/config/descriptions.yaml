@@ -15,6 +15,7 @@ Config:
   masks: Instance masks, made from coefficients and prototypes.
   nms: Thresholds, non-maximum suppression and caps.
   tiles: How the photo was cut into tiles, and how their detections are merged.
+  unconfirmed: Keys that detcli only guessed. While one is listed, the verdict is doubtful.
   input: Where the tensors and photos are.
   output: Where the results go, and in which formats.
 Size: {width: The width., height: The height.}

@@ -198,6 +198,7 @@ class Config(AnchorConfig, frozen=True, kw_only=True):
     tiles: Tiles | None = None
     input: Input = Input()
     output: Output = Output()
+    unconfirmed: tuple[str, ...] = ()  # keys that were only guessed; they keep the verdict doubtful
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -12,7 +12,7 @@ from detcli.config.tensors import FRAME_ROLES, ROLES, Layout, Tensor
 from detcli.config.values import Size
 from detcli.core.anchors.table import Level
 from detcli.errors import DetcliError, suggest
-from detcli.importers.draft import Draft
+from detcli.importers.draft import Draft, lookup
 
 _ROLES = ("fused", *ROLES, *FRAME_ROLES)
 
@@ -65,6 +65,11 @@ class Facts(msgspec.Struct, frozen=True):
         """Return the value of a key such as `decode.type`, or None."""
         section, name = key.split(".")
         return self.tree[section].get(name) if isinstance(self.tree.get(section), dict) else None
+
+    def states(self, key: str) -> bool:
+        """Whether a key is stated. A section is, if its type is; or any of its keys, if it has no types."""
+        found = lookup(self.tree, key)
+        return bool(lookup(found, "type") if key in ("anchors", "decode") else found is not None)
 
     @property
     def entries(self) -> list[Tree]:

@@ -133,6 +133,15 @@ NO_LOSS = 0.01  # a rival this little behind is as good
 ANOTHER_DECODE = 0.8  # the agreement that a fix needs to change the decode's type
 ODD_THRESHOLD = 0.9  # a score threshold from this up is wrong if it turns one sure object away
 
+# What is `likely`
+SHAPES_AGREE = 0.8  # between anchor shapes and levels; measured: 0.88 or more, and 0.76 on one weak detector
+SOME_BETWEEN = 0.04  # a gain between them that rules a rival out
+CLOSE_READING, CLOSE_CONVENTION = 0.01, 0.01  # a lead that does not rule out other roles; another format of final rows
+ON_EDGE = 0.15  # of a cell, within which a box ends at the input's edge
+MORE_ON_EDGES = 2, 0.02  # the factor, and then the sum, by which one coding clearly has more such boxes than another
+RIGHT_AT_EDGES, WRONG_AT_EDGES = (0.7, 0.85, 1), (0.3, 0.45, 1.3, 1.6, 2)  # sizes at which most of them do
+SECOND_CLASS = 0.45  # a typical sure row's second score is below this
+
 # Against a reference. A mismatch is about the share of detections that differ, plus the mean loss of IoU and score.
 REFERENCE_MET, REFERENCE_NEAR = 0.9, 0.75  # of its detections, and their IoU: a right config's; its int8 build's
 ROUNDING, OTHER_ARITHMETIC = 2e-4, 2e-3  # the mismatch from rounding; from another framework's, or from whole pixels

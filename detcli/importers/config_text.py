@@ -16,7 +16,9 @@ from detcli.config.schema import BUILTIN_LABELS, Config
 from detcli.files.writing import replacing
 
 _WIDTH = 120
-_ORDER = dict.fromkeys(("version", "extends", "compat", "model", "preprocess", *Config.__struct_fields__))
+_ORDER = dict.fromkeys(
+    ("version", "extends", "compat", "unconfirmed", "model", "preprocess", *Config.__struct_fields__)
+)
 _BLOCKS = ("model", "tensors", "nms")  # the sections that people edit most have a line for each key
 
 

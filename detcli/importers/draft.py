@@ -11,10 +11,20 @@ from detcli.core.anchors.table import Level
 from detcli.core.arrays import Array
 from detcli.errors import DetcliError
 from detcli.importers.notes import Note, NoteCode
-from detcli.verdict import Verdict
+from detcli.verdict import Judgement, Remedy, Verdict, passes
 
 STATED_SECTIONS = ("model", "preprocess", "nms", "output")  # that do not depend on the form of the outputs
 Shape = tuple[int | None, ...]  # None where a size is dynamic
+UNCONFIRMED = "this was only guessed. If you know that it is right, take it off the config's list `unconfirmed`"
+_FAULTS = ("does_not_fit", "reference_differs")
+_CAUSES = ("unlike_model", "rows_differ", "inexpressible", "not_checked", "no_decode")  # of a failed proof, in order
+_REASONS = {
+    "verified": "the config gives the boxes and scores of the model's own graph",
+    "likely": "the evidence supports the config, and no rival comes near. CHECK in it marks what is assumed",
+    None: "the config is as its source states it, but no tensors have confirmed it",
+    "doubtful": "the model's graph does not prove the config",
+    "wrong": "the config does not fit the model",
+}
 
 
 class Output(Struct, frozen=True, kw_only=True):
@@ -49,7 +59,24 @@ class Draft(Struct, kw_only=True):
     expected: dict[str, str] = field(default_factory=dict)  # see `expect`
     columns: tuple[int, ...] = ()  # the counts of score columns that the source allows; see `settle_columns`
     outputs: tuple[Output, ...] = ()  # of a network that has no post-processing operator
-    verdict: Verdict | None = None  # where the model's graph gives one
+    verdict: Verdict | None = None  # of the model's graph, a reference or the tensors, before any doubts
+
+    @property
+    def doubts(self) -> dict[str, Note]:
+        return {key: note for key, note in self.unknown.items() if note.settled_by}
+
+    @property
+    def judgement(self) -> Judgement:
+        if fault := next((note for note in self.warnings if note.code in _FAULTS), None):
+            return Judgement("wrong", fault.message)
+        for key, note in self.doubts.items():
+            return Judgement("doubtful", note.message, note.settled_by, key)
+        causes = [note for code in _CAUSES for note in self.warnings if note.code == code]
+        if self.verdict and not passes(self.verdict) and causes:
+            return Judgement(self.verdict, causes[0].message)
+        if self.verdict == "verified" and any(note.code == "reference_agreement" for note in self.remarks):
+            return Judgement("verified", "the config gives the reference's detections")
+        return Judgement(self.verdict or "likely", _REASONS[self.verdict])
 
     def set(self, key: str, value: object, comment: str | None = None) -> None:
         self.tree = apply_overrides(self.tree, {key: value})
@@ -58,7 +85,13 @@ class Draft(Struct, kw_only=True):
 
     def mark(self, key: str, reason: str, code: NoteCode = "not_stated", **fields: object) -> None:
         """Mark a key with CHECK: its value is only assumed."""
-        self.unknown[key] = Note(code, reason, fields)
+        if key not in self.doubts:
+            self.unknown[key] = Note(code, reason, fields)
+
+    def doubt(self, key: str, reason: str, code: NoteCode, settled_by: Remedy, **fields: object) -> None:
+        """Mark a key whose value may well be wrong, and would then give other detections."""
+        if key not in self.doubts:
+            self.unknown[key] = Note(code, reason, fields, settled_by)
 
     def assume(self, key: str, value: object, reason: str, code: NoteCode = "not_stated", **fields: object) -> None:
         """Set a value that the source does not show, and mark it."""
@@ -158,4 +191,7 @@ def draft_of(config: AnchorConfig) -> Draft:
         for name, value in tree.get(section, {}).items():
             if isinstance(value, list) and len(value) == 1:
                 tree[section][name] = value[0]
-    return Draft(tree=tree)
+    draft = Draft(tree=tree)
+    for key in tree.pop("unconfirmed", ()):
+        draft.unknown[key] = Note("unconfirmed", UNCONFIRMED, settled_by="reference")
+    return draft

@@ -5,6 +5,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from detcli.verdict import Remedy
+
 NoteCode = Literal[
     # Why a value is only assumed
     "not_stated",  # the description does not state it
@@ -20,15 +22,14 @@ NoteCode = Literal[
     "assumed_scale",  # a quantization that is usual for such values
     "estimated_scale",
     "estimated_anchors",
+    "unconfirmed",  # the config that the draft starts from lists it so
     "no_role",  # an output or a column is left out
     # Warnings
     "unsupported",  # a part of the description that the config leaves out
     "missing_file",
     "setting_replaced",  # by what the model states
     "frames_left_out",
-    "few_frames",
-    "boxes_unchecked",  # no two rows see one object, or there are no tensors
-    "does_not_fit",  # the config fails a check on the dump
+    "does_not_fit",  # the config fails a check on the dump, which makes it wrong
     "reference_unused",
     "reference_differs",
     # What a model's graph shows of a config
@@ -56,3 +57,4 @@ class Note(Struct, frozen=True):
     code: NoteCode
     message: str
     fields: Mapping[str, object] = {}
+    settled_by: Remedy | None = None  # if it is a doubt, which makes its draft doubtful

@@ -85,5 +85,8 @@ def save_draft(draft: Draft, path: str, overwrite: bool = False) -> list[str]:
     comments = dict(draft.comments)
     for key, note in draft.unknown.items():
         comments[key] = "\n".join(filter(None, [comments.get(key), f"CHECK: {note.message}"]))
-    write_config(path, draft.tree, comments, draft.header)
+    tree = dict(draft.tree)
+    if draft.doubts:
+        tree["unconfirmed"], comments["unconfirmed"] = list(draft.doubts), "remove a key once you know its value"
+    write_config(path, tree, comments, draft.header)
     return [path, *files.values()]

@@ -22,9 +22,9 @@ from detcli.models.proof import Proof, Prover
 from detcli.models.tail.heads import find_tensors
 from detcli.run.from_photos import NoRecipeError
 from detcli.run.without_dump import from_photos
+from detcli.verdict import passes
 
 _CONFIG = "config.yaml"
-_DOUBTS = ("estimated_anchors", "close_rival", "poor_fit", "boxes_unchecked", "sample_photos")  # of a search
 _FROM_PHOTOS = ("preprocess", "model.resize")
 
 
@@ -95,8 +95,9 @@ def with_search(proof: Proof, draft: Draft, searched: Draft, is_guessed: bool) -
     if not is_guessed or proof.verdict == "verified":
         return proof
     findings = [Note("no_decode", "the graph does not decode its boxes."), *proof.findings, *searched.warnings]
-    has_doubts = any(note.code in _DOUBTS for note in (*findings, *draft.unknown.values()))
-    return replace(proof, verdict="doubtful" if has_doubts else proof.verdict, findings=findings)
+    draft.unknown |= searched.doubts
+    verdict = proof.verdict if passes(searched.judgement.verdict) else searched.judgement.verdict
+    return replace(proof, verdict=verdict, findings=findings)
 
 
 def _as_written(prover: Prover, proof: Proof, path: str) -> Proof:

@@ -23,18 +23,22 @@ from detcli.readers.photos import orientation_of, upright_rgb
 from detcli.run.from_photos import Request, configure
 from detcli.run.photo_set import PhotoSet
 from detcli.samples import SAMPLE_PHOTOS
+from detcli.verdict import passes
 
 if TYPE_CHECKING:
     from detcli.drawing.annotating import Annotator
 
 P = TypeVar("P", Image.Image, Array)
+_ADVICE = "Check the config.yaml that `detcli run` writes for your own photos, and pass that as the config."
 
 
 class Detector:
     """An .onnx or .tflite model with its preprocessing and post-processing. Threads may share one.
 
     `config` is a `Config`, a YAML file or a preset's name. What it and the model leave open is guessed as `run` does,
-    on detcli's sample photos, with a warning. A photo is an RGB array of uint8 [height, width, 3], or a Pillow image.
+    on detcli's sample photos, with a warning; `verdict` is `run`'s too.
+
+    A photo is an RGB array of uint8 [height, width, 3], or a Pillow image.
     """
 
     def __init__(self, model: str | os.PathLike[str], config: Config | str | os.PathLike[str] | None = None) -> None:
@@ -44,14 +48,14 @@ class Detector:
             self.config = build_config(draft.tree, paths)
             self._postprocess = Postprocessor(self.config)
         self._infer = Inference(network, self.config)
+        self.verdict = (judgement := draft.judgement).verdict
         for note in draft.warnings:
-            warnings.warn(note.message, stacklevel=2)
-        if guessed := [key for key in draft.unknown if key != "model.labels"]:
-            warnings.warn(
-                f"these settings are guesses: {', '.join(guessed)}. Check the config.yaml that `detcli run` writes for "
-                "your own photos, and pass that as the config.",
-                stacklevel=2,
-            )
+            if note.message != judgement.reason:
+                warnings.warn(note.message, stacklevel=2)
+        if not passes(self.verdict):
+            warnings.warn(f"the config is {judgement} {_ADVICE}", stacklevel=2)
+        elif guessed := [key for key in draft.unknown if key != "model.labels"]:
+            warnings.warn(f"these settings are guesses: {', '.join(guessed)}. {_ADVICE}", stacklevel=2)
 
     def label(self, class_id: int) -> str | None:
         """Return a class's name, or None if the config gives it none."""

@@ -11,7 +11,7 @@ from detcli.config.overrides import Tree, apply_overrides, to_plain
 from detcli.config.values import Quantization
 from detcli.guess.init.from_model import open_model, with_usual_settings
 from detcli.guess.init.from_reference import fit_draft
-from detcli.guess.init.init import frames_of, make_draft, stated_size, within
+from detcli.guess.init.init import apply_settings, frames_of, make_draft, stated_size, within
 from detcli.importers.draft import Draft, tensor_entries
 from detcli.models.network import photo_input
 from detcli.models.proof import Proof, Prover
@@ -42,7 +42,7 @@ def from_board(path: str, overrides: Mapping[str, object], reference: str | None
             doubt = error.message
         else:
             if draft := _from_twins(path, prover, board, stated, facts, frames.images):
-                _apply_settings(draft, overrides)
+                apply_settings(draft, overrides)
                 return fit_draft(draft, overrides, frames, reference) if reference else draft
             doubt = None if prover.tail.finished else board.doubt if board.verdict == "doubtful" else _NO_CONFIG
     draft = make_draft(
@@ -121,11 +121,9 @@ def _name_files(draft: Draft, prover: Prover, board: Board) -> None:
             if exact is fitted:
                 draft.mark(f"{key}.quantization.scale", _FITTED, "estimated_scale")
         if twin.dtype.kind == "f" and not 1 / _SAME_UNIT < tamed(stored).std() / (real.std() or 1) < _SAME_UNIT:
-            draft.verdict = "doubtful"
-            draft.mark(f"{key}.name", "its floats follow this tensor, but in another unit.", "poor_fit")
+            draft.doubt(f"{key}.name", "its floats follow this tensor, but in another unit.", "poor_fit", "reference")
         if twin.likeness < RELATED:
-            draft.verdict = "doubtful"
-            draft.mark(f"{key}.name", "its values hardly follow this tensor; its size decided.", "poor_fit")
+            draft.doubt(f"{key}.name", "its values hardly follow this tensor; its size decided.", "poor_fit", "frames")
     used = [entry["name"] for _, entry in tensor_entries(draft.tree)]
     if others := [name for name in board.first if name not in used]:
         draft.set("tensors.ignore", others)
@@ -144,11 +142,3 @@ def _own_scale(own: Quantization | None, fitted: Quantization) -> Quantization |
     zero = own.zero - np.iinfo(own.dtype).min + limits.min
     is_near = np.allclose(fitted.zeros, zero, 0, _SAME_SCALE * (limits.max - limits.min))
     return replace(own, dtype=fitted.dtype, zero_point=zero) if is_near else None
-
-
-def _apply_settings(draft: Draft, overrides: Mapping[str, object]) -> None:
-    """A setting that contradicts the graph or the twins takes the proof away. A scale only makes it exact."""
-    draft.override(overrides)
-    proven = ("tensors", "anchors", "decode", "scores", "keypoints", "angle", "masks")
-    if draft.verdict == "verified" and any(key.startswith(proven) and ".quantization" not in key for key in overrides):
-        draft.verdict = None

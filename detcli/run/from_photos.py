@@ -2,8 +2,8 @@
 
 import os
 import tempfile
-from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import cache, cached_property
 from heapq import nlargest
 from itertools import islice
@@ -16,7 +16,7 @@ from detcli.api import Pipeline
 from detcli.config.convert import convert
 from detcli.config.loading import build_config, load_config
 from detcli.config.overrides import Tree, apply_overrides, split_key, to_plain
-from detcli.config.schema import Config, Model, Preprocess
+from detcli.config.schema import Config, Input, Model, Preprocess
 from detcli.config.tensors import Tensors as TensorRoles
 from detcli.config.tiles import Tiles
 from detcli.config.values import Size
@@ -98,7 +98,7 @@ class _Search:
         size, tiles = (lookup(self._settings, key) for key in ("model.input_size", "tiles"))
         self._size = convert(size, Size) if size else network.input.size or self._stated_size()
         self._more_photos = request.photos.sample(_PHOTOS, self._size, tiles and convert(tiles, Tiles))
-        self._photos = dict(islice(self._more_photos, 1 if given and given.preprocess else _PHOTOS))
+        self._photos = dict(islice(self._more_photos, _PHOTOS // 2 if given and given.preprocess else _PHOTOS))
 
     def draft(self) -> Draft:
         if self._given and self._given.preprocess:
@@ -117,14 +117,15 @@ class _Search:
                 config = build_config(draft.tree, paths)
                 config = msgspec.structs.replace(config, preprocess=self._request.likely or config.preprocess)
                 choice = choose_way(self._network, config, list(self._photos.values()), stated, response)
-            if self._given or not rounds_left or (choice.best.way, config.model.resize) == (way, model.resize):
+            if not rounds_left or (choice.best.way, config.model.resize) == (way, model.resize):
                 break
             model, way = config.model, choice.best.way
             draft = self._draft_for(model, way)
         note_choice(draft, choice, stated)
         if not (self._given or resize):
-            reason = "the file does not say how photos are resized; this is usual for its kind of detector."
-            draft.assume("model.resize", lookup(draft.tree, "model.resize") or "stretch", reason)
+            resize = lookup(draft.tree, "model.resize") or "stretch"
+            reason = f"{resize} is assumed, as usual for this kind of detector; the model's file does not say"
+            draft.assume("model.resize", resize, reason)
         return draft
 
     def _response(self, model: Model) -> Response | None:
@@ -188,12 +189,17 @@ class _Search:
         tensors = {frame_id: self._network(prepare(photo)) for frame_id, photo in self._photos.items()}
         floats = {frame_id: self._as_floats(arrays) for frame_id, arrays in tensors.items()}
         try:
-            draft = self._as_given(next(iter(floats.values()))) or self._from_init(floats)
+            draft = (given := self._as_given(next(iter(floats.values())))) or self._from_init(floats)
         except DetcliError as error:
             failure = NoRecipeError(f"{self._request.model}: {error.message}", error.hint)
             failure.tensors = tensors
             raise failure from None
         self._state_tensors(draft, next(iter(tensors.values())))
+        if given or self._is_proven:  # otherwise `init` has seen the tensors, and has reviewed its draft
+            from detcli.guess.init.init import review
+
+            with _dumped(tensors) as dump:
+                review(draft, Input(path=(dump,)), tiles=None)
         return draft
 
     def _as_floats(self, arrays: Mapping[str, Array]) -> dict[str, Array]:
@@ -228,24 +234,29 @@ class _Search:
         opened = self._request.prover or open_model(self._request.model, self._size)
         return None if isinstance(opened, Draft) else opened
 
+    @cached_property
+    def _names(self) -> list[str]:
+        return [name for name in self._network.outputs if name not in self._extra]
+
+    @cached_property
+    def _is_proven(self) -> bool:
+        return bool(not self._request.source and self._prover and self._prover.config_for(self._names).draft)
+
     def _from_init(self, tensors: Tensors) -> Draft:
         """The tensors are searched only if the model's graph does not give their config."""
         from detcli.guess.init.init import make_draft
 
-        request, names = self._request, [name for name in self._network.outputs if name not in self._extra]
+        request = self._request
         facts = {key: value for key, value in request.overrides.items() if split_key(key)[0] not in ("input", "tiles")}
         facts |= dict.fromkeys(("tiles", "input")) if request.source else {}
         facts["model.input_size"] = to_plain(self._size)
         model = None if request.source else self._prover or (None if request.tensors else request.model)
-        with tempfile.TemporaryDirectory(prefix="detcli-run-") as dump:
-            if request.source or not (self._prover and self._prover.config_for(names).draft):
-                # No sizes are given: `init` would take the padding that we chose for evidence of the resize mode.
-                for frame_id, arrays in tensors.items():
-                    write_tensors(os.path.join(dump, f"{safe_name(frame_id)}.npz"), arrays)
-                facts["input.path"] = dump
+        with _dumped({} if self._is_proven else tensors) as dump:
+            # No sizes are given: `init` would take the padding that we chose for evidence of the resize mode.
+            facts |= {} if self._is_proven else {"input.path": dump}
             preset = request.source if isinstance(request.source, str) else None
             try:
-                draft = make_draft(facts, preset=preset, model=model, tensors=names)
+                draft = make_draft(facts, preset=preset, model=model, tensors=self._names)
             except DetcliError as error:  # the folder is gone by the time that the message is read
                 raise DetcliError(error.message.replace(os.path.join(dump, ""), ""), error.hint) from None
         draft.tree.pop("input", None)
@@ -277,6 +288,14 @@ class _Search:
             others = {key: value for key, value in draft.tree["tensors"].items() if key != role}
             draft.override({f"tensors.{role}{place}": stated})
             draft.tree["tensors"] |= others  # setting `fused` takes the other roles away
+
+
+@contextmanager
+def _dumped(tensors: Tensors) -> Iterator[str]:
+    with tempfile.TemporaryDirectory(prefix="detcli-run-") as dump:
+        for frame_id, arrays in tensors.items():
+            write_tensors(os.path.join(dump, f"{safe_name(frame_id)}.npz"), arrays)
+        yield dump
 
 
 def _respelled(arrays: Mapping[str, Array], tensors: TensorRoles) -> dict[str, Array]:

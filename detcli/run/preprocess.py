@@ -146,11 +146,13 @@ def note_choice(draft: Draft, choice: Choice, stated: Collection[str]) -> None:
         if rival is None:
             draft.mark(key, f"no other usual {part} suits the model's input", "usual_for_values")
         elif best.agreement < _ONE_OBJECT:
-            draft.mark(key, f"the model finds nothing in these photos, so the {part} is only a guess", "no_objects")
+            reason = f"the model finds nothing in these photos, so the {part} is only a guess"
+            draft.doubt(key, reason, "no_objects", "frames")
         elif _CLEAR_LEAD * rival.agreement > best.agreement and not _finds_the_same(best, rival):
             other = {f"preprocess.{name}": to_plain(getattr(rival.way, name)) for name in keys}
-            named = " and ".join(f"{name} {flow(value)}" for name, value in other.items())
-            draft.mark(key, f"{named} suits these photos as well, and finds other objects", "close_rival", rival=other)
+            named = ", ".join(f"{name}={flow(value)}" for name, value in other.items())
+            reason = f"these photos also suit {named}, which gives other detections"
+            draft.doubt(key, reason, "close_rival", "setting", rival=other)
         else:
             share = rival.agreement / best.agreement
             draft.mark(key, f"the next best {part} finds {share:.0%} as much in these photos", "usual_for_values")

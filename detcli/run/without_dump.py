@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from detcli.config.overrides import split_key
 from detcli.config.schema import Preprocess
 from detcli.importers.draft import Draft
@@ -34,6 +36,9 @@ def from_photos(
     except NoRecipeError as error:
         raise NoRecipeError(error.message, error.hint if images else _ADD_IMAGES) from None
     draft.override({key: value for key, value in overrides.items() if split_key(key)[0] == "input"})
+    for key, note in draft.doubts.items():
+        if key.startswith("preprocess"):  # only `run` prepares photos
+            draft.unknown[key] = replace(note, settled_by=None)
     if not images:
         draft.warn("sample_photos", f"the decode is worked out from detcli's sample photos; {_ADD_IMAGES}")
     return draft

@@ -19,7 +19,8 @@ def findings(*arguments, status):
 
 
 def test_a_correct_config_has_no_findings():
-    assert json.loads(run("doctor", "-c", SSD, "--json").stdout) == {"findings": []}
+    report = json.loads(run("doctor", "-c", SSD, "--json").stdout)
+    assert (report["verdict"], report["findings"]) == ("likely", [])
 
 
 def test_json_has_each_fault_with_its_fix():

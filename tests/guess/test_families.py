@@ -81,7 +81,7 @@ def test_a_model_s_own_choice_of_rows_gets_nms_only_if_they_repeat(rows, method,
         np.savez(tmp_path / "raw" / f"{sample.id}.npz", t0=table[None].astype(np.float32))
     config = planted.guess()
     assert (config.nms.method, config.decode.format) == (method, "xyxy")
-    assert planted.draft.unknown["decode"].code == "not_in_tensors"
+    assert planted.draft.unknown["decode.format"].code == "not_in_tensors"
 
 
 @pytest.mark.parametrize("size", ["640x640", "224x384"])
@@ -124,7 +124,7 @@ def test_unusual_variances_and_offsets_are_solved(tmp_path):
 def test_a_preset_lends_its_anchors_only_where_they_fit(tmp_path):
     usual, own = Planted("yolov5-heads", tmp_path / "a"), Planted("yolov5-heads-5d", tmp_path / "b")
     assert usual.boxes_agreement(usual.guess(presets=None)).ious.mean() > 0.999
-    assert "YOLOv5" in usual.draft.unknown["anchors"].message
+    assert usual.draft.unknown["anchors"].code != "estimated_anchors"
     own.guess(presets=None)
     assert own.draft.unknown["anchors"].code == "estimated_anchors"
 
@@ -132,7 +132,7 @@ def test_a_preset_lends_its_anchors_only_where_they_fit(tmp_path):
 def test_boxes_in_the_padding_rule_a_letterbox_out(tmp_path):
     planted = Planted("yolov8", tmp_path, resize="stretch", size=(320, 320))
     assert planted.guess().model.resize == "stretch"
-    assert planted.draft.unknown["model.resize"].code == "usual_for_values"
+    assert "padding" in planted.draft.unknown["model.resize"].message
 
 
 def test_anchors_that_are_given_are_used(tmp_path):
@@ -163,4 +163,4 @@ def test_rows_that_stand_alone_rest_on_custom_and_say_so(tmp_path):
     config = planted.guess()
     assert config.tensors.fields == ("boxes", "objectness", "scores")
     assert type(config.decode).__name__ == "Grid"
-    assert "boxes_unchecked" in [warning.code for warning in planted.draft.warnings]
+    assert planted.draft.judgement.verdict == "doubtful"

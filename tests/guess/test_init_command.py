@@ -9,7 +9,7 @@ from detcli import Postprocessor, Size
 from detcli.config.loading import build_config
 from detcli.config.schema import Input
 
-from tests.support import call, run
+from tests.support import SAMPLES, call, run
 from tests.support.references import Planted, guess_config
 from tests.support.synthetic import corners, logit
 
@@ -17,24 +17,24 @@ from tests.support.synthetic import corners, logit
 def test_init_then_postprocess_reproduces_the_reference(tmp_path):
     Planted("caffe-ssd-flat", tmp_path)
     given = ["--tensors", "raw", "--sizes", "sizes.json", "--reference", "reference.jsonl"]
-    done = run("init", *given, "--output", "found/model.yaml", cwd=tmp_path)
+    done = run("init", *given, "--output", "found/model.yaml", cwd=tmp_path, status=1)
     assert "36 of the reference's 36 detections" in done.stderr
+    assert done.stderr.splitlines()[-1].startswith("doubtful: anchors: no reference box came from shape")
     run("postprocess", "--config", "found/model.yaml", "--output", "out", cwd=tmp_path)
     run("compare", "reference.jsonl", "out", "--min-match", "1", cwd=tmp_path)
 
 
-def test_the_config_gives_evidence_alternatives_and_doubts(tmp_path):
-    Planted("yolox", tmp_path)
+def test_the_config_gives_evidence_and_marks(tmp_path):
+    Planted("yolov8-heads", tmp_path)
     done = run("init", "--tensors", "raw", "--set", "nms.score_threshold=0.4", "--output", "a.yaml", cwd=tmp_path)
     text = (tmp_path / "a.yaml").read_text()
     for words in (
         "1,260 rows = 40x24 + 20x12 + 10x6",
         "mean IoU of 0.9",
-        "CHECK: tensors cannot show",
+        "CHECK: letterbox is assumed",
         "threshold: 0.4",
     ):
         assert words in text
-    assert "# close: " in text or "# next: " in text
     assert "model.resize" in done.stderr
 
 
@@ -102,8 +102,6 @@ def test_rows_that_the_model_chose(name, reference, tmp_path):
 
 
 def test_the_json_has_each_note_with_its_code(tmp_path):
-    Planted("yolox", tmp_path, frames=2)
-    report = json.loads(call("init", "--tensors", tmp_path / "raw", "-o", tmp_path / "a.yaml", "--json").stdout)
+    report = json.loads(call("init", "--tensors", SAMPLES / "yolox", "-o", tmp_path / "a.yaml", "--json").stdout)
     notes = {(note["kind"], note["key"]): note for note in report["notes"]}
     assert notes["check", "nms"].items() >= {"code": "not_in_tensors", "message": report["check"]["nms"]}.items()
-    assert notes["warning", None].items() >= {"code": "few_frames", "fields": {"frames": 2}}.items()

@@ -101,10 +101,11 @@ def test_a_named_tensor_must_exist(tmp_path):
         Planted("yolox", tmp_path).guess(**{"tensors.boxes.name": "loc"})
 
 
-def test_a_wrong_input_size_that_only_the_whole_config_shows_is_a_warning(tmp_path):
+def test_a_wrong_input_size_that_only_the_whole_config_shows_is_wrong(tmp_path):
     planted = Planted("yolov5-one-class", tmp_path, frames=4)  # its boxes are fractions, which fit any size
     planted.guess(presets=None, **{"model.input_size": "448x352"})
     [warning] = planted.draft.warnings
+    assert planted.draft.judgement.verdict == "wrong"
     assert (warning.code, warning.fields["fix"]) == (
         "does_not_fit",
         {"model.input_size": {"width": 256, "height": 256}},

@@ -12,7 +12,7 @@ from detcli.config import decode as decoders
 from detcli.config.loading import override
 from detcli.config.overrides import to_plain
 from detcli.frames.sampler import Sample
-from detcli.guess import penalties, thresholds
+from detcli.guess import penalties
 from detcli.guess.boxes.coding import BoxCoding
 from detcli.guess.boxes.families import FAMILIES, family_of
 from detcli.guess.doctor.nearby import NearbyRanking, keys_changed
@@ -75,18 +75,6 @@ def test_unusual_scales_are_measured_on_stated_anchors():
     reading = read(made_up("priors", None).mapped(lambda codes: codes / 2, roles=["boxes"]))
     facts = Facts.of(None, {"model.input_size": str(SIZE), "anchors": to_plain(reading.config.anchors)})
     assert rank_codings(reading, facts, {}).best.config.decode.scales == decoders.Scales(4, 4, 2, 2)
-
-
-def test_rivals_give_other_boxes_and_are_behind():
-    ranking = ranking_of("distances")
-    best = ranking.best
-    rivals = ranking.rivals(best, within=9)
-    trials = [best, *(rival.trial for rival in rivals)]
-    assert len(rivals) > 2
-    assert not any(a.has_boxes_of(b) for at, a in enumerate(trials) for b in trials[:at])
-    assert min(rival.lead for rival in rivals) > thresholds.CLOSE_RIVAL
-    assert ranking.rivals(best, within=0) == rivals[:1]
-    assert rivals[0].trial.config.anchors.offset == 0  # half a cell is the smallest mistake
 
 
 def test_a_stated_decode_leaves_no_other():

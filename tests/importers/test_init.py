@@ -144,7 +144,7 @@ def test_tensors_are_matched_by_shape(preset, shapes, expected, tmp_path):
 def test_a_setting_can_name_a_head_that_only_the_dump_has(tmp_path):
     np.savez(tmp_path / "f.npz", **{f"h{side}": np.zeros((side, side, 85), np.int8) for side in (13, 26, 52)})
     scales = [word for at in range(3) for word in ("--set", f"tensors.fused.{at}.quantization={{scale: 0.00{at + 1}}}")]
-    done = run("init", "--preset", "yolox", "--tensors", "f.npz", *scales, "--output", "c.yaml", cwd=tmp_path)
+    done = run("init", "--preset", "yolox", "--tensors", "f.npz", *scales, "--output", "c.yaml", cwd=tmp_path, status=1)
     heads = load_config(tmp_path / "c.yaml").tensors.fused
     assert [(head.name, head.quantization.scale) for head in heads] == [("h52", 0.001), ("h26", 0.002), ("h13", 0.003)]
     assert "warning" not in done.stderr
@@ -186,14 +186,15 @@ def test_a_config_that_extends_another_names_it_from_its_own_folder(tmp_path):
     assert path.read_text() == "extends: ../base.yaml\nnms:\n  iou_threshold: 0.7\n"
 
 
-def test_a_dump_that_fits_only_in_shape_gets_warnings(tmp_path):
-    def warnings(name, array):
+def test_a_dump_that_fits_only_in_shape_is_told(tmp_path):
+    def report(name, array, status):
         np.save(tmp_path / f"{name}.npy", array)
-        options = ["--tensors", f"{name}.npy", "--output", f"{name}.yaml", "--json"]
-        return " ".join(json.loads(run("init", "--preset", "yolov8", *options, cwd=tmp_path).stdout)["warnings"])
+        options = ["--tensors", tmp_path / f"{name}.npy", "--output", tmp_path / f"{name}.yaml", "--json"]
+        return json.loads(call("init", "--preset", "yolov8", *options, status=status).stdout)
 
     fractions = np.random.default_rng(0).random((1, 84, 336), np.float32)
+    fractions[:, 4:] /= 100
     pixels = fractions * np.float32([640] * 4 + [1] * 80)[:, None]
-    assert warnings("usual", pixels) == ""
-    assert "decode.unit=normalized" in warnings("fractions", fractions)
-    assert "do not fit the model's 3 classes" in warnings("own-classes", pixels[:, :7])
+    assert report("usual", pixels, 0)["warnings"] == []
+    assert "decode.unit=normalized" in report("fractions", fractions, 1)["reason"]
+    assert "do not fit the model's 3 classes" in report("own-classes", pixels[:, :7], 0)["check"]["model.labels"]

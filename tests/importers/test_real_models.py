@@ -35,7 +35,7 @@ def config_of(path, folder):
 def test_init_then_postprocess_gives_the_frameworks_results(case, model, results, with_dump, tmp_path):
     raw, config = CASES / case / "raw", tmp_path / "c.yaml"
     made = run("init", "--from", CASES / case / model, "--output", config, *(["--tensors", raw] if with_dump else []))
-    checks = {line.split(": ")[1] for line in made.stderr.splitlines()[:-1]}
+    checks = {line.split(": ")[1] for line in made.stderr.splitlines()[:-2]}
     assert {"model.labels"} <= checks <= {"model.labels", "model.resize"}
     options = ["--sizes", CASES / case / "sizes.json", "--set", "output.coordinates=normalized", "--output", "-"]
     lines = run("postprocess", "--config", config, *([] if with_dump else [raw]), *options).stdout.splitlines()

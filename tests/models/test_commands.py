@@ -31,7 +31,8 @@ def test_init_gives_the_verified_config_for_the_outputs(tmp_path):
     assert report("init", "--from", model, "-o", tmp_path / "c.yaml")["verdict"] == "verified"
     config = load_config(tmp_path / "c.yaml")
     assert (config.tensors.fields, config.decode.format) == (("boxes", "objectness", "scores"), "cxcywh")
-    assert "verdict" not in report("init", "--from", model, "-o", tmp_path / "d.yaml", "--set", "decode.format=xyxy")
+    other = report("init", "--from", model, "-o", tmp_path / "d.yaml", "--set", "decode.format=xyxy", status=1)
+    assert (other["verdict"], "the model's graph gives cxcywh" in other["reason"]) == ("doubtful", True)
 
 
 def test_boxes_that_a_size_input_scales_are_in_the_photos_pixels(tmp_path):
@@ -54,7 +55,8 @@ def test_a_boards_nameless_files_are_paired_with_the_heads_by_size(channels_last
         stored = np.int8(np.clip(np.round(head.array / scale_of(head)[0]) + scale_of(head)[1], -128, 127))
         arrays[f"out{at}"] = np.ascontiguousarray(stored.transpose(0, 2, 3, 1) if channels_last else stored)
         arrays[f"out{at}"].tofile(tmp_path / "dump" / "a" / f"out{at}.bin")
-    call("init", "--from", model, "--tensors", tmp_path / "dump", "-o", tmp_path / "c.yaml")
+    # The untrained model's scores flood, so the verdict is `wrong`.
+    call("init", "--from", model, "--tensors", tmp_path / "dump", "-o", tmp_path / "c.yaml", status=1)
     config = load_config(tmp_path / "c.yaml", {"nms": {"method": "none", "score_threshold": 0}})
     assert [tensor.name for tensor in config.tensors.boxes] == ["out5", "out4", "out3"]
     found = Postprocessor(config)(arrays, Size(96, 64))
@@ -68,7 +70,7 @@ def test_doctor_names_what_differs_from_the_graph_and_its_fix(yolov8, tmp_path):
     _, model = yolov8
     call("cut", model, "-o", tmp_path)
     arguments = ["doctor", "-c", tmp_path / "config.yaml", "--model", model]
-    assert report(*arguments) == {"verdict": "verified", "findings": []}
+    assert report(*arguments).items() >= {"verdict": "verified", "findings": []}.items()
     checked = report(*arguments, "--set", "anchors.offset=0", status=1)
     [finding] = checked["findings"]
     assert (checked["verdict"], finding["code"], finding["fix"]) == ("wrong", "rows_differ", {"anchors.offset": 0.5})

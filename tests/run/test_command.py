@@ -71,22 +71,23 @@ def test_a_tflite_operators_inputs_with_no_config(tmp_path):
     write_tflite_ssd(tmp_path / "ssd.tflite")
     pixels = np.uint8([[[0, 0, 0], [0, 230, 0]], [[0, 0, 0], [0, 0, 0]]])
     Image.fromarray(pixels.repeat(20, 0).repeat(50, 1)).save("one.png")
-    done = call("run", "ssd.tflite", "one.png", "--output", "out", "--save-inputs", "--no-annotate")
+    # Boxes of one pixel are no detector's, so the verdict is `wrong`.
+    done = call("run", "ssd.tflite", "one.png", "--output", "out", "--save-inputs", "--no-annotate", status=1)
     assert found() == {"one": [{"label": None, "box": [50, 0, 100, 20]}]}
     saved, config = np.load("out/tensors/one.npz"), load_config("out/config.yaml")
     assert np.array_equal(saved["scores"], pixels.reshape(1, 4, 3))
     assert (saved["boxes"].dtype, config.tensors.boxes[0].quantization.zero_point) == (np.uint8, 100)
     assert (tmp_path / "out/inputs/one.raw").read_bytes() == pixels.tobytes()
-    assert all(f"check: {key}" in done.stderr for key in ("model.resize", "preprocess.channels", "preprocess.mean"))
+    assert "check: model.resize" in done.stderr
 
-    call("run", "ssd.tflite", "one.png", "-c", "out/config.yaml", "-o", "cut", "--tensor", "class/scores")
+    call("run", "ssd.tflite", "one.png", "-c", "out/config.yaml", "-o", "cut", "--tensor", "class/scores", status=1)
     assert sorted(np.load("cut/tensors/one.npz")) == ["boxes", "class/scores", "scores"]
 
 
 def test_an_int8_model_and_what_its_quantisation_cost(tmp_path):
     run()
     write_onnx_detector(tmp_path / "int8.onnx", quantized=True)
-    call("run", "int8.onnx", "photos", "-c", "tiny.yaml", "-o", "int8", "--no-annotate")
+    call("run", "int8.onnx", "photos", "-c", "tiny.yaml", "-o", "int8", "--no-annotate", status=1)  # a step of 0.25
     scale = load_config("int8/config.yaml").tensors.fused[0].quantization
     assert (np.load("int8/tensors/a.npz")["output0"].dtype, scale.scale, scale.zero_point) == (np.uint8, 0.25, 3)
     assert found("int8")["a"] == [RED]
@@ -219,12 +220,12 @@ def test_what_is_not_used_is_named(tmp_path):
     write_photo(tmp_path / "photos" / ".g.png")
     write_photo(tmp_path / "photos" / "h h.png")
     write_onnx_detector(tmp_path / "tiny.onnx", quantized=True)
-    said = run("--set", "tensors.fused.quantization={scale: 0.5, zero_point: 3}", "--save-inputs").stderr
+    said = run("--set", "tensors.fused.quantization={scale: 0.5, zero_point: 3}", "--save-inputs", status=1).stderr
     assert "are left out: photos/day2/, photos/.g.png, photos/f.HEIC. --recursive" in said.replace("\\", "/")
     assert 'Rename photos such as "h h"' in said
     assert list(found()) == ["a", "b", "c", "d", "h h"]
     assert "The model states 0.25 and 3" in said
-    assert "The model states" not in run("--overwrite", config=("-c", "out/config.yaml")).stderr
+    assert "The model states" not in run("--overwrite", config=("-c", "out/config.yaml"), status=1).stderr
     assert "input.image_size cannot be set" in run("--overwrite", "--set", "input.image_size=9x9", status=2).stderr
 
 
@@ -280,7 +281,8 @@ def test_collapsed_scores_are_named_though_the_outputs_are_floats(tmp_path):
     rng, step = np.random.default_rng(0), np.float32(1.54)
     rows = np.vstack([rng.integers(1, 42, (4, 2100)), rng.random((2, 2100)) > 0.999]).astype(np.float32) * step
     write_onnx_recording(tmp_path / "tiny.onnx", [1, 3, 64, 64], {"output0": rows[None]})
-    assert "collapsed the scores: their step is 1.54" in run("--quiet", status=None).stderr
+    last = run("--quiet", status=1).stderr.splitlines()[-1]
+    assert last.startswith("wrong: quantization has collapsed the scores: their step is 1.54")
 
 
 @pytest.mark.parametrize("unit", ["pixels", "image_pixels"])

@@ -11,6 +11,7 @@ from detcli.frames.results import read_results
 from detcli.frames.sampler import Sample
 from detcli.guess.facts import Facts
 from detcli.guess.init import guess
+from detcli.guess.init.init import review
 from detcli.guess.known import presets as presets_by_name
 from detcli.guess.reference.frames import ReferenceFrames
 from detcli.matching.pairs import iou
@@ -35,7 +36,10 @@ REAL_CASES = {
 def guess_config(overrides, input, reference=None, presets=None):
     """`presets` are the names of those that may be candidates; by default, all."""
     known = {name: config for name, config in presets_by_name().items() if presets is None or name in presets}
-    return guess.guess_config(Facts.of(None, overrides), input, reference, known)
+    draft = guess.guess_config(facts := Facts.of(None, overrides), input, reference, known)
+    if not reference:
+        review(draft, input, lambda key: not facts.states(key))
+    return draft
 
 
 def write_renamed(case, folder):

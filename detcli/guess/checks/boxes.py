@@ -14,6 +14,7 @@ from detcli.guess import thresholds
 from detcli.guess.boxes.agreement import Evidence, unit_of
 from detcli.guess.boxes.coding import SWAPPED
 from detcli.guess.boxes.decoded import DecodedBoxes
+from detcli.guess.boxes.edges import Edges, is_clearly_more
 from detcli.guess.boxes.families import family_of
 from detcli.guess.checks.findings import Finding
 from detcli.guess.numbers import middle
@@ -111,3 +112,11 @@ def check_offset(config: Config, evidence: Evidence, rows: SampledRows) -> Itera
         offset = config.anchors.offset + round(1 - 2 * place) / 2 if isinstance(config.anchors, PointAnchors) else None
         fix = {"anchors.offset": offset} if offset in (0, 0.5) else None
         yield Finding.warning("centres_off_cell", fix, place=place)
+
+
+def check_edges(config: Config, edges: Edges) -> Iterator[Finding]:
+    """Distances from a point have no centre, so their offset shows only at the input's edges."""
+    if isinstance(anchors := config.anchors, PointAnchors) and anchors.offset in (0, 0.5):
+        own, other = edges.share(), edges.share(shift=0.5 - 2 * anchors.offset)
+        if is_clearly_more(other, own):
+            yield Finding.warning("boxes_miss_edge", {"anchors.offset": 0.5 - anchors.offset}, old=own, new=other)

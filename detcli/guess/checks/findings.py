@@ -40,7 +40,10 @@ MESSAGES = {
         "the {activation} is applied twice inside the model: the scores run only " + _RANGE + ". Only a new export of "
         "the model can fix that"
     ),
-    "flood": "{share:.0%} of the rows score above 0.5, which floods the results",
+    "flood": (
+        "{share:.0%} of the rows score above 0.5, which floods the results. Check the input's scaling: a model that "
+        "expects pixels from 0 to 1 does this when it gets 0 to 255"
+    ),
     "threshold_above_one": "the threshold is {threshold:g}, but the scores run from 0 to 1",
     # The background and the objectness
     "background_as_class": "column {column} is above 0.5 in {share:.0%} of the rows",
@@ -90,6 +93,8 @@ MESSAGES = {
     "shapes_disagree": "different levels or anchor shapes disagree on a box (mean IoU {iou:.2f}; 0.8 is usual)",
     "codes_off_scale": "neighbouring cells' codes make up {share:.0%} of the gap between them; 90% is usual",
     "centres_off_cell": "a typical box's centre lies at {place:.2f} of its cell, and not in the middle",
+    "boxes_miss_edge": "{old:.0%} of the outer cells' boxes end at the input's edge, and with the fix {new:.0%}",
+    "sizes_miss_edge": "the outer cells' boxes end at the input's edge only if they are {factor} times as large",
     # Keypoints, angles and masks
     "keypoints_unread": "{columns} more columns follow the keypoints, and nothing reads them",
     "keypoints_off_box": "the keypoints do not lie on their boxes",
@@ -134,20 +139,20 @@ MESSAGES = {
     "columns_unread": "{columns} columns follow each box's codes, and nothing reads them. They may be keypoints",
     "combine_unconfirmed": "tensors cannot confirm scores.combine, and such heads usually take the product",
     "final_rows_unconfirmed": (
-        "these rows do not repeat each other, so the order of x and y, the input size and the label offset could not "
-        "be confirmed. --reference can confirm them"
+        "these rows do not repeat each other, so they cannot confirm the order of x and y, the input size or the label "
+        "offset"
     ),
-    "boxes_unconfirmed": (
-        "the boxes could not be checked: too few neighbouring rows score {score} or more. Give more frames, with a few "
-        "clear objects"
-    ),
+    "boxes_unconfirmed": "the boxes could not be checked: too few neighbouring rows score {score} or more",
     "shapes_agree_poorly": (
-        "different levels or anchor shapes agree poorly on a box (mean IoU {iou:.2f}; 0.8 is usual). Unless objects "
-        "overlap, check the anchors, or give --reference"
+        "different levels or anchor shapes agree poorly on a box (mean IoU {iou:.2f}; 0.9 is usual), so the anchors "
+        "may have other sizes"
     ),
-    "heat_map_unconfirmed": (
-        "a heat map's rows do not show the order of x and y, or how its sizes are coded. --reference shows them"
+    "heat_map_unconfirmed": "a heat map's rows do not show the order of x and y, or how its sizes are coded",
+    "several_classes": (
+        "where a row sees an object, a second class scores {score:.2f}. Some of these columns may be keypoints, "
+        "or the scores may need a softmax"
     ),
+    "unconfirmed": "{key}: {reason}",
 }
 _IN_THE_EXPORT = {"activation_twice_in_model", "scores_collapsed", "scores_coarse", "codes_saturated"}
 

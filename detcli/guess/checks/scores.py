@@ -87,7 +87,7 @@ def _activation(config: Config, rows: SampledRows) -> Finding | None:
         return _outside_range(config, rows, background)
     if given == "sigmoid" and background is not None and middle(scores[:, background]) > thresholds.BACKGROUND_LOGIT:
         fix = {"scores.activation": "softmax"}
-        return Finding.of(_is_surely_softmax(scores, background), "needs_softmax", fix, column=background)
+        return Finding.of(is_surely_softmax(scores, background), "needs_softmax", fix, column=background)
     if given == "softmax" and background is None:
         best = middle(scores.max(axis=1))
         is_low = rows.objectness is None and best < thresholds.LOW_LOGIT and not is_log_softmax(scores)
@@ -107,7 +107,7 @@ def _softmax_background(config: Config, rows: SampledRows) -> int | None:
     return column if middle(rows.scores[:, column]) > thresholds.BACKGROUND_LOGIT else None
 
 
-def _is_surely_softmax(logits: Array, background: int) -> bool:
+def is_surely_softmax(logits: Array, background: int) -> bool:
     """A model can also train its background column under a sigmoid. Its other columns are then far below 0."""
     if is_softmax(sigmoid(logits)):  # two opposite logits suit either
         return False

@@ -9,9 +9,8 @@ from detcli.guess import thresholds
 from detcli.guess.checks.findings import Finding
 from detcli.guess.checks.fixes import fault_code, grouped, name_fault
 from detcli.guess.reference.fit import Fit, fit_to_reference
-from detcli.guess.reference.frames import Reference, ReferenceFrames, mismatch, reaches
+from detcli.guess.reference.frames import Reference, ReferenceFrames, mismatch, reaches, reproduces
 from detcli.guess.reference.notes import agreement_fields, describe_agreement
-from detcli.matching.pairs import Agreement
 
 
 class ReferenceCheck:
@@ -22,7 +21,7 @@ class ReferenceCheck:
         self.agreement = ReferenceFrames.of(samples, results, config.model.input_size).compare(config)  # with the fixes
         self.fit: Fit | None = None  # only if it halves the mismatch
         self.advice = "Check that it comes from the same model and photos."
-        if _agrees(self.agreement):
+        if reproduces(self.agreement):
             return
         try:
             fit = fit_to_reference(config, samples, results)
@@ -41,19 +40,15 @@ class ReferenceCheck:
             yield from _faults(self.config, self.fit)
         results = "with the fixes, the results" if self.fit else "the results"
         words, fields = describe_agreement(self.agreement), agreement_fields(self.agreement)
-        if _agrees(self.agreement):
+        if reproduces(self.agreement):
             yield Finding("note", "reference_agrees", f"{results} agree with the reference: {words}.", None, fields)
         elif reaches(self.agreement, thresholds.REFERENCE_NEAR):
             cause = "Another build of the model, or other preprocessing, can differ by that much."
             message = f"{results} differ a little from the reference: {words}. {cause}"
-            yield Finding("warning", "reference_near", message, None, fields)
+            yield Finding("warning", "reference_near", message, None, fields | {"is_met": self.is_settled})
         else:
             message = f"{results} differ from the reference: {words}. {self.advice}"
             yield Finding("error", "reference_differs", message, None, fields)
-
-
-def _agrees(agreement: Agreement) -> bool:
-    return not agreement.lost + agreement.new and mismatch(agreement) < thresholds.OTHER_ARITHMETIC
 
 
 def _faults(config: Config, fit: Fit) -> Iterator[Finding]:

@@ -18,15 +18,24 @@ from detcli.guess.doctor.against_reference import ReferenceCheck
 from detcli.guess.doctor.examine import Examination, is_transposed, search_from
 from detcli.guess.doctor.judging import judge
 from detcli.guess.doctor.remaining import as_sentence, remaining_findings
+from detcli.guess.doctor.verdict import NO_FIX, judge_findings, key_of
 from detcli.guess.reference.frames import Reference
 from detcli.guess.search.defaults import with_defaults, with_labels
 from detcli.guess.search.trial import Trial
 from detcli.guess.tensors.arrays import headerless_names
+from detcli.importers.draft import UNCONFIRMED
 from detcli.readers.tensors.wanted import EVERYTHING
-from detcli.verdict import Verdict
+from detcli.verdict import Judgement
 
 _ESTIMATE = " The fix is an estimate, since tensors do not show a scale exactly. `detcli init --from MODEL` reads it."
-_ADVICE = " No setting that was tried fixes this. `detcli init --from MODEL` reads the right ones from the model."
+_CONFIRMED = Judgement("likely", "the tensors support the config, and no rival comes near")
+_AS_REFERENCE = Judgement("verified", "the config gives the reference's detections")
+_BY_GRAPH = {
+    "verified": "the config gives the model's own rows. No graph holds the resize mode or the preprocessing",
+    "likely": "nothing in the model's graph speaks against the config, but it does not prove all of it",
+    "doubtful": "the model's graph does not prove the config, and a dump of its tensors would be the next check",
+    "wrong": "the config does not fit the model; see the errors above",
+}
 _MOST_FAULTS = 4  # a config with more is another detector's
 
 
@@ -35,7 +44,7 @@ class Report(msgspec.Struct, frozen=True):
 
     findings: list[Finding]
     frames: int
-    verdict: Verdict | None = None  # where a model's graph gives one
+    judgement: Judgement
 
 
 def diagnose(config: Config, reference: str | None = None, model: str | None = None) -> Report:
@@ -49,10 +58,14 @@ def diagnose(config: Config, reference: str | None = None, model: str | None = N
 
     has_dump = bool(config.input.path or reference)
     verdict, findings = check_against_model(config, model, has_dump)
+    judgement = Judgement(verdict, _BY_GRAPH[verdict])
     if verdict == "wrong" or not has_dump:
-        return Report(findings, 0, verdict)
+        return Report(findings, 0, judgement)
     report = _examine(config, reference)
-    return Report([*findings, *report.findings], report.frames, "wrong" if errors(report.findings) else verdict)
+    is_settled = verdict == "verified" or any(each.code == "rows_differ" for each in findings)
+    if errors(report.findings) or not is_settled:
+        judgement = report.judgement
+    return Report([*findings, *report.findings], report.frames, judgement)
 
 
 def _examine(config: Config, reference: str | None) -> Report:
@@ -65,7 +78,12 @@ def _examine(config: Config, reference: str | None) -> Report:
         if own.error and own.pipeline and not sampler.has_read:
             sampler.stacks(EVERYTHING)  # raises if no file can be read, whatever the config says of it
         findings, final = _with_reference(own, sampler, trusted) if trusted else _from_tensors(own, sampler)
-    return Report([*_broken_frames(final, sampler), *findings], len(final.reading.samples) if final.reading else 0)
+    findings = [*_broken_frames(final, sampler), *findings]
+    is_verified = any(each.code == "reference_agrees" for each in findings)
+    for key in config.unconfirmed if not trusted else ():
+        findings.append(as_sentence(Finding.warning("unconfirmed", key=key, reason=UNCONFIRMED)))
+    judgement = judge_findings(findings, _AS_REFERENCE if is_verified else _CONFIRMED)
+    return Report(findings, len(final.reading.samples) if final.reading else 0, judgement)
 
 
 def _from_tensors(own: Examination, sampler: Sampler) -> tuple[list[Finding], Examination]:
@@ -87,6 +105,8 @@ def _with_reference(own: Examination, sampler: Sampler, trusted: Reference) -> t
     check = check if final is own else compare(final)
     if check and check.is_settled:
         findings = [each for each in errors(findings) if each.fix]
+        extras = [each for each in final.faults if key_of(each) in ("keypoints", "masks")]  # which it does not compare
+        findings += [as_sentence(each, final.config) for each in extras]
     return [*findings, *(check.findings() if check else ())], final
 
 
@@ -131,7 +151,7 @@ def _without_fixes(own: Examination) -> list[Finding]:
         raise own.error  # the config is unusable whatever the data is
     faults = own.faults if errors(own.faults) else [*own.faults, Finding.error("outdone")]
     return [
-        replace(each, message=f"{each.message}.{_ADVICE if each.is_error and not each.needs_export else ''}", fix=None)
+        replace(each, message=f"{each.message}.{NO_FIX if each.is_error and not each.needs_export else ''}", fix=None)
         for each in faults
     ]
 

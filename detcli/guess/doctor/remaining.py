@@ -11,13 +11,12 @@ from detcli.config.schema import Config
 from detcli.core.tensors.picking import pick_names
 from detcli.guess import thresholds
 from detcli.guess.boxes.coding import swapped
-from detcli.guess.boxes.families import family_of
-from detcli.guess.checks.extras import unread_columns
 from detcli.guess.checks.findings import Finding
 from detcli.guess.checks.fixes import name_fault
 from detcli.guess.checks.frames import check_saturation
 from detcli.guess.checks.scores import check_threshold
 from detcli.guess.doctor.examine import Examination
+from detcli.guess.doctor.unconfirmed import unconfirmed
 from detcli.guess.search.defaults import in_padding, leaves_padding
 from detcli.guess.search.trial import Trial
 from detcli.readers.labels.labels import label_warnings, likely_offset, model_classes
@@ -44,7 +43,7 @@ def remaining_findings(final: Examination, trial: Trial) -> Iterator[Finding]:
     if others := [name for name in names if name not in used]:
         fix = {"tensors.ignore": [*ignored, *others]}
         yield as_sentence(Finding.warning("arrays_unread", fix, names=", ".join(others)))
-    yield from map(as_sentence, _unconfirmed(config, trial))
+    yield from map(as_sentence, unconfirmed(config, trial))
 
 
 def _nothing_passes(config: Config, trial: Trial) -> Iterator[Finding]:
@@ -88,21 +87,3 @@ def _labels(final: Examination, trial: Trial) -> Iterator[Finding]:
             yield Finding.error("wrong_label_offset", {"model.label_offset": offset}, reason=reason)
         else:
             yield Finding.warning("labels_do_not_fit", reason=reason)
-
-
-def _unconfirmed(config: Config, trial: Trial) -> Iterator[Finding]:
-    reading = trial.reading
-    if unread := unread_columns(config, reading):
-        yield Finding.warning("columns_unread", columns=unread)
-    usual = family_of(config.decode).usual_combine(config, reading.columns)
-    may_take_root = usual == "geometric_mean" or config.tensors.keypoints
-    if config.scores.combine == "geometric_mean" and reading.heads.objectness and not may_take_root:
-        yield Finding.warning("combine_unconfirmed")
-    if trial.is_final and trial.evidence.top.best_score > thresholds.FAINT:
-        yield Finding.warning("final_rows_unconfirmed")
-    elif not trial.has_support:
-        yield Finding.warning("boxes_unconfirmed", score=thresholds.CONFIDENT)
-    elif not trial.box_faults and trial.levels_differ:
-        yield Finding.warning("shapes_agree_poorly", iou=trial.evidence.between_shapes)
-    elif config.tensors.has("sizes") and not trial.is_decoded:
-        yield Finding.warning("heat_map_unconfirmed")

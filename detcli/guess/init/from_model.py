@@ -52,7 +52,8 @@ def with_usual_settings(draft: Draft, prover: Prover) -> None:
     if not lookup(draft.tree, "model.resize"):
         family = family_of(config_of(prover.cut().draft or draft).decode)
         resize = "stretch" if prover.tail.queries else family.resize
-        draft.assume("model.resize", resize, "the graph does not hold it; this is usual for its kind.", "not_in_graph")
+        reason = f"{resize} is assumed, as usual for this kind of detector; the model's file does not say"
+        draft.assume("model.resize", resize, reason, "not_in_graph")
     if prover.oracle and not lookup(draft.tree, "model.labels") and "decode" not in prover.stated.tree:
         classes = prover.oracle.rows.classes.tolist()
         classes = classes[1:] if len(classes) == known.COCO_CATEGORIES else classes

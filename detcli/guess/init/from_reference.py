@@ -15,13 +15,19 @@ from detcli.guess import known, thresholds
 from detcli.guess.boxes.coding import BoxCoding
 from detcli.guess.facts import Facts
 from detcli.guess.reference.fit import Fit, fit_to_reference
-from detcli.guess.reference.frames import Reference, ReferenceFrames, mismatch, reaches
+from detcli.guess.reference.frames import Reference, ReferenceFrames, mismatch, reaches, reproduces
 from detcli.guess.reference.notes import agreement_fields, describe_agreement
 from detcli.guess.search.defaults import with_defaults, with_labels
 from detcli.guess.search.ranking import Ranking
 from detcli.guess.search.trial import Trial
 from detcli.importers.draft import Draft
 from detcli.importers.saving import arrays_on_disk
+
+_SETTLED = ("scores", "nms", "decode", "model.resize")
+_ONLY_NEAREST = (
+    "no config that was tried reproduces the reference, so this one is only the nearest. Check that the reference "
+    "comes from these very frames, and that the photos' sizes are given (--sizes or --images)."
+)
 
 
 def fit_rankings(
@@ -121,8 +127,8 @@ def fit_draft(draft: Draft, overrides: Mapping[str, object], input: Input, path:
 
 def note_fit(draft: Draft, fit: Fit) -> None:
     """Add what a reference has settled, and how well the result agrees with it."""
-    settled = ("scores", "nms", "decode", "model.resize", *({"keypoints"} & fit.comments.keys()))
-    for key in [key for key in draft.unknown if key.startswith(settled)]:
+    settled = (*_SETTLED, *({"keypoints"} & fit.comments.keys()))
+    for key in [key for key, note in draft.unknown.items() if key.startswith(settled) or note.code == "unconfirmed"]:
         del draft.unknown[key]
     for key, note in fit.comments.items():
         earlier = draft.comments.get(key)
@@ -131,9 +137,8 @@ def note_fit(draft: Draft, fit: Fit) -> None:
     summary = describe_agreement(fit.agreement)
     draft.header = f"{draft.header}\nAgainst the reference: {summary}.".strip()
     draft.remark("reference_agreement", f"{summary}.", **agreement_fields(fit.agreement))
-    if not reaches(fit.agreement, thresholds.REFERENCE_MET):
-        draft.warn(
-            "reference_differs",
-            "no config that was tried reproduces the reference, so this one is only the nearest. Check that the "
-            "reference comes from these very frames, and that the photos' sizes are given (--sizes or --images).",
-        )
+    draft.verdict = "verified" if reproduces(fit.agreement) else "likely"
+    if not reaches(fit.agreement, thresholds.REFERENCE_NEAR):
+        draft.warn("reference_differs", _ONLY_NEAREST)
+    elif not reaches(fit.agreement, thresholds.REFERENCE_MET):
+        draft.doubt("decode", _ONLY_NEAREST, "poor_fit", "setting")

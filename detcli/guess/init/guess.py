@@ -5,18 +5,15 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from msgspec.structs import replace
 
-from detcli.config.flow import as_options
 from detcli.config.loading import build_config
 from detcli.config.overrides import to_plain
 from detcli.config.schema import Config, Input, Model
 from detcli.config.tensors import Skip
-from detcli.errors import DetcliError
 from detcli.frames.sampler import Sampled, Sampler
 from detcli.guess.boxes.coding import BoxCoding
 from detcli.guess.boxes.extras import KeypointFit
-from detcli.guess.checks.findings import errors
-from detcli.guess.doctor.doctor import diagnose
 from detcli.guess.facts import Facts
+from detcli.guess.init.doubts import note_doubts
 from detcli.guess.init.from_reference import fit_rankings, note_fit
 from detcli.guess.init.refusal import check_frames, check_input_size, check_runs, is_plausible, refusal
 from detcli.guess.init.report import draft_from, note_evidence, note_input_size
@@ -49,15 +46,13 @@ def guess_config(facts: Facts, input: Input, reference: str | None, presets: Map
         if trusted:
             draft = _from_reference(rankings, trusted, facts, presets)
         else:
-            draft = _from_evidence(rankings[0], best, facts, presets)
+            draft = _from_evidence(rankings, best, facts, presets)
     _warn_of_frames(draft, sampled, sampler)
     if reference and not trusted:
         message = "the reference was not used: its boxes are merged from tiles. Try `detcli compare`."
         draft.warn("reference_unused", message)
     draft.override(facts.settings)
     check_runs(build_config(draft.tree), sampler, sampled)
-    if not trusted:
-        _check_with_doctor(draft, sampler.input)
     return draft
 
 
@@ -72,26 +67,21 @@ def _warn_of_frames(draft: Draft, sampled: Sampled, sampler: Sampler) -> None:
             draft.warn("frames_left_out", message, frames=list(ids))
 
 
-def _from_evidence(ranking: Ranking, best: Trial, facts: Facts, presets: Mapping[str, Config]) -> Draft:
+def _from_evidence(rankings: Sequence[Ranking], best: Trial, facts: Facts, presets: Mapping[str, Config]) -> Draft:
     reading, preset, why_resize = best.reading, presets.get(best.coding.preset or ""), ""
     config = with_labels(with_defaults(best.config, reading, best.coding, preset, best.is_final), reading, preset)
     if stated := facts.stated("model.resize"):
         config = replace(config, model=build_config(to_plain(config), {"model.resize": stated}).model)
-        best = _by_padding(ranking, best, config.model)
+        best = _by_padding(rankings[0], best, config.model)
         config = replace(config, decode=best.config.decode)
     else:
         model, why_resize = likeliest_resize(best, config.model)
         config = replace(config, model=model)
     draft = _draft(config, best, reading, best.coding)
-    note_evidence(draft, best, ranking, why_resize)
+    note_evidence(draft, best, why_resize)
+    note_doubts(draft, best, config, rankings, facts)
     if facts.size is None:
-        note_input_size(draft, best.coding)
-    if not (best.has_support or best.is_final):
-        message = "too few rows see one object to check the boxes, so this config rests on the shapes."
-        draft.warn("boxes_unchecked", message)
-    if len(reading.samples) < 4:
-        message = "so few frames are thin evidence; 4 or more, with objects of several sizes, are safer."
-        draft.warn("few_frames", message, frames=len(reading.samples))
+        note_input_size(draft, best.coding, is_shown=bool(best.decoded and best.decoded.grid_size))
     return draft
 
 
@@ -110,7 +100,7 @@ def _from_reference(
     draft = _draft(fit.config, trial, ranking.reading, fit.coding)
     draft.header = "Worked out from the tensors and a reference. CHECK marks what these cannot show."
     if facts.size is None:
-        note_input_size(draft, fit.coding)
+        note_input_size(draft, fit.coding, is_shown=True)
     note_fit(draft, fit)
     return draft
 
@@ -135,18 +125,5 @@ def _draft(config: Config, trial: Trial | None, reading: Reading, coding: BoxCod
     reason = f"{width} columns are no points on their boxes, so the results leave them out"
     if may_be_masks := bool(fit.codes.min() < 0):
         reason += f". They may be a mask's coefficients: for masks, dump the prototypes too ({width} channels)"
-    draft.mark(key, reason, "no_role", columns=width, may_be_masks=may_be_masks)
+    draft.doubt(key, reason, "no_role", "setting", columns=width, may_be_masks=may_be_masks)
     return draft
-
-
-def _check_with_doctor(draft: Draft, input: Input) -> None:
-    """Read the dump as `postprocess` will, with the user's settings, and pass on what `doctor` has against that."""
-    for finding in errors(diagnose(replace(build_config(draft.tree), input=input)).findings):
-        if finding.needs_export:
-            raise DetcliError(finding.message)
-        if finding.fix:
-            message = f"{finding.message} `detcli doctor` suggests {as_options(finding.fix)}"
-            draft.warn("does_not_fit", message, finding=finding.code, fix=finding.fix)
-        elif finding.code not in ("frame_fails", "frames_fail"):  # those have their warning already
-            message = f"`detcli doctor` will not pass this config: {finding.message}"
-            draft.warn("does_not_fit", message, finding=finding.code)

@@ -1,9 +1,15 @@
 """A config from a preset, a model's file, a dump, or several of these."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
+from detcli.config.changes import changes
 from detcli.config.convert import convert
+from detcli.config.flow import flow
+from detcli.config.loading import build_config
 from detcli.config.overrides import apply_overrides, split_key
 from detcli.config.schema import Input, Model
 from detcli.config.values import Size
@@ -12,13 +18,15 @@ from detcli.importers.draft import Draft, lookup
 from detcli.importers.formats import import_file
 from detcli.importers.outputs import apply_outline
 from detcli.importers.presets import import_preset
-from detcli.importers.saving import expect_beside
+from detcli.importers.saving import arrays_on_disk, config_of, expect_beside
 from detcli.models.graphs.loading import is_model
 
 if TYPE_CHECKING:
     from detcli.models.proof import Prover
 
-_NOT_IN_GRAPH = ("model", "preprocess", "nms", "tiles", "input", "output")  # settings there leave a verdict standing
+_IN_GRAPH = ("tensors", "anchors", "decode", "scores", "keypoints", "angle", "masks")
+# These keys number the classes, or describe a board's files, so a proof holds whatever they are.
+_OF_THE_USER = (".class_offset", ".name", ".index", ".quantization", ".dtype", ".shape", ".ignore")
 
 
 class NoTensorsError(DetcliError):
@@ -48,15 +56,46 @@ def make_draft(
     draft = _from_file(model, tensors, overrides, has_dump) if model else import_preset(preset or "")
     # Until a dump has shown the heads, a setting cannot name one by its place.
     early = {key: value for key, value in overrides.items() if not (has_dump and _is_head(key))}
-    draft.override(early if "decode" in draft.tree else within(early, "model"))
-    expect_beside(draft, output)
-    if has_dump or any(split_key(key)[0] not in _NOT_IN_GRAPH for key in overrides):
+    if has_dump:  # a board may have changed what the graph shows
         draft.verdict = None
+    apply_settings(draft, early if "decode" in draft.tree else within(early, "model"))
+    expect_beside(draft, output)
     if has_dump:
         draft = _fitted_to_dump(draft, overrides, is_from_file=model is not None)
     elif "decode" not in draft.tree and not reference:
         raise _needs_tensors(draft, model)
-    return _guess(draft, overrides, reference) if reference or "decode" not in draft.tree else draft
+    if reference or "decode" not in draft.tree:
+        return _guess(draft, overrides, reference)
+    if has_dump:
+        review(draft, frames_of(draft, overrides))
+    return draft
+
+
+def apply_settings(draft: Draft, overrides: Mapping[str, object]) -> None:
+    """A setting that contradicts what the model's graph has proven makes the draft doubtful."""
+    proven, assumed = config_of(draft) if draft.verdict == "verified" else None, tuple(draft.unknown)
+    draft.override(overrides)
+    for key, value in changes(config_of(draft), proven).items() if proven else ():
+        if key.startswith(_IN_GRAPH) and not (key.startswith(assumed) or key.endswith(_OF_THE_USER)):
+            reason = f"the model's graph gives {flow(value)}, and the setting differs from that"
+            draft.doubt(key, reason, "setting_differs", "setting", rival={key: value})
+
+
+def review(
+    draft: Draft, frames: Input, is_guessed: Callable[[str], bool] = lambda key: False, **sections: object
+) -> None:
+    """Read the frames as `postprocess` will, and give the draft `doctor`'s verdict. A proof from the model's graph
+    stands, unless the model itself has a fault. `sections` stand in for the draft's own."""
+    from detcli.guess.doctor.doctor import diagnose
+    from detcli.guess.doctor.verdict import note_findings
+
+    with suppress(DetcliError), arrays_on_disk(draft) as paths:  # what the config still lacks has a mark of its own
+        findings = diagnose(replace(build_config(draft.tree, paths), input=frames, **sections)).findings
+        if draft.verdict == "verified":
+            findings = [finding for finding in findings if finding.needs_export]
+        elif not any(finding.code == "boxes_unconfirmed" for finding in findings):
+            draft.verdict = draft.verdict or "likely"
+        note_findings(draft, findings, is_guessed)
 
 
 def _fitted_to_dump(draft: Draft, overrides: Mapping[str, object], is_from_file: bool) -> Draft:
@@ -136,4 +175,6 @@ def _guess(base: Draft | None, overrides: Mapping[str, object], reference: str |
     if base:
         apply_outline(draft, base)
         draft.override(facts.settings)
+    if not reference or "tiles" in facts.tree:
+        review(draft, frames, lambda key: not facts.states(key))
     return draft

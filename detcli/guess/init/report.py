@@ -1,24 +1,19 @@
-"""A guessed config as a draft: the evidence beside each choice, the close rivals, and what is only assumed."""
-
-from collections.abc import Sequence
+"""A guessed config as a draft: the evidence beside each choice, and what is only assumed."""
 
 from msgspec.structs import replace
 
 from detcli.config.anchors import YoloAnchors
-from detcli.config.changes import changes, plain
-from detcli.config.flow import flow
+from detcli.config.changes import plain
 from detcli.config.overrides import Tree
 from detcli.config.schema import Config, Preprocess
 from detcli.errors import plural
-from detcli.guess import thresholds
-from detcli.guess.boxes.coding import BoxCoding
-from detcli.guess.search.ranking import Ranking, Rival
+from detcli.guess.boxes.coding import BoxCoding, is_decoded
 from detcli.guess.search.trial import Trial
 from detcli.guess.tensors.reading import Reading
 from detcli.importers.draft import Draft, lookup
-from detcli.importers.notes import Note, NoteCode
+from detcli.importers.notes import Note
 
-_SETTLE = "--reference settles it"
+_GUESSED = ("no_role", "estimated_scale")  # a reading's notes that are doubts
 
 
 def draft_from(config: Config, reading: Reading, coding: BoxCoding) -> Draft:
@@ -28,11 +23,16 @@ def draft_from(config: Config, reading: Reading, coding: BoxCoding) -> Draft:
     draft = Draft(tree=(tree := _spelled_out(config)))
     draft.comments |= {key: text for key, text in reading.comments.items() if lookup(tree, key) is not None}
     draft.unknown |= {key: note for key, note in reading.doubts.items() if lookup(tree, key) is not None}
+    for key, note in draft.unknown.items():
+        # Beside boxes that the model has decoded and scored, another output is no part of them.
+        is_spare = key == "tensors.ignore" and is_decoded(config.decode) and config.tensors.fused
+        if note.code in _GUESSED and not is_spare:
+            draft.unknown[key] = replace(note, settled_by="setting")
     if coding.pyramid:
         draft.comments["anchors"] = f"{reading.rows:,} rows = {coding.pyramid} (across x down x anchors in a cell)"
     assumed = {
-        "preprocess": Note("not_in_tensors", f"tensors cannot show it; this is that of the preset {coding.preset}"),
-        "model.labels": Note("not_in_tensors", "assumed from the number of classes alone"),
+        "preprocess": Note("usual_for_values", f"assumed to be that of the preset {coding.preset}"),
+        "model.labels": Note("not_in_tensors", "the names are assumed from the number of classes; set your own"),
         "keypoints": Note("usual_for_values", "the coding under which these columns lie best on their boxes"),
         "masks": Note("not_in_tensors", "tensors cannot show where masks are cropped; this is Ultralytics 8.4's way"),
     }
@@ -41,9 +41,8 @@ def draft_from(config: Config, reading: Reading, coding: BoxCoding) -> Draft:
         reason = "the usual coding for angles of this range"
         draft.assume("angle", {"unit": "radians"} | plain(config.angle), reason, "usual_for_values")
     if config.tensors.objectness or config.scores.combine != "product":
-        reason = f"tensors cannot show how the two scores combine; {_SETTLE}"
-        rivals = [{"scores.combine": "product"}] if config.scores.combine != "product" else []
-        draft.assume("scores.combine", plain(config.scores.combine), reason, "not_in_tensors", rivals=rivals)
+        reason = "tensors cannot show how the objectness and the class score combine"
+        draft.assume("scores.combine", plain(config.scores.combine), reason, "usual_for_values")
     return draft
 
 
@@ -62,64 +61,40 @@ def _spelled_out(config: Config) -> Tree:
     return tree
 
 
-def note_input_size(draft: Draft, coding: BoxCoding) -> None:
-    reason = "the size that fits the boxes' pixels" if coding.in_pixels else "the tensors show at most its shape"
-    draft.mark("model.input_size", f"{reason}; give --input-size if you know it", "not_in_tensors")
+def note_input_size(draft: Draft, coding: BoxCoding, is_shown: bool) -> None:
+    """Boxes in fractions of the input need only its shape. `is_shown` by the grids of boxes in pixels."""
+    reason = f"{coding.input_size} is assumed, as the tensors do not show the size; give --input-size"
+    if (coding.in_pixels and not is_shown) or (isinstance(coding.anchors, YoloAnchors) and not is_shown):
+        draft.doubt("model.input_size", reason, "not_in_tensors", "setting")
+    else:
+        draft.mark("model.input_size", reason, "not_in_tensors")
 
 
-def note_evidence(draft: Draft, best: Trial, ranking: Ranking, why_resize: str) -> None:
-    """Add why the best trial won, and mark all that only a reference can settle."""
+def note_evidence(draft: Draft, best: Trial, why_resize: str) -> None:
+    """Add why the best trial won, and mark what tensors cannot show."""
     coding, frames = best.coding, plural(len(best.reading.samples), "frame")
     draft.header = f"Worked out from the tensors of {frames}. CHECK marks what they cannot show."
     if coding.preset:
         draft.header += f"\nThe preset {coding.preset} fits them."
-    has_rivals = best.has_support or best.is_decoded
-    _note_decode(draft, best, ranking.rivals(best, thresholds.CLOSE_RIVAL)[:3] if has_rivals else [])
-    if coding.estimated:
-        scale = "; even their common scale is assumed" if isinstance(coding.anchors, YoloAnchors) else ""
-        reason = f"{coding.source}, which can be far off for shapes that saw little{scale}; {_SETTLE}"
-        draft.mark("anchors", reason, "estimated_anchors")
-    elif coding.source:
-        reason = f"{coding.source}; they fit, but tensors cannot show custom sizes exactly"
-        draft.mark("anchors", reason, "usual_for_values")
-    usual = (
-        f"this is that of the preset {coding.preset}" if coding.preset else "this is usual for this kind of detector"
-    )
-    code: NoteCode = "usual_for_values" if why_resize else "not_in_tensors"
-    draft.mark("model.resize", f"tensors cannot show it; {why_resize or usual}; {_SETTLE}", code)
-    draft.mark("nms", f"tensors cannot show it; {usual}; {_SETTLE}", "not_in_tensors")
+    draft.comments["decode"] = _evidence(best)
+    if best.is_decoded and not best.in_grid_order:
+        reason = f"{best.config.decode.format} is assumed, as usual; such rows cannot show if x or y comes first"
+        draft.mark("decode.format", reason, "not_in_tensors")
+    if coding.source:
+        draft.mark("anchors", f"{coding.source}; tensors cannot show custom sizes exactly", "usual_for_values")
+    usual = f"as in the preset {coding.preset}" if coding.preset else "as usual for this kind of detector"
+    reason = f"{lookup(draft.tree, 'model.resize')} is assumed ({why_resize or usual})"
+    draft.mark("model.resize", f"{reason}; it must be the way that the photos were resized", "not_in_tensors")
+    draft.mark("nms", f"the method and thresholds are assumed, {usual}", "not_in_tensors")
     if lookup(draft.tree, "scores.background") == 0:
         offset = lookup(draft.tree, "scores.class_offset") or 0
-        reason = f"the first class is usually numbered {offset + 1}; {_SETTLE}"
+        reason = f"the first class is assumed to have the number {offset + 1}"
         draft.assume("scores.class_offset", offset, reason, "not_in_tensors")
 
 
-def _note_decode(draft: Draft, best: Trial, rivals: Sequence[Rival]) -> None:
-    evidence, close = best.evidence, [rival for rival in rivals if rival.lead < thresholds.CLOSE_RIVAL]
+def _evidence(best: Trial) -> str:
+    evidence = best.evidence
     line = f"{evidence.inside:.0%} of the best boxes' area lies inside the input"
-    if best.has_support:
-        line = f"the rows that see one object agree on its box with a mean IoU of {evidence.agreement:.2f}; {line}"
-    lines = [f"{'close' if rival in close else 'next'}: {_difference(best, rival.trial)}" for rival in rivals]
-    draft.comments["decode"] = "\n".join([line, *lines])
-    if best.is_decoded and not best.in_grid_order:
-        reason = f"the rows follow no grid, so their format and the order of x and y are assumed; {_SETTLE}"
-        draft.mark(
-            "decode", reason, "not_in_tensors", rivals=[changes(best.config, each.trial.config) for each in close]
-        )
-    elif not best.is_decoded and (not best.has_support or best.config.tensors.has("sizes")):
-        reason = f"no rows repeat each other's boxes, so this is only the usual decode; {_SETTLE}"
-        draft.mark("decode", reason, "boxes_unchecked")
-    elif best.box_faults:
-        fault = best.box_faults[0]
-        draft.mark("decode", f"this fits best, but {fault.message}; {_SETTLE}", "poor_fit", finding=fault.code)
-    elif close:
-        others = [changes(best.config, rival.trial.config) for rival in close]
-        draft.mark(
-            "decode", f"another config fits these frames nearly as well; {_SETTLE}", "close_rival", rivals=others
-        )
-
-
-def _difference(best: Trial, other: Trial) -> str:
-    fix = {key: value for key, value in changes(best.config, other.config).items() if key != "compat"}
-    text = ", ".join(f"{key}={flow(value)}" for key, value in fix.items())
-    return text if len(text) < 100 else other.coding.source or f"the grids {other.coding.pyramid}"
+    if not best.has_support:
+        return line
+    return f"the rows that see one object agree on its box with a mean IoU of {evidence.agreement:.2f}; {line}"

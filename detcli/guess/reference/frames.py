@@ -15,6 +15,7 @@ from detcli.errors import DetcliError
 from detcli.frames.results import FrameResult, open_results
 from detcli.frames.sampler import Sample
 from detcli.frames.sizes import ImageSizes
+from detcli.guess import thresholds
 from detcli.matching.borderline import Cuts
 from detcli.matching.pairs import Agreement, match
 from detcli.readers.annotations.coco import ImageId, default_image_id
@@ -146,3 +147,8 @@ def mismatch(agreement: Agreement) -> float:
 def reaches(agreement: Agreement, share: float) -> bool:
     """Whether this share of the detections is found again, with this mean IoU."""
     return bool(agreement.rate >= share and agreement.ious.mean() >= share)
+
+
+def reproduces(agreement: Agreement) -> bool:
+    """Whether the results are the reference's, but for another framework's arithmetic."""
+    return not agreement.lost + agreement.new and mismatch(agreement) < thresholds.OTHER_ARITHMETIC

@@ -33,11 +33,8 @@ def describe_fit(
     if coding.source:
         comments["anchors"] = coding.source
     if coding.estimated:
-        reason = (
-            f"no reference box came from {_name_shapes(coding)}, whose sizes are only estimates; "
-            "add frames with objects of those sizes, or lower the reference's threshold"
-        )
-        doubts["anchors"] = Note("estimated_anchors", reason, {"shapes": coding.estimated})
+        reason = f"no reference box came from {_name_shapes(coding)}, whose sizes are only estimates"
+        doubts["anchors"] = Note("estimated_anchors", reason, {"shapes": coding.estimated}, "wider_reference")
     comments["nms.method"] = "the method that keeps the same boxes as the reference"
     for key, text, is_open in _nms_ranges(config.nms, nms_fit.ranges):
         if is_open:

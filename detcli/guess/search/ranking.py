@@ -4,8 +4,6 @@ There are two measures of the evidence. Codings of the same rows are compared pa
 differences. Readings differ in their best rows, so those are compared by `cost`, and so are decoded boxes.
 """
 
-from typing import NamedTuple
-
 from msgspec.structs import replace
 
 from detcli.config.anchors import YoloAnchors
@@ -23,7 +21,6 @@ from detcli.guess.search.trial import Trial
 from detcli.guess.tensors.reading import Reading
 
 _FINALISTS = 16  # that are compared with boxes of one size
-_RIVALS = 12  # of the next trials, among which rivals are looked for
 
 
 def cost(trial: Trial) -> float:
@@ -48,13 +45,6 @@ def _by_overlap(trials: list[Trial]) -> list[Trial]:
     side = finalists[0].evidence.side if finalists else 0
     finalists.sort(key=lambda trial: _cost_on_the_same_rows(trial, side))
     return finalists + [trial for trial in trials if trial not in finalists]
-
-
-class Rival(NamedTuple):
-    """A trial that gives other boxes than the best. `lead` is the best one's, in IoU, with the penalties."""
-
-    trial: Trial
-    lead: float
 
 
 class Ranking:
@@ -113,17 +103,6 @@ class Ranking:
     @property
     def best(self) -> Trial | None:
         return next(iter(self.ordered()), None)
-
-    def rivals(self, best: Trial, within: float) -> list[Rival]:
-        """Return the first rival in the ranking, and each other that `best` leads by less than `within`. No two give
-        the same boxes. Those that read the tensors otherwise are the best of the other rankings."""
-        found: list[Rival] = []
-        for trial in [each for each in self.ordered() if each is not best][:_RIVALS]:
-            if not any(trial.has_boxes_of(other) for other in (best, *(rival.trial for rival in found))):
-                lead = best.evidence.gain(trial.evidence).value + trial.penalty - best.penalty
-                if lead < within or not found:
-                    found.append(Rival(trial, lead))
-        return found
 
     def rules_out(self, reading: Reading) -> bool:
         """Whether this ranking convinces, and another reading is so much less likely that it need not be tried."""

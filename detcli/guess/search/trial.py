@@ -11,8 +11,9 @@ from detcli.guess import penalties, thresholds
 from detcli.guess.boxes.agreement import Evidence
 from detcli.guess.boxes.coding import BoxCoding, is_decoded
 from detcli.guess.boxes.decoded import DecodedBoxes
+from detcli.guess.boxes.edges import Edges, is_clearly_more
 from detcli.guess.boxes.families import family_of
-from detcli.guess.checks.boxes import check_bins, check_boxes, check_decoded, check_offset
+from detcli.guess.checks.boxes import check_bins, check_boxes, check_decoded, check_edges, check_offset
 from detcli.guess.checks.codes import check_codes
 from detcli.guess.checks.extras import check_angle, check_keypoints, check_masks
 from detcli.guess.checks.findings import Finding, errors
@@ -77,6 +78,8 @@ class Trial(msgspec.Struct, frozen=True, eq=False, dict=True):
             return found
         rows = self.reading.sampled_under(self.config)
         offset = check_offset(self.config, self.evidence, rows) if len(self.evidence.levels) == 1 else ()
+        if not family_of(self.config.decode).has_centre:
+            offset = check_edges(self.config, self.edges)
         return [*(check_bins(rows) if self.reading.bins > 1 else ()), *offset]
 
     @cached_property
@@ -109,6 +112,15 @@ class Trial(msgspec.Struct, frozen=True, eq=False, dict=True):
         else:
             agreement = thresholds.SINGLE_BY_DESIGN if self.is_final or self.in_grid_order else thresholds.UNSUPPORTED
         return agreement * self.evidence.inside_factor - when(errors(self.box_faults), penalties.BOX_ERROR)
+
+    @cached_property
+    def edges(self) -> Edges:
+        """Only the reading's own codes are at hand for all rows, so under another quantization there are none."""
+        is_stored_alike = self.evidence.top is self.reading.top
+        return Edges(self.reading, self.evidence if is_stored_alike else replace(self.evidence, generated=None))
+
+    def meets_edges_better(self, other: "Trial") -> bool:
+        return self.evidence.top is other.evidence.top and is_clearly_more(self.edges.share(), other.edges.share())
 
     def has_boxes_of(self, other: "Trial") -> bool:
         """Whether another trial of the same rows gives them the same boxes."""

@@ -37,7 +37,9 @@ def assume_nms(draft: Draft, has_queries: bool) -> None:
     """Give a draft that has no NMS the usual one."""
     if "nms" not in draft.tree:
         usual = _NO_NMS if has_queries else _ROTATED_NMS if "angle" in draft.tree["tensors"] else _USUAL_NMS
-        draft.assume("nms", usual, "the graph does not hold it; this is the usual one.", "not_in_graph")
+        draft.assume(
+            "nms", usual, "the model has no NMS, so the usual method and thresholds are assumed", "not_in_graph"
+        )
 
 
 def apply_selection(draft: Draft, selection: Selection) -> None:

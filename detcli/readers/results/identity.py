@@ -14,6 +14,7 @@ Identity = dict[str, str | int | None]  # by what a message calls each part; Non
 
 INPUTS = "the set of inputs"
 SAMPLE = "the contents of the frames"
+_NOT_IN_RESULTS = ("preprocess", "unconfirmed")  # these, and the input's path, do not change a tensor's results
 
 
 def identity(config: Mapping[str, Any], inputs: str | None, checksums: Mapping[str, int]) -> Identity:
@@ -21,7 +22,7 @@ def identity(config: Mapping[str, Any], inputs: str | None, checksums: Mapping[s
     parts: Identity = {INPUTS: inputs, SAMPLE: None}
     for section, values in config.items():
         for name, value in values.items() if isinstance(values, dict) else [("", values)]:
-            if section != "preprocess" and (section, name) != ("input", "path"):  # neither changes a tensor's results
+            if section not in _NOT_IN_RESULTS and (section, name) != ("input", "path"):
                 key = f"{section}.{name}".rstrip(".")
                 parts[key] = _path_or_list(key, value) if (section, name) in PATH_KEYS else json.dumps(value)
     return parts | dict(checksums)
