@@ -6,7 +6,7 @@ from detcli.importers.notes import Note
 from detcli.verdict import Judgement, Remedy
 
 _MOST_CHECKS = 3
-_FIRST = ("anchors", "tensors", "decode", "scores", "model.input_size", "preprocess", "model.resize", "model.labels")
+_FIRST = ("anchors", "tensors", "model.input_size", "model.resize", "decode", "preprocess", "model.labels", "scores")
 _REFERENCE = "Trusted detections for a few frames settle it: add --reference RESULTS."
 _LOOK_UP = "Look it up in the model's own code, and"
 _ON_A_DUMP: dict[Remedy, str] = {
@@ -40,4 +40,8 @@ def check_lines(marks: Mapping[str, Note], judgement: Judgement) -> list[str]:
         return not marks[key].settled_by, place
 
     keys = [key for key, note in marks.items() if note.settled_by or note.code != "usual_for_values"]
-    return [f"{key}: {marks[key].message}" for key in sorted(keys, key=rank) if key != judgement.key][:_MOST_CHECKS]
+    lines: dict[str, str] = {}  # one line speaks for all the tensors
+    for key in sorted(keys, key=rank):
+        if key != judgement.key:
+            lines.setdefault("tensors" if key.startswith("tensors") else key, f"{key}: {marks[key].message}")
+    return list(lines.values())[:_MOST_CHECKS]

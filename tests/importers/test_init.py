@@ -16,7 +16,7 @@ from detcli.importers.config_text import write_config
 from detcli.importers.presets import import_preset
 from detcli.importers.saving import save_draft
 
-from tests.support import ROOT, SAMPLES, run
+from tests.support import ROOT, SAMPLES, call, run
 
 
 def test_the_list_names_every_preset():
@@ -196,5 +196,5 @@ def test_a_dump_that_fits_only_in_shape_is_told(tmp_path):
     fractions[:, 4:] /= 100
     pixels = fractions * np.float32([640] * 4 + [1] * 80)[:, None]
     assert report("usual", pixels, 0)["warnings"] == []
-    assert "decode.unit=normalized" in report("fractions", fractions, 1)["reason"]
+    assert report("fractions", fractions, 1)["verdict"] == "wrong"
     assert "do not fit the model's 3 classes" in report("own-classes", pixels[:, :7], 0)["check"]["model.labels"]

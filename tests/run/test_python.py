@@ -67,8 +67,8 @@ def test_drawing_gives_a_copy_of_the_same_kind(photo):
 
 def test_without_a_config_the_guesses_are_named(tmp_path):
     write_tflite_ssd(tmp_path / "ssd.tflite")
-    with pytest.warns(UserWarning, match=r"guesses: .*model\.resize"):
-        assert Detector("tiny.onnx").verdict == "verified"
+    with pytest.warns(UserWarning, match="the config is doubtful: decode: "):
+        assert Detector("tiny.onnx").verdict == "doubtful"
     with pytest.warns(UserWarning, match="the config is wrong"):  # boxes of one pixel are no detector's
         detector = Detector("ssd.tflite")
     pixels = np.uint8([[[0, 0, 0], [230, 230, 230]], [[0, 0, 0], [0, 0, 0]]]).repeat(20, 0).repeat(50, 1)

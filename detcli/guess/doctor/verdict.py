@@ -55,8 +55,11 @@ def note_findings(draft: Draft, findings: list[Finding], is_guessed: Callable[[s
     error puts it in doubt."""
     for finding in errors(findings):
         if finding.code not in _NOT_OF_THE_CONFIG:
-            advice = f" Try {as_options(finding.fix)}" if finding.fix else ""
-            message = finding.message.removesuffix(NO_FIX) + advice
+            message = finding.message.removesuffix(NO_FIX)
+            if finding.fix:
+                message += f" Try {as_options(finding.fix)}"
+            elif not finding.needs_export:
+                message = f"the config does not fit the tensors: {message}"
             draft.warn("does_not_fit", message, finding=finding.code, fix=finding.fix)
     for finding in findings:
         if finding.code == "labels_do_not_fit":
