@@ -13,6 +13,7 @@ import peers  # first: it turns the peers' telemetry and threads off
 import around
 import calls
 import commands
+import features
 import released
 import table
 import workloads
@@ -48,6 +49,7 @@ ROWS = {
     "tiles": around.tiles,
     "view": calls.transposed_view,
     "float": calls.float32_heads,
+    "features": features.every_command,
     "memory": around.memory,
 }
 

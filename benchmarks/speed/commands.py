@@ -32,7 +32,11 @@ app.command()(lambda: None)
 app()
 """
 # A child's peak memory starts from its parent's, so a small process in between does the measuring.
-PEAK = "import os, subprocess, sys; print(os.wait4(subprocess.Popen(sys.argv[1:]).pid, 0)[2].ru_maxrss // 1024)"
+PEAK = """import os, subprocess, sys
+_, status, used = os.wait4(subprocess.Popen(sys.argv[1:]).pid, 0)
+assert os.waitstatus_to_exitcode(status) in (0, 1)
+print(used.ru_maxrss // 1024)
+"""
 
 
 @contextmanager
