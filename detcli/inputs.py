@@ -57,3 +57,11 @@ def open_input(path: str | os.PathLike[str]) -> BinaryIO:
     """Record a user's file, and open it to read."""
     note(path)
     return open(path, "rb")
+
+
+def from_here(path: str | os.PathLike[str]) -> str:
+    """Return a path from the working folder, so that it names no folder that the user did not type."""
+    try:
+        return os.path.relpath(path)
+    except ValueError:  # it is on another of Windows' drives
+        return os.fspath(path)

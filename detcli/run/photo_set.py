@@ -14,6 +14,7 @@ from detcli.frames.inventory import spread
 from detcli.frames.listing import File, given_paths, is_results, slashed, walk
 from detcli.frames.photos import Photos
 from detcli.frames.tiles import tile_boxes
+from detcli.inputs import from_here
 from detcli.readers.names import frame_id_of, natural_key
 from detcli.readers.photos import EXTENSIONS, has_photo_extension, is_photo, open_photo, photo_stem
 
@@ -112,4 +113,4 @@ def _shared_folder(folders: set[str]) -> str:
         shared = os.path.commonpath(list(map(os.path.abspath, folders)))
     except ValueError:
         raise DetcliError("the photos are on several drives.", "run each drive's photos separately.") from None
-    return shared if all(map(os.path.isabs, folders)) else os.path.relpath(shared)
+    return shared if all(map(os.path.isabs, folders)) else from_here(shared)

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -179,7 +180,7 @@ def test_a_yolo_data_set_scores_as_its_coco_form():
     assert 0.5 < expected["AP"] < 1
     assert "not its size" in call("eval", "run/detections.coco.json", "--annotations", "ds", status=2).stderr
     without_photos = scored("run", "ds")
-    Path("ds/images").symlink_to(SAMPLES / "photos")
+    shutil.copytree(SAMPLES / "photos", "ds/images")
     for report in (without_photos, scored("run", "ds"), scored("run/detections.coco.json", "ds")):
         assert (report["AP"], report["frames"], report["warnings"]) == (pytest.approx(expected["AP"]), 5, [])
     tuning = json.loads(call("tune", "-c", REGULAR, "--annotations", "ds", "--method", "none", "--json").stdout)

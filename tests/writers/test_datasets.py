@@ -1,6 +1,7 @@
 """Results as labels. Each is read back by pycocotools or held to values worked by hand, and then scored by eval."""
 
 import json
+import os
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -21,7 +22,8 @@ from tests.support.questions import found, write_lines
 pytest.importorskip("hotcoco")
 
 FORMATS = ["coco-dataset", "yolo-dataset", "voc", "cvat"]
-SIZES = dict.fromkeys(["a/1", "b/1", "12:30 <é>", "empty"], Size(40, 20))
+ODD_NAME = "12 & é" if os.name == "nt" else "12:30 <é>"
+SIZES = dict.fromkeys(["a/1", "b/1", ODD_NAME, "empty"], Size(40, 20))
 LABELS = Labels(("no", None, 'R & "D" <1>: #'))
 BOXES = found([4, 2, 14, 12, 0.9, 0], [20.5, 5.25, 23, 8, 0.8, 2])
 
@@ -73,7 +75,12 @@ def test_results_without_labels_or_photos(format):
 def test_pycocotools_gives_the_masks_back():
     frames, _ = exported("coco-dataset", "masks", "labels.json")
     coco = pytest.importorskip("pycocotools.coco").COCO("labels.json")
-    assert [image["file_name"] for image in coco.imgs.values()] == ["a/1.png", "b/1.png", "12:30 <é>.png", "empty.gif"]
+    assert [image["file_name"] for image in coco.imgs.values()] == [
+        "a/1.png",
+        "b/1.png",
+        f"{ODD_NAME}.png",
+        "empty.gif",
+    ]
     assert {one["id"]: one["name"] for one in coco.cats.values()} == {0: "no", 2: LABELS.names[2]}
     for image, detections in zip(coco.imgs, list(frames.values())[:3], strict=False):
         assert np.array_equal([coco.annToMask(one) for one in coco.imgToAnns[image]], detections.masks.dense())

@@ -15,6 +15,7 @@ from detcli.core.detections import Detections
 from detcli.core.geometry.resize import Transform
 from detcli.errors import DetcliError, plural
 from detcli.files.writing import safe_path
+from detcli.inputs import from_here
 from detcli.readers.annotations.coco import Annotation, Image, ImageId, default_image_id, plain_id
 from detcli.readers.annotations.formats import read_dataset
 from detcli.readers.annotations.index import ImageIndex, same_image
@@ -49,7 +50,7 @@ class GroundTruth:
     def photos(self) -> str | None:
         """The folder of the data set's own photos."""
         folders = {os.path.dirname(path) or os.curdir for path in self.dataset.photos.values()}
-        return (os.path.commonpath(list(map(os.path.relpath, folders))) or os.curdir) if folders else None
+        return (os.path.commonpath(list(map(from_here, folders))) or os.curdir) if folders else None
 
     @cached_property
     def objects(self) -> Objects:

@@ -10,6 +10,7 @@ from unicodedata import normalize
 
 from detcli import inputs, limits
 from detcli.errors import DetcliError, plural
+from detcli.inputs import from_here
 from detcli.readers.annotations.coco import Annotation, Category, Dataset, Image, default_image_id, without_extension
 from detcli.readers.annotations.index import ImageIndex
 from detcli.readers.names import natural_key
@@ -63,7 +64,7 @@ def _twin(folder: str, is_own: re.Pattern[str], others: Sequence[str]) -> str:
     for at in [at for at, part in enumerate(parts) if is_own.fullmatch(part)][-1:]:
         for twin in (os.path.join(*parts[:at], other, *parts[at + 1 :]) for other in others):
             if os.path.isdir(twin):
-                return twin if os.path.isabs(folder) else os.path.relpath(twin)
+                return twin if os.path.isabs(folder) else from_here(twin)
     return folder
 
 

@@ -12,7 +12,7 @@ import msgspec
 
 from detcli import __version__, limits
 from detcli.errors import DetcliError
-from detcli.inputs import open_input
+from detcli.inputs import from_here, open_input
 from detcli.readers.annotations.coco import ImageId
 from detcli.readers.labels.labels import Labels
 from detcli.readers.results.identity import Identity, differences, identity
@@ -130,7 +130,7 @@ def working_folders(folder: str) -> list[str]:
     with suppress(OSError, ValueError, LookupError, TypeError), open_input(os.path.join(folder, STAMPS_FILE)) as file:
         mark, above = json.load(file)["working_folder"], Path(folder).resolve().joinpath(RUN_FILE).parents
         own = [each for each in above if _checksum(each) == mark] or [Path(folder, mark).resolve()]
-    return [*(os.path.relpath(each) for each in own if each != Path.cwd()), ""]
+    return [*(from_here(each) for each in own if each != Path.cwd()), ""]
 
 
 def _checksum(folder: Path) -> int:
