@@ -18,6 +18,7 @@ from detcli.cli.gates import limit_option
 from detcli.cli.options import (
     ImagesOption,
     JsonOption,
+    PatternOption,
     RedrawOption,
     SetOption,
     SizesOption,
@@ -110,6 +111,7 @@ def command(
     overwrite: RedrawOption = False,
     images: ImagesOption = None,
     sizes: SizesOption = None,
+    pattern: PatternOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Check that two sets of results agree and say how they differ; or, with --config, judge a tensor dump."""
@@ -131,11 +133,13 @@ def command(
             "the order is: detcli compare MODEL DUMP --config CONFIG. `detcli init --from MODEL --tensors DUMP "
             "--images PHOTOS` writes the config.",
         )
-    if settings and config is None:
-        raise DetcliError("--set changes a config, but none is given.", "add --config.")
+    if (settings or pattern) and config is None:
+        raise DetcliError(
+            f"{'--set' if settings else '--pattern'} changes a config, but none is given.", "add --config."
+        )
     if max_ap_loss is not None and not annotations:
         raise DetcliError("--max-ap-loss needs the ground truth.", "give it with --annotations.")
-    loaded = None if config is None else config_from(config, settings, None, images, sizes, None)
+    loaded = None if config is None else config_from(config, settings, None, images, sizes, pattern)
     images = loaded.input.images if loaded else images
     _check_outputs(draw, gallery, images, overwrite)
     photos = ImageSizes(Input(images=images, sizes=sizes))

@@ -154,7 +154,7 @@ def _open(path: str, sizes: ImageSizes, labels: Labels | None) -> ResultSet:
             return ResultSet(path, JSONL, parts, sizes, labels)
         return ResultSet(path, TENSORS, [], sizes, labels, _origin(path))
     if not os.path.exists(path) and not any(sign in path for sign in "*?["):
-        raise DetcliError(f"{path}: there is no such file or folder.", "name the --output of a postprocess run.")
+        raise DetcliError(f"{path}: there is no such file or folder.", "name the result folder of a run.")
     if (format := format_of(path)) is not JSONL:
         return ResultSet(path, format, [], sizes, labels, _origin(os.path.dirname(path)) if format is TENSORS else None)
     folder, name = os.path.split(path)

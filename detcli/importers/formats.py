@@ -73,6 +73,6 @@ def _import_model(source: Source, module: str, function: str, *arguments: object
         draft.mark(
             "model.labels",
             "the file has no labels, so results will have class ids only. "
-            f"Add --set model.labels=FILE, or a built-in set: {', '.join(BUILTIN_LABELS)}.",
+            f"Set model.labels to a file, or to a built-in set: {', '.join(BUILTIN_LABELS)}.",
         )
     return draft

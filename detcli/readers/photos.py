@@ -103,7 +103,7 @@ def _opened(path: str | os.PathLike[str]) -> Iterator[tuple["Image", int]]:
     from PIL import Image, UnidentifiedImageError
 
     too_large = f"{path}: a photo may have {limits.PHOTO_PIXELS:,} pixels, but this one has"
-    shrink = "scale it down; or give its size with --sizes, in place of --images."
+    shrink = "scale it down. `postprocess` can also take its size from --sizes, in place of --images."
     try:
         with inputs.open_input(path) as file:
             image = Image.open(file, formats=_FORMATS)

@@ -14,6 +14,7 @@ import pytest
 
 from detcli.cli.main import main
 
+from tests.support.hints import check_hints
 from tests.support.opened import checking_inputs
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -29,8 +30,13 @@ def run(*arguments, status=0, **options):
     """Run the real command, check its exit status (unless that is None) and return the finished process."""
     command = [sys.executable, "-m", "detcli", *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, **{"encoding": "utf-8", **options})
+    return _checked(arguments, done, status)
+
+
+def _checked(arguments, done, status):
     assert "Traceback" not in done.stderr, done.stderr
     assert status is None or done.returncode == status, f"exit status {done.returncode}\n{done.stderr}"
+    check_hints(arguments, done)
     return done
 
 
@@ -47,9 +53,7 @@ def call(*arguments, status=0):
     ):
         main()
     stdout, stderr = (stream.detach().getvalue().decode().replace("\r\n", "\n") for stream in (out, err))
-    assert "Traceback" not in stderr, stderr
-    assert status is None or ended.value.code == status, f"exit status {ended.value.code}\n{stderr}"
-    return subprocess.CompletedProcess(arguments, ended.value.code, stdout, stderr)
+    return _checked(arguments, subprocess.CompletedProcess(arguments, ended.value.code, stdout, stderr), status)
 
 
 class Golden(dict):

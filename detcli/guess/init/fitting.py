@@ -150,7 +150,7 @@ def _shape_error(config: Config, anchors: Anchors | None, draft: Draft, arrays: 
     columns = f" with {' or '.join(map(str, draft.columns))} score columns" if draft.columns else ""
     return DetcliError(
         f"expected {roles} tensors{rows}{columns}, but found {listing or 'none'}.",
-        "check --input-size, and that the dump is this model's. With only --tensors, init works the config out.",
+        "check --input-size, and that the dump is this model's. `detcli init --tensors` works from the dump alone.",
     )
 
 

@@ -88,5 +88,5 @@ class FrameResult(msgspec.Struct, frozen=True, eq=False):
 def masks_off_photo(purpose: str, masks: Size, photo: Size) -> DetcliError:
     return DetcliError(
         f"{purpose} need masks of the photo's size, {photo}, but these are {masks}.",
-        "run postprocess with --set masks.size=photo, and with --images or --sizes.",
+        "run `detcli postprocess` with --set masks.size=photo, and with --images or --sizes.",
     )

@@ -174,7 +174,7 @@ def _finished(folder: str, shard: Shard | None = None) -> Part:
     if not os.path.isfile(path) or (record is None and (shard or os.path.exists(os.path.join(folder, UNFINISHED)))):
         raise DetcliError(
             f"{folder}: the run has not finished, or its files were removed.",
-            "wait for it, or run the same command with --resume.",
+            "wait for it, or repeat its `postprocess` or `run` with --resume.",
         )
     if shard and record and record.shard not in (None, shard):
         raise DetcliError(
@@ -195,7 +195,7 @@ def _joined(folder: str, shards: list[Shard]) -> list[Part]:
         listed = ", ".join(Shard(index, total).folder for index in missing)
         raise DetcliError(
             f"{folder} has {len(shards)} of {total} shards; missing: {listed}{', ...' * (total > len(shards) + 10)}.",
-            f"run postprocess with --shard {missing[0]}/{total}, or copy that shard's folder here.",
+            f"run `detcli postprocess` with --shard {missing[0]}/{total}, or copy that shard's folder here.",
         )
     ordered = [Shard(index, total) for index in range(1, total + 1)]
     parts = [_finished(os.path.join(folder, shard.folder), shard) for shard in ordered]
