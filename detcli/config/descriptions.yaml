@@ -57,7 +57,7 @@ Skip: {skip: The number of columns to skip.}
 Tensor:
   name: The array's name in the dump.
   index: The array's position in the dump, from 0. It is used in place of the name.
-  shape: The shape of a file without a header. Without a name or an index, it picks the array.
+  shape: The shape of a file without a header, with -1 for rows that vary. Without a name or an index, it picks the array.
   dtype: The type of a file without a header.
   byte_order: The byte order of a file without a header.
   layout: The order of the axes. N is rows, C columns, H and W the grid, and A the anchors of a cell.

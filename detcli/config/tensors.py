@@ -1,6 +1,9 @@
 """The `tensors` section: where each role's numbers are, and how they are stored."""
 
-from typing import Literal, get_args
+import math
+from typing import Annotated, Literal, get_args
+
+from msgspec import Meta
 
 from detcli.config.values import Count, Index, Quantization, Section, Size, StoredType
 
@@ -24,6 +27,8 @@ Role = Literal[
 ]
 ROLES: tuple[Role, ...] = get_args(Role)  # each has a row for every anchor
 FRAME_ROLES = ("prototypes", "count")  # each is one tensor for the whole frame
+ANY_ROWS = -1  # in a shape, as NumPy and ONNX write it
+Side = Annotated[int, Meta(ge=ANY_ROWS, le=2**31 - 1)]
 
 
 class Tensor(Section, frozen=True, kw_only=True):
@@ -31,7 +36,7 @@ class Tensor(Section, frozen=True, kw_only=True):
 
     name: str | None = None
     index: Index | None = None
-    shape: tuple[Count, ...] | None = None  # also the shape of a file that does not state its own
+    shape: tuple[Side, ...] | None = None  # also the shape of a file that does not state its own
     dtype: StoredType | None = None  # of a file that does not state its own
     byte_order: Literal["little", "big"] = "little"  # likewise
     layout: Layout = "NC"
@@ -47,6 +52,10 @@ class Tensor(Section, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         if self.name is None and self.index is None and self.shape is None:
             raise ValueError("a tensor needs a name, an index or a shape")
+        if self.shape and (0 in self.shape or self.shape.count(ANY_ROWS) > 1):
+            raise ValueError(f"a shape has sizes from 1 up, and at most one -1 for rows that vary: {list(self.shape)}")
+        if self.varies and (self.byte_strides or self.is_list or (self.name is None and self.index is None)):
+            raise ValueError("a shape with -1 needs a name or an index, and goes with neither byte_strides nor a list")
         if self.grid and "H" not in self.layout:
             raise ValueError(f"grid needs a layout with H and W, not {self.layout}; for padded rows, give byte_strides")
         if self.byte_offset and not self.byte_strides:
@@ -55,6 +64,15 @@ class Tensor(Section, frozen=True, kw_only=True):
             raise ValueError("byte_strides needs a shape with as many axes: the real sizes, without padding")
         if self.byte_strides and self.is_list:
             raise ValueError(f"the layout {self.layout} has no byte_strides")
+
+    @property
+    def varies(self) -> bool:
+        return ANY_ROWS in (self.shape or ())
+
+    def shape_for(self, values: int) -> tuple[int, ...]:
+        """Return the stated shape; if its rows vary, with as many whole ones as so many values fill."""
+        shape = self.shape or ()
+        return tuple(values // -math.prod(shape) if side == ANY_ROWS else side for side in shape)
 
     @property
     def stated_type(self) -> str | None:

@@ -124,7 +124,7 @@ def _start_list(found: DetectionList, flat: Array, rng: np.random.Generator) -> 
 
 def _noise(tensor: Tensor, rng: np.random.Generator) -> Array:
     dtype = tensor.stated_type
-    if tensor.shape is None or dtype is None:
+    if tensor.shape is None or tensor.varies or dtype is None:
         raise DetcliError(
             f"there is no input, and the config does not state the shape and dtype of {tensor.title}.",
             "give a dump of the model's outputs as INPUT, or set shape and dtype for each tensor.",

@@ -4,6 +4,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import cache, partial
 from heapq import nsmallest
 
@@ -11,13 +12,15 @@ import msgspec
 
 from detcli.errors import DetcliError
 from detcli.frames.listing import File, slashed
+from detcli.frames.rows import are_frames_of_rows
 from detcli.readers.names import name_pattern, spells
-from detcli.readers.tensors.formats import BUNDLE, extension
+from detcli.readers.tensors.formats import BUNDLE, extension, read_array
 from detcli.readers.tensors.trtexec_raw import parse_binding
 
 LONE_NAME = "output"  # of a frame's only tensor, where nothing names it
 _VENDOR_FOLDER = re.compile(r"(?:.*/)?(Result_\d+|test_data_set_\d+)/")
 _FEW = 32  # more files than this are not the tensors of one frame
+_ROWS_BYTES = 500_000  # a larger file is not read to see whether it holds finished detections
 _SAMPLE = 2000  # files, from whose names the naming of all is learnt
 
 
@@ -203,4 +206,12 @@ def _unlike(files: list[File]) -> bool:
     """Whether the files differ in size as a frame's tensors do, and one tensor's frames do not."""
     paths = [folder + file for folder, file in nsmallest(4 * _FEW, files)]
     sizes = Counter(os.path.getsize(path) for path in paths if os.path.exists(path))
-    return len(sizes) > 1 and max(sizes.values()) * 3 <= len(paths) * 2
+    if len(sizes) < 2 or max(sizes.values()) * 3 > len(paths) * 2:
+        return False
+    return max(sizes) > _ROWS_BYTES or not are_frames_of_rows([shape for path in paths for shape in _table_shape(path)])
+
+
+def _table_shape(path: str) -> Iterator[tuple[int, ...]]:
+    with suppress(DetcliError, OSError):
+        if len(shape := read_array(path).shape) > 1:  # one line of text is flat
+            yield shape

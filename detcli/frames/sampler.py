@@ -5,6 +5,7 @@ from functools import cached_property
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from detcli.config.schema import Config, Input
 from detcli.config.tiles import Tiles
@@ -15,7 +16,7 @@ from detcli.core.tensors.picking import pick, pick_names
 from detcli.errors import DetcliError
 from detcli.frames.inventory import find_sources, spread
 from detcli.frames.listing import rereadable
-from detcli.frames.rows import pad_rows
+from detcli.frames.rows import pad_rows, varying_in_rows
 from detcli.frames.sizes import ImageSizes
 from detcli.frames.source import Source
 from detcli.frames.stacks import Planner, shared_length, split_batch, stack_length
@@ -40,6 +41,7 @@ class Sample(msgspec.Struct, frozen=True, eq=False):
     id: str
     tensors: Named
     image_size: Size | None = None
+    varying: frozenset[str] = frozenset()  # the tensors whose rows differ in number between the frames
 
     def arrays(self, config: Config) -> list[Array]:
         """Return the config's tensors as the stages take them."""
@@ -87,7 +89,8 @@ class Sampler:
         def length(tensors: Named) -> int | None:
             if not tensors:
                 raise DetcliError("expected tensors of numbers, but found none.")
-            return shared if (shared := shared_length(tensors.values())) and is_stack(tensors) else None
+            shared = shared_length(tensors.values())
+            return shared if shared and not rows_vary and is_stack(tensors) else None
 
         def forms(tensors: Named) -> object:
             return {name: (array.shape, array.dtype) for name, array in tensors.items()}
@@ -99,6 +102,7 @@ class Sampler:
 
         stacks = self.stacks(wanted)
         stacks = [Sample(each.id, _typed_as(stacks[0].tensors, each.tensors)) for each in stacks]
+        rows_vary = bool(varying_in_rows([each.tensors for each in stacks]))
         found = self._sample(stacks, length, forms_if_finite, _numbers)
         return found if found.samples else self._sample(stacks, length, forms, _numbers)
 
@@ -172,6 +176,7 @@ class Sampler:
         """`examine` raises for a frame that is of no use, and returns what frames that are alike have in common."""
         alike = list(zip(stacks, pad_rows([stack.tensors for stack in stacks]), strict=True))
         found = Sampled([], {}, [], {}, [stack.id for stack, tensors in alike if tensors is not stack.tensors])
+        varying = varying_in_rows([stack.tensors for stack in stacks])
         stacks, forms = [Sample(stack.id, chosen(tensors)) for stack, tensors in alike], []
         for sample in self._split(stacks, length, found.left_out):
             try:
@@ -182,7 +187,7 @@ class Sampler:
             if forms[-1] != forms[0]:
                 found.unlike.append(sample.id)
                 continue
-            found.samples.append(self._sized(sample, found.unsized))
+            found.samples.append(replace(self._sized(sample, found.unsized), varying=varying))
             if self._enough(found.samples):
                 break
         return found
@@ -232,8 +237,8 @@ def _typed_as(first: Named, tensors: Named) -> Named:
     """The type of a file without a header is guessed for each frame, and a nearly empty one may get another."""
 
     def typed(array: Array, like: Array) -> Array:
-        are_bytes = array.ndim == like.ndim == 1 and array.nbytes == like.nbytes and array.size != like.size
-        return array.view(like.dtype) if are_bytes else array
+        are_bytes = array.ndim == like.ndim == 1 and {array.dtype.name, like.dtype.name} == {"uint8", "float32"}
+        return array.view(like.dtype) if are_bytes and array.nbytes % like.itemsize == 0 else array
 
     return {name: typed(array, first.get(name, array)) for name, array in tensors.items()}
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from itertools import groupby
+from itertools import chain, groupby
 
 import msgspec
 import numpy as np
@@ -11,7 +11,8 @@ from detcli.config.schema import Input
 from detcli.config.tensors import ROLES
 from detcli.core.arrays import Array, squeezed_shape
 from detcli.errors import DetcliError
-from detcli.frames.sampler import Sampler
+from detcli.frames.rows import varying_in_rows
+from detcli.frames.sampler import Named, Sampler
 from detcli.guess import thresholds
 from detcli.guess.boxes.decoded import find_decoded
 from detcli.guess.facts import Facts
@@ -25,6 +26,7 @@ from detcli.guess.tensors.headerless import stored_type
 from detcli.guess.tensors.reading import Reading
 from detcli.guess.tensors.readings import read_unknown
 from detcli.guess.tensors.roles import is_empty_result, is_stack
+from detcli.guess.tensors.rows import are_chosen
 from detcli.readers.tensors.wanted import EVERYTHING
 
 _VALUES = 16_000_000  # of one stack of frames
@@ -53,6 +55,10 @@ _ROLES = {
     "anchors": "the anchors",
     "batch_index": "a batch index; a negative one ends the rows",
     "count": "the number of rows that are real",
+}
+_LISTS = {
+    "list_by_class": "for each class a count, and then that many boxes, each with its score",
+    "list_by_score": "a count, and then that many boxes, each with its score and class",
 }
 
 
@@ -86,6 +92,7 @@ class _Role(msgspec.Struct, frozen=True):
     rows: int
     columns: int
     words: str
+    nbytes: int = 0  # in one frame, with any padding; 0 if the frames are not known
 
 
 def inspect_dump(input: Input) -> DumpReport:
@@ -103,7 +110,11 @@ def inspect_dump(input: Input) -> DumpReport:
         if name in headerless and array.size:
             array = array.view(types.setdefault((name, array.size), stored_type(array)))
         found.setdefault(name, {}).setdefault((array.shape, array.dtype), []).append(array)
+    varying = varying_in_rows([stack.tensors for stack in stacks])
     for name, kinds in found.items():
+        if name in varying and len({dtype for _, dtype in kinds}) == 1:
+            kinds = found[name] = {(): sorted(chain(*kinds.values()), key=np.shape, reverse=True)}
+            warnings.append(f'"{name}" has more rows in some frames than in others; the most are shown.')
         if len(kinds) > 1:
             warnings.append(f'"{name}" differs in shape or type between frames; each kind is listed.')
         if (count := sum(map(len, kinds.values()))) < len(stacks):
@@ -113,13 +124,12 @@ def inspect_dump(input: Input) -> DumpReport:
         roles, doubts = _roles(sampler, headerless)
         for name, kinds in found.items():
             for arrays in kinds.values():
-                role = roles.get((name, arrays[0].size)) or roles.get((name, math.prod(arrays[0].shape[1:])))
-                tensors.append(_report(name, arrays, role if len(kinds) == 1 else None))
+                tensors.append(_report(name, arrays, roles.get(name) if len(kinds) == 1 else None))
     return DumpReport(len(sampler.sources), len(stacks), tensors, list(dict.fromkeys(warnings + doubts)))
 
 
-def _roles(sampler: Sampler, headerless: set[str]) -> tuple[dict[tuple[str, int], _Role], list[str]]:
-    """Return what the likeliest reading makes of each array, by its name and its size in one frame; and warnings."""
+def _roles(sampler: Sampler, headerless: set[str]) -> tuple[dict[str, _Role], list[str]]:
+    """Return what the likeliest reading makes of each array, by its name; and warnings."""
     try:
         if not (samples := sampler.frames(EVERYTHING, is_stack).samples):
             return {}, []
@@ -133,18 +143,25 @@ def _roles(sampler: Sampler, headerless: set[str]) -> tuple[dict[tuple[str, int]
     if reading and any(f"tensors.{role}" in reading.doubts for role in ("fused", *ROLES)):
         trials = (ranking.best for ranking in search(readings, Facts(), presets()))
         reading = next((each.reading for each in trials if each and each.is_convincing), None)
-    return (dict(_of_reading(reading)), []) if reading else ({}, [_NO_ROLES])
+    return (dict(_of_reading(reading, samples[0].tensors)), []) if reading else ({}, [_NO_ROLES])
 
 
-def _of_reading(reading: Reading) -> Iterator[tuple[tuple[str, int], _Role]]:
+def _of_reading(reading: Reading, stored: Named) -> Iterator[tuple[str, _Role]]:
     heads = [(head, role) for role in (*ROLES, "prototypes", "count") for head in getattr(reading.heads, role)]
+    is_finished = are_chosen(reading.heads)
     for at, (tensor, array) in enumerate(zip(reading.config.tensors.all(), reading.arrays[0], strict=True)):
         parts = sorted((head.first_column, head.shape[2], role, head.rows) for head, role in heads if head.array == at)
         text = _in_words(reading, parts[0][2])
         if len(parts) > 1:
             text = "; ".join(f"{_span(at, at + count)}: {_in_words(reading, role)}" for at, count, role, _ in parts)
+        rows, text = parts[0][3], _LISTS.get(tensor.layout, text)
         text = f"{_QUANTIZED}; likely {text}" if tensor.quantization else text
-        yield (tensor.name or "", array.size), _Role(tensor.layout, parts[0][3], array.size // parts[0][3], text)
+        if is_finished and "boxes" in (role for _, _, role, _ in parts):
+            text = f"finished detections; {text}"
+        if tensor.grid:
+            text += f"; the cells beyond {tensor.grid} are padding"
+        rows, width = (reading.rows, 5) if tensor.is_list else (rows, array.size // rows)
+        yield (name := tensor.name or ""), _Role(tensor.layout, rows, width, text, stored[name].nbytes)
 
 
 def _in_words(reading: Reading, role: str) -> str:
@@ -221,7 +238,7 @@ def _values_in_words(table: Array) -> str:
 
 
 def _report(name: str, arrays: list[Array], role: _Role | None) -> TensorReport:
-    shape, dtype = arrays[0].shape, arrays[0].dtype
+    shape, dtype, nbytes = arrays[0].shape, arrays[0].dtype, arrays[0].nbytes
     arrays = [array.view(np.uint8) if dtype.kind == "b" else array for array in arrays]
     if arrays[0].size > _VALUES:
         arrays = [array[: max(_VALUES * len(array) // array.size, 1)] for array in arrays]
@@ -237,7 +254,7 @@ def _report(name: str, arrays: list[Array], role: _Role | None) -> TensorReport:
         nans=nans,
         infinities=values.size - finite.size - nans,
         layout=role.layout,
-        batch=max(math.prod(shape) // max(role.rows * role.columns, 1), 1),
+        batch=max(nbytes // (role.nbytes or role.rows * role.columns * dtype.itemsize or 1), 1),
         rows=role.rows,
         columns=role.columns,
         appears_to_be=role.words,

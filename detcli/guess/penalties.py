@@ -40,6 +40,7 @@ HIGH_SCORES = 0.1  # times a typical row's best score
 CENTRENESS_BESIDE_BINS = 0.01  # a second score that is high in most rows is FCOS's, and FCOS has no bins
 BINS, UNLIKE_SIDES = -0.02, 0.04  # a wide box tensor as four distributions; times how unlike those are
 FINISHED, NO_CLASS_IDS = -0.03, 0.01  # finished detections, whose form is unlikely to fit by chance
+ZEROS_IN_BOX = 0.03  # a column of nothing else is rather a batch index or a class
 UNSORTED = 0.04  # times the share of their scores that are above the one before
 LISTED_ROWS, ODD_ROOM = -0.02, 0.001  # times the logarithm of a list's rows; room for no round number of them
 SEVERAL_ANCHORS = -0.02  # a cell of one wide row also passes for the first of its anchors

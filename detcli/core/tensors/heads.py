@@ -49,7 +49,7 @@ class Head(msgspec.Struct, frozen=True):
     scale: float
     zero: int
     first_row: int = 0  # within its role
-    first_column: int = 0  # within the head that `columns` cut it from
+    first_column: int = 0  # within its array's row
     packing: Packing | None = None  # in place of offset, strides, scale and zero
     detection_list: DetectionList | None = None  # the head then lies in the table that this unpacks from the array
 
@@ -60,7 +60,8 @@ class Head(msgspec.Struct, frozen=True):
     def columns(self, start: int, count: int) -> "Head":
         offset = self.offset + start * self.strides[2]
         packing = self.packing and self.packing.columns(slice(start, start + count))
-        return replace(self, offset=offset, shape=(*self.shape[:2], count), first_column=start, packing=packing)
+        first = self.first_column + start
+        return replace(self, offset=offset, shape=(*self.shape[:2], count), first_column=first, packing=packing)
 
     def _flat(self, arrays: Sequence[Array]) -> Array:
         array = arrays[self.array]

@@ -43,11 +43,12 @@ def as_stated(tensor: Tensor, array: Array) -> Array:
     if not tensor.shape or tensor.layout == "flat" or len(squeezed_shape(tensor.shape)) < 2:
         return array
     if _is_flat(tensor, array):
-        return array.reshape(tensor.shape)
+        return array.reshape(tensor.shape_for(array.size))
     if array.ndim == 1 and array.size:
+        needed = f"{'a multiple of ' * tensor.varies}{abs(math.prod(tensor.shape)):,}"
         raise DetcliError(
             f"{tensor.title} is a flat buffer of {array.size:,} {array.dtype.name} values, but its shape "
-            f"{list(tensor.shape)} needs {math.prod(tensor.shape):,}.",
+            f"{list(tensor.shape)} needs {needed}.",
             "check the shape and the type. With several frames or tiles, the shape starts with their number.",
         )
     return array
@@ -79,7 +80,8 @@ def _is_flat(tensor: Tensor, array: Array) -> bool:
     if tensor.byte_strides:
         itemsize = (raw_type(tensor) or array.dtype).itemsize
         return buffer_shape(tensor, array.size // step * itemsize, itemsize) is not None
-    return array.size == math.prod(tensor.shape or ()) * step and array.size in array.shape
+    is_line = array.ndim == 1 if tensor.varies else array.size in array.shape
+    return is_line and array.size == math.prod(tensor.shape_for(array.size // step)) * step
 
 
 def _find(tensor: Tensor, arrays: Mapping[str, Array], useful: list[str]) -> str:

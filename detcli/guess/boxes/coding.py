@@ -12,7 +12,7 @@ from detcli.config.anchors import AnchorSpec
 from detcli.config.compat import Compat
 from detcli.config.decode import DecodeSpec, Scales
 from detcli.config.schema import AnchorConfig, Config, Model
-from detcli.config.values import BoxFormat, Quantization, Size, Variances
+from detcli.config.values import BoxFormat, Quantization, Size, Step, Variances
 from detcli.core.anchors.table import Anchors
 from detcli.core.decode.codes import Coder, anchors_from_tensor, make_coder
 from detcli.core.tensors.heads import read
@@ -151,6 +151,18 @@ def center_size(box_format: Centred, variances: Variances) -> decoders.CenterSiz
 
 def swapped(decode: DecodeT) -> DecodeT:
     return replace(decode, format={**SWAPPED, **_ALSO_SWAPPED}[decode.format])
+
+
+def with_whole_steps(coding: BoxCoding) -> BoxCoding | None:
+    """Where a stride does not divide the input, priors are either spread evenly over it, or a whole stride apart."""
+    anchors, size = coding.anchors, coding.input_size
+    if not isinstance(anchors, generators.Layered):
+        return None
+    strides = [each.stride for each in anchors.layers if each.stride and not each.step]
+    if len(strides) < len(anchors.layers) or not any(size.width % each or size.height % each for each in strides):
+        return None
+    layers = tuple(replace(each, step=Step(at, at)) for each, at in zip(anchors.layers, strides, strict=True))
+    return coding.but(anchors=replace(anchors, layers=layers))
 
 
 def with_rounded_anchors(coding: BoxCoding) -> BoxCoding | None:

@@ -1,6 +1,6 @@
 """How what a detection has beside its box is coded: its keypoints and its angle."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Literal
 
@@ -12,15 +12,16 @@ from detcli.config.schema import Angle, Config, Keypoints
 from detcli.core.arrays import Array
 from detcli.core.decode.codes import decode_keypoints, with_keypoints
 from detcli.core.geometry.overlap import plain_iou
-from detcli.core.tensors.heads import read
+from detcli.core.tensors.heads import Heads, read
 from detcli.guess import penalties, thresholds
 from detcli.guess.boxes.agreement import Evidence, unit_of
 from detcli.guess.boxes.coding import is_decoded
 from detcli.guess.boxes.families import family_of
-from detcli.guess.numbers import middle
+from detcli.guess.numbers import middle, thinned
 from detcli.guess.penalties import when
-from detcli.guess.tensors.columns import are_probabilities
+from detcli.guess.tensors.columns import are_probabilities, follow_box
 from detcli.guess.tensors.reading import Reading
+from detcli.guess.tensors.rows import are_chosen
 
 _RAW_ANGLE = Angle(activation="sigmoid", offset=-0.25, unit="pi")  # YOLOv8's
 _BOUNDS_MARGIN = 0.05  # of the box, around keypoints that may lie on one line
@@ -58,17 +59,27 @@ def _codings(plain: Keypoints, decode: DecodeSpec, has_cells: bool) -> Iterator[
         yield in_strides, when(values == 2, penalties.OTHER_KEYPOINTS) + penalties.FROM_CORNER
 
 
+def _follow_their_boxes(heads: Heads, arrays: Sequence[Array]) -> bool:
+    """Whether the first point goes over the input with its decoded box, which shares of that box do not."""
+    if heads.rows < thresholds.ENOUGH_ROWS or are_chosen(heads):
+        return False
+    rows = thinned(np.arange(heads.rows), 400)
+    return bool(follow_box(read(heads.keypoints, arrays, rows)[:, :2], read(heads.boxes, arrays, rows)).all())
+
+
 class KeypointFit:
     """Keypoints lie on their box, and the rows that see one object agree on them."""
 
     def __init__(self, config: Config, reading: Reading, evidence: Evidence) -> None:
         self.config, self.evidence = config, evidence
-        self.codes = reading.top_values(partial(read, reading.locate(config).keypoints))
+        self.codes = reading.top_values(partial(read, (heads := reading.locate(config)).keypoints))
+        self.are_decoded = is_decoded(config.decode) and _follow_their_boxes(heads, reading.arrays[0])
         self.pairs = evidence.top.pairs[evidence.ious > thresholds.CONVINCING]
 
     def best(self) -> Keypoints | None:
         """Return the coding that fits best, or None if under none the columns are points on their box."""
         options = keypoint_codings(self.codes, self.config.decode, has_cells=bool(self.evidence.levels))
+        options = (option for option in options if not (self.are_decoded and option[0].unit == "box"))
         ordered = sorted(options, key=lambda option: option[1] - self.score(option[0]))
         return next((keypoints for keypoints, _ in ordered if self.are_points(keypoints)), None)
 

@@ -13,7 +13,7 @@ from detcli.config.tensors import Role
 from detcli.config.values import Size
 from detcli.errors import DetcliError
 from detcli.guess import penalties
-from detcli.guess.boxes.coding import BoxCoding, Coders, is_decoded
+from detcli.guess.boxes.coding import BoxCoding, Coders, is_decoded, with_whole_steps
 from detcli.guess.boxes.families import family_of
 from detcli.guess.boxes.pyramid import Pyramid
 from detcli.guess.penalties import when
@@ -31,7 +31,8 @@ def preset_codings(
     for name, preset in presets.items():
         is_alike, codings = _has_the_roles(config, preset), []
         if is_decoded(preset.decode):
-            if is_alike and (preset.nms.method == "none") == is_final:
+            # Rows that an NMS has left have passed a threshold, and a preset's is for other rows.
+            if is_alike and (preset.nms.method == "none") == is_final and config.scores.padding is None:
                 same_format = (coding for coding in decoded[:1] if coding.decode.format == preset.decode.format)
                 codings = [coding.but(compat=preset.compat) for coding in same_format]
         elif bins_of(preset.decode) == reading.bins and config.tensors.has("sizes") == preset.tensors.has("sizes"):
@@ -77,7 +78,9 @@ def _placed(preset: Config, sizes: Sequence[Size], reading: Reading, coders: Cod
         except DetcliError:
             continue
         if anchors and len(anchors) == reading.rows:
-            yield coding.but(pyramid=Pyramid(coding.input_size, anchors.levels, anchors.anchor_major))
+            yield (coding := coding.but(pyramid=Pyramid(coding.input_size, anchors.levels, anchors.anchor_major)))
+            if stepped := with_whole_steps(coding):
+                yield stepped.but(penalties.OTHER_OFFSET)
 
 
 def _fewest_rows(coding: BoxCoding) -> int:

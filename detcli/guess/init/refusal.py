@@ -45,9 +45,11 @@ def check_frames(sampled: Sampled, facts: Facts) -> None:
 def check_runs(config: Config, sampler: Sampler, sampled: Sampled) -> None:
     """Run a config as `postprocess` will, on the frames that it was worked out from. Raises if one fails."""
     try:
+        excused = {*sampled.left_out, *sampled.unlike, *sampler.unreadable}
         found, pipeline = sampler.read_by(Pipeline(config)), Pipeline(for_one_tile(config))
-        if failed := [frame for frame in found.left_out if frame not in (*sampled.left_out, *sampled.unlike)]:
-            raise found.left_out[failed[0]].within(failed[0])
+        for frame, fault in (found.left_out | sampler.unreadable).items():
+            if frame not in excused:
+                raise fault.within(frame)
         for sample in found.samples:
             pipeline.run(sample.arrays(config), sample.image_size)
     except DetcliError as error:
@@ -180,6 +182,12 @@ def _of_a_detector(reading: Reading, best: Trial | None) -> DetcliError | None:
         return DetcliError(message, _SHOW_OBJECTS)
     if not _stands_out(reading):
         return None
+    if best and best.is_decoded and best.is_final and best.coding.in_pixels and best.box_faults:
+        return DetcliError(
+            f"these are finished detections, but their boxes do not fit an input of {best.coding.input_size}: "
+            f"{best.box_faults[0].message}.",
+            "if they are in the photos' own pixels, add --images or --sizes. Otherwise check --input-size.",
+        )
     why = f"with the best one, {best.box_faults[0].message}" if best and best.box_faults else "they form no known grids"
     return DetcliError(
         f"these are a detector's scores, in {reading.rows:,} rows of {reading.columns}, but no known "

@@ -13,7 +13,7 @@ from detcli.config.values import Size
 from detcli.core.arrays import Array
 from detcli.core.decode.codes import Coder
 from detcli.guess.boxes.agreement import photo_stretch, unit_of
-from detcli.guess.boxes.coding import BoxCoding, Coders, with_rounded_anchors
+from detcli.guess.boxes.coding import BoxCoding, Coders, with_rounded_anchors, with_whole_steps
 from detcli.guess.boxes.pyramid import Pyramid
 from detcli.guess.boxes.sizes import estimate_sizes, tidy_estimates
 from detcli.guess.reference.regress import KnownBoxes, SolvedAnchors, solve_anchors, solve_distances, solve_factors
@@ -104,7 +104,7 @@ class BoxSolver:
         return least
 
     def _refine(self) -> None:
-        """Try the small things: how a letterbox is rounded, and whether the anchors are."""
+        """Try the small things: how a letterbox is rounded, the anchors' steps, and whether they are rounded."""
         if self.best is None or self._exact:
             return
         best = self.best  # as it is before these
@@ -116,6 +116,8 @@ class BoxSolver:
                 self._solve_anchors(best.solved.pyramid, model, best.boxes)
         if best.solved:
             self._solve_anchors(best.solved.pyramid, self.best.model, self.best.boxes)
+        if stepped := with_whole_steps(best.coding):
+            self._try(stepped, [self.best.model], _FOR_A_DETAIL)
         if rounded := with_rounded_anchors(best.coding):
             self._try(rounded, [self.best.model], _FOR_ROUNDED_ANCHORS)
 

@@ -9,7 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from detcli.config.anchors import TensorAnchors
-from detcli.config.tensors import Tensor
+from detcli.config.tensors import ANY_ROWS, Tensor
 from detcli.config.values import Quantization
 from detcli.core.arrays import Array, squeezed_shape
 from detcli.core.tensors.layouts import WHOLE_ROLES, Cells, axes_of, make_head
@@ -96,8 +96,13 @@ def _typed(
 def _in_shapes(
     samples: Sequence[Sample], facts: Facts, headerless: set[str], shapes: Mapping[str, Shape], penalty: float
 ) -> "Arrays":
-    shapes = {name: shape for name, shape in shapes.items() if math.prod(shape) == samples[0].tensors[name].size}
+    first = samples[0].tensors
+    shapes = {name: shape for name, shape in shapes.items() if _can_have(first[name].size, shape)}
     return Arrays(_mapped(samples, np.reshape, shapes), facts, {*headerless, *shapes}, penalty)
+
+
+def _can_have(size: int, shape: Shape) -> bool:
+    return size % math.prod(shape) == 0 if ANY_ROWS in shape else size == math.prod(shape)
 
 
 def _finite(array: Array, fill: float) -> Array:
@@ -243,7 +248,10 @@ class Arrays(Values):
         tensor = replace(tensor, group_by="field") if view.group_by == "field" else tensor
         array = self.first[view.name]
         if view.name in self.reshaped:
-            tensor = replace(tensor, shape=self.padded.get(view.name, array.shape), dtype=array.dtype.name)
+            shape = self.padded.get(view.name, array.shape)
+            if view.name in self.samples[0].varying and view.layout == "NC":
+                shape = (1, ANY_ROWS, view.channels)
+            tensor = replace(tensor, shape=shape, dtype=array.dtype.name)
         if view.name not in self.padded:
             return tensor
         if view.grid and array.ndim == len(self.padded[view.name]):

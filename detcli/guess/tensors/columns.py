@@ -78,6 +78,8 @@ class Columns:
         if role == "mask_coefficients" and self.low.min() >= 0:
             return None
         are_scores = low[:2].all() and (self.width <= 4 or low.mean() > thresholds.NEARLY_ALL)
+        if are_scores and role == "boxes" and self.median.min() > thresholds.SLACK:  # as fractions of the input are
+            return unlike
         return None if are_scores else 0.0
 
 

@@ -52,6 +52,8 @@ def finished_forms(arrays: Arrays) -> Iterator[Form]:
 def _as_table(name: str, shape: Shape, rows: int) -> View | None:
     if rows == 1 and len(shape) <= 1:
         return View(name, "NC", 1, math.prod(shape))
+    if len(shape) == 3 and math.prod(shape) > rows * _MOST_COLUMNS:  # a mask for each row
+        return None
     if 0 < len(shape) <= 3 and rows in (shape[0], shape[-1]):
         return View(name, "NC" if shape[0] == rows else "CN", rows, math.prod(shape) // rows)
     return None
@@ -168,6 +170,7 @@ class _Table:
         """Return the roles that some columns could have, each with its penalty."""
         width, real = len(run), self.real
         is_empty = (real.low[run] == real.high[run]).all() and len(self.frames) > 1
+        is_array = width == self.owners[run[0]].channels  # which has its penalty if it is unused
         if is_empty or (width == 1 and self.whole[run[0]]):
             return [(None, 0.0)]
         if width == 1 and taken.get(run[0] + 1) == "scores" and real.probability[run[0]]:
@@ -177,7 +180,8 @@ class _Table:
             found.append(("angle", penalties.ANGLE_COLUMN))
         elif (width % 2 == 0 or width % 3 == 0) and not real.mostly_low[run].all():
             found.append(("keypoints", penalties.KEYPOINT_COLUMNS))
-        found = found or [(None, penalties.SKIPPED_COLUMNS + penalties.SKIPPED_SCORES * real.mostly_low[run].mean())]
+        skipping = penalties.SKIPPED_COLUMNS + penalties.SKIPPED_SCORES * real.mostly_low[run].mean()
+        found = found or [(None, when(not is_array, skipping))]
         return [*found, ("mask_coefficients", 0.0)] if width >= 4 and real.low[run].min() < 0 else found
 
     def _form(self, roles: Roles, scores: range) -> Form | None:
@@ -206,12 +210,14 @@ class _Table:
         best = table[:, scores].max(axis=1) * table[:, columns.get("objectness", [])].prod(axis=1)
         rises = self._rises(best, table[:, ids[0]] if ids else None) if self.rows <= thresholds.FEW_ROWS else 0
         padding = float(unused.min()) if len(unused) and (unused.min() < 0 or not ids) else None
+        padding = padding or 0.0 if len(scores) > 1 else padding  # which also tells that an NMS has chosen the rows
         skips_whole = not set(np.flatnonzero(self.whole)) <= set(chain(*columns.values()))
         comments = {"tensors.fields": "the class ids are whole numbers"} if ids else {}
+        penalty = penalties.FINISHED + when(not ids, penalties.NO_CLASS_IDS) + penalties.UNSORTED * rises
         return RowFormat(
             scores=Scores(activation="sigmoid" if are_logits else "none", padding=padding),
             keypoints=keypoints_in(len(columns.get("keypoints", ()))),
-            penalty=penalties.FINISHED + when(not ids, penalties.NO_CLASS_IDS) + penalties.UNSORTED * rises,
+            penalty=penalty + when(not table[:, columns["boxes"]].any(axis=0).all(), penalties.ZEROS_IN_BOX),
             comments=comments | {"scores.padding": "the unused rows have this score"},
             doubts={"tensors.fields": _WHOLE} if skips_whole else {},
         )

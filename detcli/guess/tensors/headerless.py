@@ -18,7 +18,7 @@ _GUESSES = 4  # of each kind, grids and tables
 _MOST_CHANNELS = 2000
 _LAYOUTS = ("HWC", "CHW", "HCW")
 _NAN = 0x7FC00000  # as float32, without its sign
-_MOST_FINISHED_VALUES, _MOST_FINISHED_COLUMNS = 200_000, 64
+_MOST_FINISHED_VALUES, _MOST_FINISHED_COLUMNS = 200_000, 128
 _PAIRS = 3000  # of values, on which one distance is judged
 
 
@@ -113,7 +113,7 @@ def finished_shapes(arrays: Mapping[str, Array]) -> Iterator[dict[str, Shape]]:
     sizes = [array.size for array in arrays.values() if array.size > 1]
     if not sizes or max(sizes) > _MOST_FINISHED_VALUES:
         return
-    for rows in _common_rows(sizes):
+    for rows in _common_rows(sizes, least=2):
         if max(sizes) <= _MOST_FINISHED_COLUMNS * rows:
             yield {name: (1, rows, each.size // rows) if each.size > 1 else (1,) for name, each in arrays.items()}
     for name, classes in product(arrays if len(arrays) == 1 else (), range(1, sizes[0] // 6)):
@@ -205,10 +205,10 @@ def _as_tables(
                 yield smoothness - penalty, shapes | prototypes
 
 
-def _common_rows(sizes: Sequence[int]) -> list[int]:
+def _common_rows(sizes: Sequence[int], least: int = 8) -> list[int]:
     common = math.gcd(*sizes)
     counts = (common // columns for columns in range(1, _MOST_CHANNELS) if common % columns == 0)
-    return [rows for rows in counts if rows >= 8 and 4 <= max(sizes) // rows <= _MOST_CHANNELS]
+    return [rows for rows in counts if rows >= least and 4 <= max(sizes) // rows <= _MOST_CHANNELS]
 
 
 def _as_prototypes(files: Mapping[str, _Flat], size: Size | None) -> Iterator[dict[str, Shape]]:

@@ -12,7 +12,7 @@ from detcli.config.tensors import Tensor
 from detcli.config.values import Quantization
 from detcli.core.arrays import Array
 from detcli.core.tensors.layouts import WHOLE_ROLES
-from detcli.guess import known, penalties
+from detcli.guess import known, penalties, thresholds
 from detcli.guess.penalties import when
 from detcli.importers.notes import Note
 
@@ -21,6 +21,7 @@ Correction = tuple[Quantizations, float]  # with its penalty
 
 QUANTIZED_TYPES = ("int8", "uint8", "int16", "uint16")
 _SPREAD_OF_OFFSETS = 1.3  # that 70% of the centres' codes stay within, under the usual variances
+_MOST_PIXELS = 8192  # along a photo's side
 _FAR_FROM_ZERO_POINT = 20  # steps; offsets from anchors gather at 0
 
 
@@ -54,6 +55,8 @@ def for_type(given: Quantization, dtype: np.dtype[np.generic]) -> Quantization:
 
 def assume_scale(role: str, stored: Array, dtype: np.dtype[np.generic]) -> tuple[Quantization, Note] | None:
     """Probabilities fill their type from its lowest value. Offsets from anchors spread about 1 either side of 0."""
+    if role == "boxes" and dtype.itemsize > 1 and _are_pixels(stored):
+        return Quantization(scale=1.0), Note("assumed_scale", "they fill so little of their type that they are pixels")
     if dtype.itemsize > 2:
         return None
     lowest, levels, width = int(np.iinfo(dtype.name).min), 256**dtype.itemsize, stored.shape[1]
@@ -72,6 +75,10 @@ def assume_scale(role: str, stored: Array, dtype: np.dtype[np.generic]) -> tuple
     return Quantization(scale=float(f"{scale:.2g}"), zero_point=zero), Note(
         "estimated_scale", "this one is an estimate"
     )
+
+
+def _are_pixels(stored: Array) -> bool:
+    return bool(stored.max() < _MOST_PIXELS and stored.min() > -thresholds.OVERHANG * stored.max())
 
 
 def _of_a_preset(zero: int, dtype: str) -> tuple[Quantization, Note] | None:

@@ -57,20 +57,21 @@ def _as_tiles(tensor: Tensor, size: int) -> Tensor:
     return msgspec.structs.replace(tensor, shape=(count, *tensor.shape), byte_strides=strides)
 
 
-def _bytes(tensor: Tensor) -> int | None:
+def _bytes(tensor: Tensor, size: int = 0) -> int | None:
+    """Return a tensor's size; if its rows vary, with as many as `size` bytes hold."""
     dtype = raw_type(tensor)
     if dtype is None or tensor.shape is None:
         return None
-    return (
-        usual_buffer_size(tensor, dtype.itemsize) if tensor.byte_strides else math.prod(tensor.shape) * dtype.itemsize
-    )
+    if tensor.byte_strides:
+        return usual_buffer_size(tensor, dtype.itemsize)
+    return math.prod(tensor.shape_for(size // dtype.itemsize)) * dtype.itemsize
 
 
 def _shape_in(tensor: Tensor, size: int) -> tuple[int, ...] | None:
     """Return the shape in which a file of this size holds the tensor, or None if it cannot."""
-    if tensor.byte_strides and (dtype := raw_type(tensor)):
+    if (dtype := raw_type(tensor)) and tensor.byte_strides:
         return buffer_shape(tensor, size, dtype.itemsize)
-    return tensor.shape if _bytes(tensor) == size else None
+    return tensor.shape_for(size // dtype.itemsize) if dtype and _bytes(tensor, size) == size else None
 
 
 def _likely_type(path: str, size: int) -> np.dtype[Any]:
@@ -85,6 +86,11 @@ def _misfit(tensor: Tensor, size: int) -> DetcliError:
     dtype, shape = raw_type(tensor), tensor.shape
     if tensor.byte_strides and dtype:
         return wrong_buffer_size(tensor, size, dtype.itemsize)
+    if tensor.varies and dtype:
+        return DetcliError(
+            f"its {size:,} bytes are not whole rows of {tensor.title}, {dtype.name} {list(shape or ())}.",
+            "check the tensor's dtype and shape, and that the file is whole.",
+        )
     fits = []
     if shape:
         types = [name for name in get_args(StoredType) if np.dtype(name).itemsize * math.prod(shape) == size]

@@ -43,9 +43,9 @@ def _parse(data: bytes, candidates: Sequence[Tensor]) -> Array:
         raise DetcliError("the file is UTF-16 text.", "save it as UTF-8; in PowerShell, use Out-File -Encoding utf8.")
     data = _COMMENT.sub(b"", data) if b"#" in data else data
     values = parse_numbers(data := _with_decimal_points(data, candidates))
-    if not values.size:
-        raise DetcliError("expected numbers, but the file holds none.")
     tensor = fitting_tensor(candidates, values.size)
+    if not (values.size or (tensor and tensor.varies)):
+        raise DetcliError("expected numbers, but the file holds none.")
     if tensor is None or tensor.shape is None:
         return as_stored(_as_rows(values, data), tensor)
     if 2 * math.prod(tensor.shape) == values.size and b"," in data and b"." not in data:
@@ -53,13 +53,15 @@ def _parse(data: bytes, candidates: Sequence[Tensor]) -> Array:
             f"there are twice as many numbers as {tensor.title} {list(tensor.shape)} has, and no decimal point.",
             "if commas are both decimal marks and separators, print the numbers with decimal points.",
         )
-    if math.prod(tensor.shape) != values.size:
+    if math.prod(shape := tensor.shape_for(values.size)) != values.size:
+        if tensor.varies:
+            raise DetcliError(f"its {values.size:,} numbers are not whole rows of {tensor.title} {list(tensor.shape)}.")
         raise DetcliError(
             f"expected {math.prod(tensor.shape):,} numbers for {tensor.title} {list(tensor.shape)}, "
             f"but found {values.size:,}.",
             f"that would fit the shape {' or '.join(map(str, shapes_of(values.size, tensor.shape)))}.",
         )
-    return as_stored(values.reshape(tensor.shape), tensor)
+    return as_stored(values.reshape(shape), tensor)
 
 
 def _with_decimal_points(data: bytes, candidates: Sequence[Tensor]) -> bytes:
