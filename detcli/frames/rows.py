@@ -34,7 +34,8 @@ def varying_in_rows(frames: Sequence[Mapping[str, Array]]) -> frozenset[str]:
     rows = [row for shapes in varying.values() if (row := _row_of(shapes)) is not None]
     # Masks and keypoints have rows only beside boxes. Otherwise these are stacks of several lengths.
     are_rows = len(rows) == len(varying) and (all(map(_is_table_row, rows)) or _BOX_ROWS & set(rows))
-    return frozenset(varying if are_rows else ())
+    has_boxes = any(not row or row[0] >= 4 for row in rows)
+    return frozenset(varying if are_rows and has_boxes else ())
 
 
 def are_frames_of_rows(shapes: Collection[Shape]) -> bool:

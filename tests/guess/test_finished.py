@@ -72,6 +72,7 @@ FORMS = {
     "padded_with_minus_1": lambda rows: [padded(rows[:, [CLASS, SCORE, *BOX]], -1)],
     "batch_index": lambda rows: [after_a_batch_index(rows[:, [*BOX, CLASS, SCORE]])],
     "labels_apart": lambda rows: [rows[None, :, :5], rows[None, :, CLASS].astype(np.int64)],
+    "fractions_with_int64_labels": lambda rows: [rows[:, BOX] / SIDE, np.int64(rows[:, CLASS]), rows[:, SCORE]],
     "integer_boxes": lambda rows: [padded(rows[:, BOX].astype(np.int32)), *map(padded, rows[:, 4:].T)],
     "a_mask_for_each_row": lambda rows: [rows[:, BOX], *rows[:, 4:].T, np.ones((len(rows), 1, 28, 28), np.float32)],
     "more_outputs": lambda rows: [*tensorflow(rows), padded(core_ml(rows)[0])],

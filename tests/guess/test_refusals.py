@@ -29,6 +29,7 @@ OTHERS = {
     "softmax noise": lambda r: {"a": r.normal(size=(1, 1917, 4)), "b": softmax(r.normal(size=(1, 1917, 91)))},
     "few noisy rows": lambda r: {"a": r.random((1, 100, 4)), "b": softmax(r.normal(size=(1, 100, 92)))},
     "classifier": lambda r: {"a": softmax(3 * r.normal(size=(1, 1000)))},
+    "classifier of 100": lambda r: {"a": softmax(3 * r.normal(size=(1, 100)))},
     "classifier with features": lambda r: {"a": r.normal(size=(1, 2000)), "b": softmax(3 * r.normal(size=(1, 1000)))},
     "batch of a classifier": lambda r: {"a": softmax(3 * r.normal(size=(64, 1000)))},
     "image": lambda r: {"a": np.stack([picture(r) for _ in range(3)])[None]},

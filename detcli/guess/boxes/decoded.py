@@ -149,8 +149,9 @@ def _is_by_score(reading: Reading) -> bool:
 
 
 def _has_classes_apart(reading: Reading) -> bool:
-    """TensorFlow and Hailo do, and they put y first, in corners that are fractions of the input."""
-    return bool(reading.config.tensors.class_ids or reading.heads.are_listed)
+    """TensorFlow and Hailo do, and they put y first, in corners that are fractions of the input. int64 is PyTorch's."""
+    heads = reading.heads
+    return bool(heads.are_listed or (reading.config.tensors.class_ids and heads.class_ids[0].dtype != "int64"))
 
 
 def _unit_of_chosen(table: Array) -> Unit | None:

@@ -79,7 +79,8 @@ class KeypointFit:
     def best(self) -> Keypoints | None:
         """Return the coding that fits best, or None if under none the columns are points on their box."""
         options = keypoint_codings(self.codes, self.config.decode, has_cells=bool(self.evidence.levels))
-        options = (option for option in options if not (self.are_decoded and option[0].unit == "box"))
+        may_be_shares = not (self.are_decoded or self.config.tensors.has("angle"))
+        options = (option for option in options if may_be_shares or option[0].unit != "box")
         ordered = sorted(options, key=lambda option: option[1] - self.score(option[0]))
         return next((keypoints for keypoints, _ in ordered if self.are_points(keypoints)), None)
 

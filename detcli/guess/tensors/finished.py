@@ -19,7 +19,7 @@ from detcli.errors import DetcliError
 from detcli.guess import penalties, thresholds
 from detcli.guess.penalties import when
 from detcli.guess.tensors.arrays import Arrays
-from detcli.guess.tensors.columns import Columns, are_classes
+from detcli.guess.tensors.columns import Columns, are_classes, as_probabilities, is_softmax
 from detcli.guess.tensors.fields import RowFormat, keypoints_in
 from detcli.guess.tensors.roles import RoleAssignment, completed
 from detcli.guess.tensors.views import Shape, View
@@ -91,14 +91,20 @@ class _Table:
         return None, np.ones((frames, self.rows), bool)
 
     def forms(self) -> Iterator[Form]:
-        if not len(self.frames) or not (self.is_sparse or self.whole.any()):
+        if not len(self.frames) or not (self.is_sparse or self.whole.any()) or is_softmax(self.real.table):
             return
         for box in self._boxes():
             for scores in self._scores(box):
                 roles: Roles = {**dict.fromkeys(box, "boxes"), **dict.fromkeys(scores, "scores")}
                 roles |= self._whole_roles(box, scores)
-                if self.is_sparse or "class_ids" in roles.values():
+                if "class_ids" in roles.values() or (self.is_sparse and self._were_chosen(scores)):
                     yield from self._with_the_rest(roles, scores)
+
+    def _were_chosen(self, scores: range) -> bool:
+        """Whether the rows have passed a threshold, or are sorted. Any few numbers look like a box and a score."""
+        best = self.real.table[:, scores].max(axis=1)
+        is_sorted = (np.diff(self.frames) == 0).sum() >= thresholds.FIRM_SUPPORT and not self._rises(best)
+        return bool(self.count or is_sorted or np.quantile(as_probabilities(best), 1 / 4) > thresholds.FAINT)
 
     def _columns_of(self, view: View) -> range:
         return range(start := self.owners.index(view), start + view.channels)
@@ -127,6 +133,8 @@ class _Table:
                     if is_score[at] or (are_logits and len(table) >= thresholds.FIRM_SUPPORT):
                         yield range(at, at + 1)
             is_run = len(rest) > 1 and rest[-1] - rest[0] == len(rest) - 1
+            if view is owner and view.name in self.arrays.reshaped:  # a classifier's scores can be cut so
+                continue
             if is_run and self.is_sparse and self.real.probability[rest].all() and are_classes(table[:, rest]):
                 yield range(rest[0], rest[-1] + 1)
 
