@@ -73,6 +73,11 @@ FORMS = {
     "batch_index": lambda rows: [after_a_batch_index(rows[:, [*BOX, CLASS, SCORE]])],
     "labels_apart": lambda rows: [rows[None, :, :5], rows[None, :, CLASS].astype(np.int64)],
     "fractions_with_int64_labels": lambda rows: [rows[:, BOX] / SIDE, np.int64(rows[:, CLASS]), rows[:, SCORE]],
+    "integer_labels": lambda rows: [
+        np.int32([[len(rows)]]),
+        *map(padded, (rows[:, BOX], rows[:, SCORE])),
+        padded(np.int32(rows[:, CLASS]), -1),
+    ],
     "integer_boxes": lambda rows: [padded(rows[:, BOX].astype(np.int32)), *map(padded, rows[:, 4:].T)],
     "a_mask_for_each_row": lambda rows: [rows[:, BOX], *rows[:, 4:].T, np.ones((len(rows), 1, 28, 28), np.float32)],
     "more_outputs": lambda rows: [*tensorflow(rows), padded(core_ml(rows)[0])],
@@ -105,7 +110,15 @@ def write(form, frames, save=as_npz):
 
 def check_init(frames, **facts):
     save_draft(make_draft({"input.path": "dump", "model.input_size": SIDE} | facts), "config.yaml")
-    lines = call("postprocess", "--config", "config.yaml", "--output", "-").stdout.splitlines()
+    check_results(frames, "--config", "config.yaml")
+
+
+def as_options(settings):
+    return [f"--set={key}={json.dumps(value)}" for key, value in settings.items()]
+
+
+def check_results(frames, *options):
+    lines = call("postprocess", *options, "--output", "-").stdout.splitlines()
     for rows, line in zip(frames, lines, strict=True):
         found = [[*each["box"], each["score"], each["class_id"]] for each in json.loads(line)["detections"]]
         np.testing.assert_allclose(np.reshape(found, (-1, 6)), rows, atol=1e-3)
@@ -128,6 +141,15 @@ def test_init_gives_the_rows(form, save):
 def test_two_rows_are_enough(form):
     write(form, frames := list(detections([2])))
     check_init(frames)
+
+
+@pytest.mark.parametrize("form", ["batch_index", "detection_output", "tensorflow", "hailo_by_class", "integer_labels"])
+def test_doctor_turns_a_preset_for_other_rows_into_theirs(form):
+    write(form, frames := list(detections()))
+    options = ["--config", "yolo26", "dump", f"--set=model.input_size={SIDE}"]
+    findings = json.loads(call("doctor", *options, "--json", status=1).stdout)["findings"]
+    fixes = (each["fix"] for each in findings if each["severity"] == "error")
+    check_results(frames, *options, *(option for fix in fixes for option in as_options(fix)))
 
 
 def test_boxes_in_the_photos_pixels_need_its_size():
@@ -161,8 +183,7 @@ ANY_ROWS = {"tensors.fused": {"name": "rows", "shape": [-1, 6], "dtype": "float3
 def test_a_shape_may_leave_its_rows_open(ending, separator):
     for at, values in enumerate([[1, 2, 30, 40, 0.5, 3] * 2, [], [1, 2, 30, 40, 0.5]]):
         np.float32(values).tofile(f"dump/frame{at}.rows.{ending}", separator)
-    settings = [f"--set={key}={json.dumps(value)}" for key, value in ANY_ROWS.items()]
-    done = call("postprocess", "--config", "yolo26", "dump", "--output", "-", *settings, status=1)
+    done = call("postprocess", "--config", "yolo26", "dump", "--output", "-", *as_options(ANY_ROWS), status=1)
     assert [len(json.loads(line)["detections"]) for line in done.stdout.splitlines()[:2]] == [2, 0]
     assert 'not whole rows of "rows"' in done.stderr
 

@@ -51,7 +51,8 @@ def _nearest(own: Examination, ordered: list[Trial], unedited: Trial | None) -> 
     best, contenders = ordered[0], ordered[:_CONTENDERS]
     trials = [each for each in (*contenders, unedited) if each and not (each.box_faults or each.coding.estimated)]
     trials = [each for each in trials if each.is_decoded == best.is_decoded]
-    for trial in sorted(trials, key=lambda each: math.ceil(keys_changed(own.start, each.config))):
+    trials.sort(key=lambda each: 0 if each is unedited else math.ceil(keys_changed(own.start, each.config)))
+    for trial in trials:
         beaten, gain = _beats(best, trial, ordered), best.evidence.gain(trial.evidence).value
         is_close = not (beaten and best.usual) and gain < thresholds.CLEAR_GAIN + best.penalty
         if beaten != "error" and (trial is unedited or is_close):

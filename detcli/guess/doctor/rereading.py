@@ -8,12 +8,14 @@ from msgspec.structs import replace
 
 from detcli.config.anchors import PointAnchors
 from detcli.config.changes import changes
+from detcli.config.decode import Decoded
 from detcli.config.schema import Config, Nms, Scores
 from detcli.config.tensors import ROLES, Tensors
 from detcli.core.anchors.table import Level
 from detcli.errors import DetcliError
 from detcli.frames.sampler import Sampler
 from detcli.guess import penalties, thresholds
+from detcli.guess.boxes.decoded import find_decoded
 from detcli.guess.boxes.families import family_of
 from detcli.guess.checks.frames import check_reading, fits_labels, labels_start_late
 from detcli.guess.facts import Facts
@@ -23,6 +25,7 @@ from detcli.guess.tensors.quantization import requantized, typos_undone, usual_f
 from detcli.guess.tensors.reading import Reading, bins_of
 from detcli.guess.tensors.readings import find_readings, read_finished, reassigned
 from detcli.guess.tensors.roles import is_stack
+from detcli.guess.tensors.rows import are_chosen
 from detcli.readers.tensors.wanted import EVERYTHING
 
 
@@ -68,14 +71,17 @@ def _from_the_arrays(start: Config, own: Reading | None, rows: int | None, sampl
     # Bytes show for sure that they are floats, whatever type the config states.
     floats = any(first[name].any() and "float" in stored_type(first[name]) for name in headerless & first.keys())
     by_name, by_role = Facts.stored_as(start, first, not floats), Facts.stored_as(start, (), not floats)
+    finished: list[Reading] = []
+    with suppress(DetcliError):
+        finished = read_finished(samples, headerless, by_name)
     for arrays in islice(shaped(samples, headerless, by_name, rows), None if headerless else 1):
         yield from _with_own_roles(start, arrays)
         if by_name != by_role and any(tensor.quantization for tensor in start.tensors.all()):
             yield from _with_own_roles(start, Arrays(arrays.samples, by_role, arrays.reshaped, arrays.penalty))
         with suppress(DetcliError):
-            yield from _by_values(start, own, find_readings(arrays))
+            yield from _by_values(start, own, find_readings(arrays), finished[:1])
     with suppress(DetcliError):
-        yield from _by_values(start, own, read_finished(samples, headerless, by_name))
+        yield from _by_values(start, own, finished, [])
 
 
 def _with_own_roles(start: Config, arrays: Arrays) -> Iterator[Reading]:
@@ -84,11 +90,12 @@ def _with_own_roles(start: Config, arrays: Arrays) -> Iterator[Reading]:
             yield _priced(reading, start, penalties.OWN_ROLES_WEIGHT * reading.penalty)
 
 
-def _by_values(start: Config, own: Reading | None, found: list[Reading]) -> Iterator[Reading]:
+def _by_values(start: Config, own: Reading | None, found: list[Reading], rivals: list[Reading]) -> Iterator[Reading]:
+    least = min((each.penalty for each in (*found[:1], *rivals)), default=0.0)
     for reading in found[: thresholds.READINGS]:
         if reading.penalty < found[0].penalty + thresholds.FAR_LIKELIER:
             with suppress(ValueError):  # the start has a section or a key that these roles do not allow
-                penalty = penalties.OTHER_ROLES + reading.penalty - found[0].penalty
+                penalty = penalties.OTHER_ROLES + reading.penalty - least
                 yield _priced(_merged(start, reading, own), start, penalty)
 
 
@@ -108,6 +115,9 @@ def _merged(start: Config, fresh: Reading, own: Reading | None) -> Reading:
     if fresh.bins != bins_of(decode):
         decode = replace(decode, bins=fresh.bins) if hasattr(decode, "bins") else found.decode
         anchors = anchors or PointAnchors()
+    is_other_export = own is None and (found.tensors.fields != start.tensors.fields) and are_chosen(fresh.heads)
+    if is_other_export and isinstance(decode, Decoded) and (boxes := find_decoded(fresh)):
+        decode = boxes.decode  # the start's order of x and y, which these rows cannot confirm, is for other tensors
     changed = {"tensors": tensors, "scores": _merged_scores(start, fresh, own), "keypoints": points, "masks": masks}
     try:
         config = replace(start, decode=decode, anchors=anchors, **changed)
