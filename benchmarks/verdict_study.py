@@ -76,7 +76,8 @@ def doctor(name, options):
 
 
 def spoiled(config, chance):
-    truth, changes = results(config), list(mutations(config))
+    """Yield changes that spoil the results. The labels are left alone, since no verdict covers them."""
+    truth, changes = results(config), [each for each in mutations(config) if "model.label_offset" not in each]
     chance.shuffle(changes)
     for change in changes if any(len(found) for found, _ in truth) else ():
         try:

@@ -77,6 +77,7 @@ DUPLICATES = 0.75, 0.75  # NMS is still due if at this IoU this share of the con
 USUAL = 0.82  # measured: 0.82 to 0.97
 CONVINCING = 0.7  # the least that convinces
 REFUTED = 0.55  # and below this the rows disagree
+UNRELATED = 0.2  # below this, not even a crowd or a single frame explains it
 SAME_OBJECT = 0.5  # two rows see one object; measured between neighbouring cells, levels or shapes: 0.7 or more
 DOUBTFUL_BETWEEN = 0.65  # between levels or shapes: below this, doctor warns though it knows nothing better
 SUPPORT, FIRM_SUPPORT = 4, 12  # confident rows that have a partner: fewer show nothing; and nothing for sure

@@ -14,6 +14,7 @@ from detcli.importers.notes import Note, NoteCode
 from detcli.verdict import Judgement, Remedy, Verdict, passes
 
 STATED_SECTIONS = ("model", "preprocess", "nms", "output")  # that do not depend on the form of the outputs
+RARELY_STATED = ("pad", "interpolation")  # keys of `preprocess` in which a preset knows more than a model's file
 Shape = tuple[int | None, ...]  # None where a size is dynamic
 UNCONFIRMED = "this was only guessed. If you know that it is right, take it off the config's list `unconfirmed`"
 _FAULTS = ("does_not_fit", "reference_differs")

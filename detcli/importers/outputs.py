@@ -6,7 +6,7 @@ from detcli.config.overrides import Tree
 from detcli.config.schema import Model
 from detcli.config.values import Size
 from detcli.errors import DetcliError
-from detcli.importers.draft import STATED_SECTIONS, Draft, Output, lookup, tensor_entries
+from detcli.importers.draft import RARELY_STATED, STATED_SECTIONS, Draft, Output, lookup, tensor_entries
 from detcli.importers.notes import Note
 from detcli.importers.source import Source
 from detcli.readers.labels.labels import likely_offset, load_labels
@@ -34,10 +34,13 @@ def apply_outline(draft: Draft, base: Draft) -> None:
         draft.tree["model"].pop("label_offset", None)
     for key, value in base.tree["model"].items():
         draft.override({f"model.{key}": value})
+    usual = {key: value for key, value in (draft.tree.get("preprocess") or {}).items() if key in RARELY_STATED}
     for key in STATED_SECTIONS[1:]:
         if key in base.tree:
             draft.override({key: None})
             draft.set(key, base.tree[key])
+    if usual:
+        draft.set("preprocess", usual | draft.tree["preprocess"])
     # The note that labels are missing does not hold where some were assumed.
     has_labels = bool(lookup(draft.tree, "model.labels"))
     draft.unknown |= {key: note for key, note in base.unknown.items() if key != "model.labels" or not has_labels}

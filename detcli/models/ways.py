@@ -9,7 +9,7 @@ from msgspec.structs import asdict, replace
 from detcli.config.convert import convert
 from detcli.config.overrides import Tree, to_plain
 from detcli.config.schema import Preprocess
-from detcli.importers.draft import Draft
+from detcli.importers.draft import RARELY_STATED, Draft
 from detcli.models.inputs import takes_pixels
 from detcli.models.network import NetworkInput
 
@@ -30,7 +30,8 @@ def stated_input(draft: Draft) -> Tree:
     for section in {"model", "preprocess"} - draft.unknown.keys():
         values = draft.tree.get(section) or {}
         if section == "preprocess" and section in draft.tree:  # a stated section may leave its defaults out
-            values = asdict(convert(values, Preprocess))
+            filled = asdict(convert(values, Preprocess))
+            values = {key: value for key, value in filled.items() if key in values or key not in RARELY_STATED}
         stated[section] = {key: values[key] for key in values if f"{section}.{key}" not in draft.unknown}
     return stated
 

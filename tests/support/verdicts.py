@@ -1,6 +1,7 @@
 """Whether a guessed config is right, beside the verdict that it gets."""
 
 import json
+import shlex
 import shutil
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,7 +10,9 @@ from unittest.mock import patch
 import numpy as np
 
 from detcli.config.changes import plain
+from detcli.config.flow import as_options
 from detcli.config.loading import load_config, override
+from detcli.core.detections import Detections
 from detcli.errors import DetcliError
 from detcli.guess import known
 from detcli.guess.boxes import families
@@ -18,6 +21,7 @@ from detcli.importers.saving import save_draft
 from detcli.matching.pairs import pair
 
 from tests.support import CASES, call, case_expected
+from tests.support.cases import case_config
 from tests.support.study_cases import results, same_count
 
 # A model of a case, with the results of its publisher, and what `run` must be told
@@ -65,8 +69,8 @@ def _class_shift(truth, found):
 
 
 def from_tensors(case, known_facts, folder):
-    """Return whether `init` is right, and its judgement; or None and the refusal. Tensors cannot show NMS, so the
-    config is run with the true one."""
+    """Return whether `init` is right, and its judgement; or None and the refusal. Tensors cannot show NMS, clipping,
+    rounding or a shift of half a pixel, so the config is run with the true ones."""
     try:
         draft = make_draft(known_facts)
     except DetcliError as error:
@@ -74,6 +78,8 @@ def from_tensors(case, known_facts, folder):
     config = load_config(save_draft(draft, str(folder / "config.yaml"), overwrite=True)[0])
     nms = {key: value for key, value in plain(case.config.nms).items() if key not in ("classes", "groups")}
     unseen = {"output.clip": case.config.output.clip, "model.rounding": case.config.model.rounding}
+    if hasattr(config.anchors, "shift") and hasattr(case.config.anchors, "shift"):
+        unseen["anchors.shift"] = case.config.anchors.shift
     try:
         config = override(override(config, {"nms": None} | {f"nms.{key}": nms[key] for key in nms}), unseen)
     except DetcliError:  # it is another kind of detector's
@@ -102,19 +108,22 @@ def photos_of(name):
 
 
 def through_run(name, photos, folder):
-    """Return whether `run` is right on a case's renamed model, and its last line. It is told the resize mode, and the
-    publisher's NMS threshold."""
+    """Return whether `run` is right on a case's renamed model, and its last line. It is told the resize mode and
+    NMS, which no verdict covers."""
     original = next(path for path in (CASES / name).iterdir() if path.suffix in (".onnx", ".tflite"))
     (Path(folder) / "photos").mkdir()
     for photo in photos:
         shutil.copy(photo, Path(folder) / "photos")
     model = shutil.copy(original, Path(folder) / f"model{original.suffix}")
     expected = case_expected(name, MODELS[name][0])
-    return run_is_right(model, Path(folder) / "photos", expected, *MODELS[name][1:])
+    own = case_config(name, None, {})
+    told = {"model.resize": own.model.resize, "nms.score_threshold": max(own.nms.score_threshold, 0.25)}
+    told |= {"nms.iou_threshold": own.nms.iou_threshold} if own.nms.iou_threshold else {}
+    return run_is_right(model, Path(folder) / "photos", expected, *MODELS[name][1:], *shlex.split(as_options(told)))
 
 
 def run_is_right(model, photos, expected, *options):
-    done = call("run", model, photos, "--output", "-", "--set", "nms.score_threshold=0.25", *options, status=None)
+    done = call("run", model, photos, "--output", "-", *options, status=None)
     if done.returncode == 2:
         return None, done.stderr.strip()
     truth, found = [], []
@@ -127,10 +136,10 @@ def run_is_right(model, photos, expected, *options):
 
 
 def _as_found(line, boxes, scores, classes):
-    from detcli.core.detections import Detections
-
     boxes = np.float32(boxes).reshape(-1, 4).clip(0, np.float32([line["width"], line["height"]] * 2))
-    return Detections(xyxy=boxes, scores=np.float32(scores), class_ids=np.int64(classes)), []
+    return Detections(
+        xyxy=boxes, scores=np.float32(scores), class_ids=np.int64(classes), anchors=np.arange(len(boxes))
+    ), []
 
 
 def _roughly_same(truth, found, by_class):

@@ -74,11 +74,12 @@ def _disagreement(config: Config, evidence: Evidence) -> Finding | None:
     family, crowd = family_of(config.decode), evidence.may_be_crowd
     if agreement < thresholds.CONVINCING:
         enough = evidence.support >= thresholds.FIRM_SUPPORT and evidence.top.frames[-1] + 1 >= thresholds.ENOUGH_FRAMES
-        is_sure = agreement < thresholds.REFUTED and enough and not crowd
-        return Finding.of(is_sure, "rows_disagree_in_crowd" if crowd else "rows_disagree", iou=agreement)
+        if agreement < thresholds.UNRELATED or (agreement < thresholds.REFUTED and enough and not crowd):
+            return Finding.error("rows_disagree", iou=agreement)
+        return Finding.warning("rows_disagree_in_crowd" if crowd else "rows_disagree", iou=agreement)
     # Without anchor sizes, levels can differ only by a part of a cell. Boxes far apart are then different objects'.
     if family.unit == "anchors" and between is not None and between < thresholds.SAME_OBJECT:
-        return Finding.warning("shapes_disagree", iou=between)
+        return Finding.of(between < thresholds.UNRELATED, "shapes_disagree", iou=between)
     if family.stays_in_cell(config.decode):
         return None
     if across is not None and across < thresholds.SAME_OBJECT:
@@ -108,7 +109,8 @@ def check_offset(config: Config, evidence: Evidence, rows: SampledRows) -> Itera
     pixels = np.divide((size.width, size.height), unit_of(coder, size))
     moved = to_cxcywh(decode(coder, codes, numbers))[:, :2] - coder.centres[numbers, :2]
     place = float(((np.median(moved, axis=0) + coder.centres[0, :2]) * pixels / level.stride).mean())
-    if abs(place - 0.5) > thresholds.OFF_CENTRE:
+    is_signed = getattr(config.decode, "activation", None) == "tanh"  # such centres gather at the cell's corner
+    if abs(place - (0 if is_signed else 0.5)) > thresholds.OFF_CENTRE:
         offset = config.anchors.offset + round(1 - 2 * place) / 2 if isinstance(config.anchors, PointAnchors) else None
         fix = {"anchors.offset": offset} if offset in (0, 0.5) else None
         yield Finding.warning("centres_off_cell", fix, place=place)

@@ -90,6 +90,7 @@ MESSAGES = {
     "rows_disagree_in_crowd": _ROWS + _CROWD,
     "cells_disagree": _CELLS,
     "cells_disagree_in_crowd": _CELLS + _CROWD,
+    "objects_repeat": "each object comes out many times: {share:.0%} of the detections have a duplicate",
     "shapes_disagree": "different levels or anchor shapes disagree on a box (mean IoU {iou:.2f}; 0.8 is usual)",
     "codes_off_scale": "neighbouring cells' codes make up {share:.0%} of the gap between them; 90% is usual",
     "centres_off_cell": "a typical box's centre lies at {place:.2f} of its cell, and not in the middle",

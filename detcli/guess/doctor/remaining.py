@@ -11,6 +11,7 @@ from detcli.config.schema import Config
 from detcli.core.tensors.picking import pick_names
 from detcli.guess import thresholds
 from detcli.guess.boxes.coding import swapped
+from detcli.guess.boxes.families import family_of
 from detcli.guess.checks.findings import Finding
 from detcli.guess.checks.fixes import name_fault
 from detcli.guess.checks.frames import check_saturation
@@ -37,6 +38,7 @@ def remaining_findings(final: Examination, trial: Trial) -> Iterator[Finding]:
     threshold = list(check_threshold(config, reading.sampled)) or _nothing_passes(config, trial)
     for finding in (*check_saturation(reading), *threshold, *_swapped_axes(final, trial)):
         yield as_sentence(finding, config)
+    yield from map(as_sentence, _repeats(config, trial))
     yield from _labels(final, trial)
     names, ignored = reading.samples[0].tensors, config.tensors.ignore
     used = {*pick_names(config.tensors.all(), names, ignored), *ignored}
@@ -60,6 +62,18 @@ def _nothing_passes(config: Config, trial: Trial) -> Iterator[Finding]:
         threshold >= thresholds.ODD_THRESHOLD or (bests >= sure).sum() >= thresholds.ENOUGH_FRAMES
     )
     yield Finding.of(is_sure, "nothing_passes", {"nms.score_threshold": lower}, threshold=threshold, best=best)
+
+
+def _repeats(config: Config, trial: Trial) -> Iterator[Finding]:
+    """Without NMS, the model itself must give each object one row."""
+    nms, top, (iou, most) = config.nms, trial.evidence.top, thresholds.DUPLICATES
+    kept, pairs = top.scores >= max(nms.score_threshold, thresholds.CONFIDENT), top.pairs
+    if nms.method != "none" or nms.local_peaks or kept.sum() < thresholds.SUPPORT:
+        return
+    are_duplicates = (trial.evidence.ious > iou) & kept[pairs.first] & kept[pairs.second]
+    if (share := float(pairs.most(are_duplicates, len(kept))[kept].mean())) >= most:
+        fix = {"nms.method": "regular", "nms.iou_threshold": family_of(config.decode).nms.iou_threshold}
+        yield Finding.error("objects_repeat", fix, share=share)
 
 
 def _swapped_axes(final: Examination, trial: Trial) -> Iterator[Finding]:

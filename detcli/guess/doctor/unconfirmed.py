@@ -11,7 +11,7 @@ from detcli.guess import thresholds
 from detcli.guess.boxes.edges import is_clearly_more
 from detcli.guess.boxes.families import family_of
 from detcli.guess.checks.extras import unread_columns
-from detcli.guess.checks.findings import Finding
+from detcli.guess.checks.findings import Finding, Fix
 from detcli.guess.search.trial import Trial
 
 
@@ -20,10 +20,10 @@ def unconfirmed(config: Config, trial: Trial) -> Iterator[Finding]:
     if unread := unread_columns(config, reading):
         yield Finding.warning("columns_unread", columns=unread)
     usual = family_of(config.decode).usual_combine(config, reading.columns)
-    may_take_root = usual == "geometric_mean" or config.tensors.keypoints
-    if config.scores.combine == "geometric_mean" and reading.heads.objectness and not may_take_root:
+    is_usual = config.scores.combine in ("product", usual) or config.tensors.keypoints
+    if reading.heads.objectness and not is_usual:
         yield Finding.warning("combine_unconfirmed")
-    yield from filter(None, (_of_boxes(config, trial), _of_classes(config, trial)))
+    yield from filter(None, (_of_boxes(config, trial), _of_format(config, trial), _of_classes(config, trial)))
 
 
 def _of_boxes(config: Config, trial: Trial) -> Finding | None:
@@ -41,6 +41,18 @@ def _of_boxes(config: Config, trial: Trial) -> Finding | None:
     if config.tensors.has("sizes") and not trial.is_decoded:
         return Finding.warning("heat_map_unconfirmed")
     return _of_anchor_sizes(trial) if family_of(config.decode).has_anchor_sizes else None
+
+
+def _of_format(config: Config, trial: Trial) -> Finding | None:
+    """Rows that follow no grid fit several formats, so only the likeliest needs no other evidence."""
+    if not (trial.is_decoded and trial.decoded) or trial.in_grid_order:
+        return None
+    likeliest = trial.decoded.codings(config.model.input_size)[0].decode
+    keys = ("format", "unit") if trial.decoded.photos is not None else ("format",)  # only their sizes show a unit
+    fix: Fix = {
+        f"decode.{key}": value for key in keys if (value := getattr(likeliest, key)) != getattr(config.decode, key)
+    }
+    return Finding.warning("usual_fits_too", fix) if fix else None
 
 
 def _of_anchor_sizes(trial: Trial) -> Finding | None:

@@ -31,10 +31,10 @@ def key_of(finding: Finding) -> str:
 
 
 def _doubts(findings: Iterable[Finding]) -> list[Finding]:
-    """Return the warnings that leave a config in doubt, those that name a rival first."""
+    """Return the warnings that leave a config in doubt: first the doubts of `init`, then those that name a rival."""
     found = [each for each in findings if each.severity == "warning" and each.code not in _HARMLESS]
     found = [each for each in found if not each.fields.get("is_met")]  # a reference that is nearly reproduced
-    return sorted(found, key=lambda finding: not finding.fix)
+    return sorted(found, key=lambda finding: (finding.code != "unconfirmed", not finding.fix))
 
 
 def _with_rival(finding: Finding) -> str:

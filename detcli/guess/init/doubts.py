@@ -57,7 +57,10 @@ def _of_anchors(draft: Draft, best: Trial) -> None:
 
 def _of_scores(draft: Draft, best: Trial, config: Config) -> None:
     reading, scores = best.reading, config.scores
-    if config.tensors.objectness and family_of(config.decode).usual_combine(config, reading.columns) != "product":
+    if (
+        config.tensors.has("objectness")
+        and family_of(config.decode).usual_combine(config, reading.columns) != "product"
+    ):
         reason = (
             f"{flow(plain(scores.combine))} is assumed, but such a model may also multiply objectness and class score"
         )
