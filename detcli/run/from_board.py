@@ -9,10 +9,12 @@ from msgspec.structs import replace
 from detcli.config.changes import plain
 from detcli.config.overrides import Tree, apply_overrides, to_plain
 from detcli.config.values import Quantization
+from detcli.errors import DetcliError
 from detcli.guess.init.from_model import open_model, with_usual_settings
 from detcli.guess.init.from_reference import fit_draft
 from detcli.guess.init.init import apply_settings, frames_of, make_draft, stated_size, within
 from detcli.importers.draft import Draft, tensor_entries
+from detcli.importers.saving import config_of
 from detcli.models.network import photo_input
 from detcli.models.proof import Proof, Prover
 from detcli.models.twins.board import CONVINCING, RELATED, Board, NoPhotosError
@@ -26,7 +28,6 @@ from detcli.verdict import Verdict
 
 _SAME_UNIT = 1.5  # the most by which the spreads of two float tensors differ
 _SAME_SCALE = 0.1  # a quantised model's own scale is the board's if a fit comes this near
-_NO_CONFIG = "the files' twins are not all of the model's rows, in a form that a config can read."
 _FITTED = "fitted to the float model; --from the quantised model, or --set, gives the exact scale."
 
 
@@ -44,20 +45,30 @@ def from_board(path: str, overrides: Mapping[str, object], reference: str | None
             if draft := _from_twins(path, prover, board, stated, facts, frames.images):
                 apply_settings(draft, overrides)
                 return fit_draft(draft, overrides, frames, reference) if reference else draft
-            doubt = None if prover.tail.finished else board.doubt if board.verdict == "doubtful" else _NO_CONFIG
-    draft = make_draft(
-        overrides, model=path if isinstance(prover, Draft) else prover, reference=reference, output=output
-    )
-    if doubt:
-        draft.verdict = "doubtful"
+            doubt = board.doubt if board.verdict == "doubtful" else _no_config(board.strays)
+    try:
+        model = path if isinstance(prover, Draft) else prover
+        draft = make_draft(overrides, model=model, reference=reference, output=output)
+    except DetcliError as error:
+        if not doubt:
+            raise
+        raise DetcliError(f"{doubt} Nor do the files' names and sizes settle it: {error.message}", error.hint) from None
+    if doubt and not config_of(draft).tensors.has("class_ids"):  # finished detections have no twins
+        draft.verdict = "wrong" if draft.judgement.verdict == "wrong" else "doubtful"
+        draft.warnings = [note for note in draft.warnings if note.code != "does_not_fit"]  # the doubt is their cause
         draft.warn("unlike_model", f"{doubt} So the files are paired by their names and sizes alone.")
     return draft
+
+
+def _no_config(strays: list[str]) -> str:
+    others = f" These files follow no tensor: {', '.join(strays)}." if strays else ""
+    return f"the dump does not hold all the tensors that a config needs.{others}"
 
 
 def _from_twins(
     path: str, prover: Prover, board: Board, stated: Tree, facts: Mapping[str, object], images: str | None
 ) -> Draft | None:
-    if not board.is_of_these_photos:
+    if board.has_moving_rows or not board.is_of_these_photos:
         return None
     fed, searched, is_guessed = board.feeding, None, prover.oracle is None
     if is_guessed or not {"channels", "mean", "std"} <= {*stated.get("preprocess", ())}:
@@ -96,7 +107,7 @@ def _note_feeding(draft: Draft, board: Board, stated: Tree) -> None:
     draft.comments["model.resize"] = "as on the board"
     model = {"input_size": to_plain(fed.model.input_size), "resize": fed.model.resize} | stated["model"]
     right = Feeding.of(board.input, {"model": model, "preprocess": draft.tree.get("preprocess")})
-    for part, message in fed.mistakes(right).items():
+    for part, message in board.mistakes(right).items():
         if part != "margins":
             draft.warn("wrong_input", message, part=part)
     if (fed.crops or fed.scramble) and draft.verdict == "verified":

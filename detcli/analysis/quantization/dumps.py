@@ -41,6 +41,8 @@ def with_tensors(config: Config, tensors: Sequence[Tensor]) -> Config:
 class Dump:
     """Tensor files, or a folder that `run` wrote. `names` are the arrays that the config picks, if it can."""
 
+    is_model = False
+    fault: DetcliError | None = None  # why the config cannot pick its arrays
     counterparts: Sequence[Counterpart | None] = ()  # of the config's tensors, where they are known beforehand
     own_reading: Callable[[Mapping[str, Array]], Array] | None = None  # `best_rows`, by a config that is surely its own
 
@@ -59,7 +61,8 @@ class Dump:
         try:
             sources = find_sources(input, Wanted.of(config))
             self.names = _first_names(sources, config)
-        except DetcliError:
+        except DetcliError as error:
+            self.fault = error
             sources = find_sources(replace(input, pattern=None, list=None))
         self.sources = {source.id: source for source in sources}
 
@@ -164,7 +167,7 @@ class DumpPair:
     def _choose_leader(self) -> tuple[Dump, Dump, list[tuple[list[Array], Mapping[str, Array]]]]:
         """Return the first dump that the config can read, the other one, and a few of their frames."""
         faults = []
-        orders = [(self.b, self.a)] if self.a.counterparts else [(self.a, self.b), (self.b, self.a)]
+        orders = [(self.b, self.a)] if self.a.is_model else [(self.a, self.b), (self.b, self.a)]
         for leader, follower in orders:
             sample = []
             for ids in spread(self.ids, _SAMPLED_FRAMES):

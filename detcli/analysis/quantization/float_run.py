@@ -29,30 +29,35 @@ class FloatRun(Dump):
     """The model gets each photo as the config says. But a config undoes the board's resize, right or not, so the
     model's own comes first, unless `keeps_resize`."""
 
+    is_model = True
+
     def __init__(self, path: str, dump: Dump, config: Config, keeps_resize: bool) -> None:
         if not config.input.images:
             raise DetcliError("the model needs the dump's photos.", "name their folder with --images.")
         if config.tiles:
             raise DetcliError("a model cannot be compared with tiles.", "give the folder that `detcli run` writes.")
+        if dump.fault:
+            hint = f"if the config is not the dump's, `detcli init --from {path} --tensors {dump.path} ...` writes it."
+            raise DetcliError(dump.fault.message, hint)
         prover = Prover(path, config.model.input_size)
         self.path, self.own_config, self.stated, self.names = path, None, {}, [None] * len(dump.names)
-        self._config, self._board, self.warnings = config, None, list[str]()
+        self._config, self._files, self.warnings = config, dump.names, list[str]()
+        self._board: Board | None = None
         stated, input = stated_input(prover.stated), photo_input(prover.graph.inputs)
         resize = None if keeps_resize else stated["model"].get("resize")
         model = replace(config.model, resize=resize or config.model.resize)
         preprocess = to_plain(asdict(config.preprocess)) if config.preprocess else stated.get("preprocess")
-        self.feeding, names = (
-            Feeding.of(input, {"model": asdict(model) | to_plain(model), "preprocess": preprocess}),
-            prover.outputs,
-        )
-        if prover.tail.heads and not config.tensors.has("class_ids"):  # finished rows come in any order
-            board = self._board = Board(
-                prover, replace(config.input, path=(dump.folder,)), self.feeding, Wanted.of(config)
-            )
-            names = self._pair(board, dump)
+        self.feeding = Feeding.of(input, {"model": asdict(model) | to_plain(model), "preprocess": preprocess})
+        names, is_finished = prover.outputs, config.tensors.has("class_ids")  # such rows come in any order
+        if prover.tail.heads and not is_finished:
+            board = Board(prover, replace(config.input, path=(dump.folder,)), self.feeding, Wanted.of(config))
+            if board.has_moving_rows:
+                names = prover.cut().tensors
+            else:
+                self._board, names = board, self._pair(board, dump)
+                self._read_as_graph(prover, names)
             if not preprocess:
                 self.feeding = replace(self.feeding, preprocess=board.feeding.preprocess)
-            self._read_as_graph(prover, names)
         if not preprocess:
             self.warnings.append("neither the config nor the model states `preprocess`, so the input is not checked.")
         run, photos = FloatModel(prover, names), ImageSizes(Input(images=config.input.images))
@@ -68,7 +73,7 @@ class FloatRun(Dump):
             if name not in board.twins:
                 raise DetcliError(
                     f"{dump.path}: {tensor.title} is none of the tensors of {self.path}.",
-                    "check that the dump is this model's.",
+                    "check that the dump is this model's, and that each frame has its own photo.",
                 )
         twins = [board.twins[name or ""] for name in dump.names]
         self.counterparts = [Counterpart(twin.tensor, twin, is_plain=True) for twin in twins]
@@ -86,7 +91,11 @@ class FloatRun(Dump):
         if not board.is_of_these_photos:
             yield Finding.of("", "unrelated", sentence(board.doubt))
             return
-        for part, message in board.feeding.mistakes(self.feeding).items():
+        for name in board.strays if is_harmed else ():
+            if name in self._files:
+                message = "follows none of the model's tensors. Check that the board writes it anew for each frame."
+                yield Finding.of(name, "unrelated", f'"{name}" {message}')
+        for part, message in board.mistakes(self.feeding).items():
             if is_harmed or part != "margins":
                 way_out = f" If that is meant, add --set model.resize={board.feeding.model.resize}."
                 yield Finding.of(

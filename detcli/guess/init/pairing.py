@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from detcli.config.overrides import Tree
 from detcli.config.schema import Input
 from detcli.core.arrays import Array
+from detcli.errors import DetcliError
 from detcli.frames.sampler import Sampler
 from detcli.guess.tensors.arrays import headerless_names
 from detcli.guess.tensors.headerless import stored_type
@@ -28,8 +29,10 @@ class Dump:
     def __init__(self, frames: Input) -> None:
         sampler = Sampler(frames, count=1)
         arrays = sampler.stacks()[0].tensors
+        if not any(array.size for array in arrays.values()):
+            raise DetcliError("the dump's first frame holds no values.", "dump it again.")
         self._arrays = {name: arrays[name] for name in sorted(arrays, key=natural_key)}
-        self._headerless = headerless_names(sampler)
+        self._headerless, self._has_photos = headerless_names(sampler), bool(frames.images)
 
     def tensors_of(self, prover: Prover) -> list[str] | None:
         """Return the first of the model's likely cuts whose tensors are all here."""
@@ -78,6 +81,11 @@ class Dump:
         for name, array_name in pairs.items():
             entries[name]["name"] = array_name
         draft.outputs = tuple(replace(output, name=pairs.get(output.name, output.name)) for output in draft.outputs)
+        unscaled = (
+            values.get(name, self._arrays[pairs[name]]) for name in pairs if not entries[name].get("quantization")
+        )
+        if not self._has_photos and not prover.tail.finished and any(array.dtype.kind in "iu" for array in unscaled):
+            draft.warn("not_stated", "the model has no scales for the dump's integers. With --images, they are fitted.")
         sizes = Counter(math.prod(shapes[name]) for name in pairs if not match_names([pairs[name]], [name]))
         if max(sizes.values(), default=0) > 1:
             reason = "some of the dump's arrays have the same size, and are taken in the order of the model's tensors."

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from functools import cache
+from statistics import fmean
 from typing import get_args
 
 import numpy as np
@@ -16,7 +17,7 @@ from detcli.models.graphs.graph import Arrays
 from detcli.models.network import feed, photo_input
 from detcli.models.proof import Prover
 from detcli.models.twins.feeding import Feeding, Part
-from detcli.models.twins.search import Candidate, find_twins, likeness, rivals, tamed
+from detcli.models.twins.search import STRAY, Candidate, find_twins, likeness, rivals, tamed
 from detcli.models.twins.storage import Form
 from detcli.readers.photos import open_photo
 from detcli.readers.tensors.formats import is_headerless
@@ -27,8 +28,10 @@ from detcli.verdict import Verdict
 _SOUND, CONVINCING, _PLAUSIBLE, RELATED, _FAINT = 0.95, 0.88, 0.82, 0.5, 0.2
 _FRAMES, _VALUES = 10, 1 << 24
 _TRIAL_FRAMES = 4  # of those, on which a feeding is tried if it does well on the first
-_LEAD = 0.85  # another feeding may leave only this share of the unlikeness
-_MARGINS_LEAD = 0.5  # an int8 model errs most on even ground, so other margins often fit a little better by chance
+_SOME_LEAD, _CLEAR_LEAD, _NEAR = 0.25, 0.5, 0.7  # of `own_lead`; a feeding that is near needs no wider search
+_LUCK = 4  # standard errors: the best of a small tensor's many storages is that alike by chance
+_BETTER = 0.85  # another feeding may leave only this share of the unlikeness
+_BETTER_MARGINS = 0.5  # an int8 model errs most on even ground, so other margins often fit better by chance
 
 
 class FloatModel:
@@ -58,11 +61,12 @@ class Board:
 
     def __init__(self, prover: Prover, frames: Input, right: Feeding, wanted: Wanted = EVERYTHING) -> None:
         self.right = self.feeding = right
+        self._has_queries = bool(prover.tail.queries)
         self._sample(Sampler(frames, count=_FRAMES, values=_VALUES), wanted)
         self.input, self._forms = photo_input(prover.graph.inputs), _forms(prover)
         self._model = FloatModel(prover, list(self._forms))
         self._match()
-        if self.likeness < RELATED and (better := self._far_feeding()):
+        if self.files and self.verdict == "doubtful" and (better := self._far_feeding()) != self.feeding:
             self.feeding = better
             self._match()
 
@@ -74,30 +78,50 @@ class Board:
         return float(np.average([twin.likeness for twin in twins], weights=sizes)) if twins else 0.0
 
     @property
-    def is_of_these_photos(self) -> bool:
-        """Whether the frames fit their own photos far better than the next ones. Decoded boxes fit any quite well."""
+    def own_lead(self) -> float:
+        """How much better the frames fit their own photos than the next ones, up to 1. Decoded boxes fit any well."""
         if len(self.photos) == 1:
-            return self.likeness >= RELATED
+            return _lead(self.likeness, _FAINT)
         own = {name: twin for name, twin in self.twins.items() if twin.likeness >= RELATED}
         others = [likeness(twin.form, np.roll(self.real(name), 1, 0), self.stored(name)) for name, twin in own.items()]
-        return sum(1 - twin.likeness for twin in own.values()) < RELATED * sum(1 - each for each in others)
+        return _lead(fmean(twin.likeness for twin in own.values()), fmean(others)) if own else 0
+
+    @property
+    def is_of_these_photos(self) -> bool:
+        return self.likeness >= RELATED and self.own_lead > _SOME_LEAD
 
     @property
     def verdict(self) -> Verdict:
         """How sure it is that the dump is this model's, for these photos."""
-        if self.likeness < _PLAUSIBLE or not self.is_of_these_photos:
+        if self.likeness < _PLAUSIBLE or self.own_lead <= _CLEAR_LEAD:
             return "doubtful"
         return "verified" if self.likeness >= CONVINCING and len(self.photos) > 1 else "likely"
+
+    @property
+    def strays(self) -> list[str]:
+        """The files that follow no tensor."""
+        return [name for name in self.first if name not in self.twins or self.twins[name].likeness < STRAY]
+
+    @property
+    def has_moving_rows(self) -> bool:
+        """A transformer that ranks its queries gives them in another order after the least change to its input."""
+        return self._has_queries and self.verdict == "doubtful"
 
     @property
     def doubt(self) -> str:
         """Why the twins do not convince."""
         if not self.is_of_these_photos:
-            return "the dump is not what this model gives for these photos. Check that each frame has its own photo."
-        return (
-            f"the dump follows the model only loosely (a correlation of {self.likeness:.2f}). "
-            "It may be of another model, or badly quantised."
+            return "the dump is not what this model gives for these photos. Check the model, and each frame's photo."
+        cause = (
+            "Its queries may be in another order"
+            if self._has_queries
+            else "It may be of another model, or badly quantised"
         )
+        return f"the dump follows the model only loosely (a correlation of {self.likeness:.2f}). {cause}."
+
+    def mistakes(self, right: Feeding) -> dict[Part, str]:
+        """A model that its quantisation has ruined fits some wrong feeding best by chance, so it shows none."""
+        return self.feeding.mistakes(right) if self.own_lead > _CLEAR_LEAD else {}
 
     def real(self, name: str) -> Array:
         """Return the values of a file's twin, as [frames, *shape]."""
@@ -154,7 +178,7 @@ class Board:
     def _variants(self, feeding: Feeding, part: Part) -> Iterator[Feeding]:
         return feeding.variants(part, self.input, self.right.preprocess)
 
-    def _far_feeding(self) -> Feeding | None:
+    def _far_feeding(self) -> Feeding:
         """The storages may be wrong too, so each feeding needs a search of its own.
 
         A wrong resize hides the right scaling, and the other way round, so those are tried in pairs.
@@ -162,20 +186,26 @@ class Board:
         scalings = [each for each in self._variants(self.right, "pixel_scaling") if not each.clips_to]
         pairs = [each for scaling in scalings for each in self._variants(scaling, "resize")]
         singles = [each for part in get_args(Part) for each in self._variants(self.right, part)]
-        best, most = None, max(self.likeness, _FAINT)
-        for feeding in dict.fromkeys(pairs + singles):
-            if (found := self._likeness_of_largest(feeding)) > most:
+        best, most = self.feeding, _FAINT
+        for feeding in dict.fromkeys([self.feeding, *pairs, *singles]):
+            if (found := self._evidence(feeding)) > most:
                 best, most = feeding, found
-            if most > _PLAUSIBLE:
+            if most > _NEAR:
                 break
         return best
 
-    def _likeness_of_largest(self, feeding: Feeding) -> float:
-        """A dump may hold the input too, which has no twin."""
-        pixels = feeding.model.input_size.width * feeding.model.input_size.height * self.input.channels
+    def _evidence(self, feeding: Feeding) -> float:
+        """Return how much better the largest file's first frame fits its photo than its last frame does, up to 1."""
+        size = feeding.model.input_size
+        pixels = size.width * size.height * self.input.channels  # a dump may hold the input too, which has no twin
         name = max(self.files, key=lambda name: (self.files[name][0].nbytes % pixels > 0, self.files[name].nbytes))
-        found = rivals(self.files[name][:1], name in self.bare, self._candidates(feeding, 1), paddings=2)
-        return max((twin.likeness for twin in found), default=0)
+        frames, candidates, found = self.files[name], {each.name: each for each in self._candidates(feeding, 1)}, [0.0]
+        for twin in rivals(frames[:1], name in self.bare, list(candidates.values()), is_quick=True):
+            other = (
+                likeness(twin.form, candidates[twin.tensor].values, twin.read(frames[-1:])) if len(frames) > 1 else 0
+            )
+            found.append(_lead(twin.likeness, other) - _LUCK / math.sqrt(twin.places.size))
+        return max(found)
 
     def _better_feeding(self) -> Feeding:
         best, stored = self.feeding, {name: self.stored(name)[:_TRIAL_FRAMES] for name in self.twins}
@@ -191,11 +221,16 @@ class Board:
 
         for part in get_args(Part):
             ranked = sorted(self._variants(best, part), key=lambda each: unlikeness(each, 0))[:2]
-            near = [each for each in ranked if _LEAD * unlikeness(each, 0) < unlikeness(best, 0)]
+            near = [each for each in ranked if _BETTER * unlikeness(each, 0) < unlikeness(best, 0)]
             rival = min(near, key=overall, default=best)
-            if overall(rival) < (_MARGINS_LEAD if part == "margins" else _LEAD) * overall(best):
+            if overall(rival) < (_BETTER_MARGINS if part == "margins" else _BETTER) * overall(best):
                 best = rival
         return best
+
+
+def _lead(own: float, other: float) -> float:
+    """Return the share of the `other` likeness's distance from 1 that `own` covers."""
+    return float(1 - (1 - own) / (1 - np.clip(other, 0, 0.999)))
 
 
 def _forms(prover: Prover) -> dict[str, Form]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 from msgspec import Struct
@@ -13,8 +14,13 @@ from detcli.models.twins.storage import OFFSET, PADDINGS, Form, storages
 _TYPES = ("int8", "uint8", "int16", "uint16", "float16", "float32")  # of a file without a header
 # Each round compares so many pairs of values, and keeps so many storages.
 _ROUNDS = ((32, 200), (400, 8), (6000, 1))
+# The least shares of a file that its tensor fills, and the most paddings. A smaller tensor has far more storages, and
+# is tried only if no larger one fits.
+_THOROUGH, _QUICK = ((1, 1 / 4, 0), 5), ((1, 1 / 8), 2)
+_BEYOND_CHANCE, STRAY = 0.9, 0.35  # in likeness; of readings under the latter, the plainest wins
 _COST = 0.01  # in correlation, so that the plainer of two equal readings wins
 _SHARE_BONUS = 0.2
+_FOLLOWS = 0.5  # the least correlation of a channel that is not padding
 _FINALIST = 0.8  # of the best reading's correlation
 _MOST_FINALISTS, _MOST_OFFSETS = 10, 1024
 _TINY, _LARGEST = 1e-12, 1e6  # padding and misread floats have values beyond these
@@ -24,7 +30,7 @@ class Candidate:
     """A tensor's real values in a few frames, as [frames, *form.shape]."""
 
     def __init__(self, name: str, form: Form, frames: Sequence[Array]) -> None:
-        self.name, self.form = name, form
+        self.name, self.form, self.size = name, form, frames[0].size
         self.values = tamed(np.stack([array.reshape(form.shape) for array in frames]))
 
     @cached_property
@@ -52,6 +58,7 @@ class Twin(Struct, frozen=True, eq=False, dict=True):
     storage: Array
     likeness: float = 0.0
     rank: float = 0.0  # among the readings of its file
+    following: float = 1.0  # the share of the tensor's channels that the file follows
 
     @property
     def order(self) -> list[int]:
@@ -91,9 +98,15 @@ def tamed(values: Array) -> Array:
 
 def likeness(form: Form, real: Array, stored: Array) -> float:
     """Return the mean correlation within a channel, so that each may have its own scale. Even channels count less."""
+    return _correlations(form, real, stored)[0]
+
+
+def _correlations(form: Form, real: Array, stored: Array) -> tuple[float, Array]:
+    """Return the likeness, and each channel's own correlation."""
     a, b = (table - table.mean((0, 2), keepdims=True) for table in (form.table(real), form.table(tamed(stored))))
     ab, aa, bb = (np.einsum("fcn,fcn->c", *pair).astype(np.float64) for pair in ((a, b), (a, a), (b, b)))
-    return float((ab / np.sqrt(aa + _TINY)).sum() / (np.sqrt(bb).sum() + _TINY))
+    own = ab / np.sqrt((aa + _TINY) * (bb + _TINY))
+    return float(np.average(own, weights=np.sqrt(bb) + _TINY)), own
 
 
 def find_twins(files: Mapping[str, Array], bare: Collection[str], candidates: Sequence[Candidate]) -> dict[str, Twin]:
@@ -109,18 +122,28 @@ def find_twins(files: Mapping[str, Array], bare: Collection[str], candidates: Se
     return twins
 
 
-def rivals(frames: Array, is_bare: bool, candidates: Sequence[Candidate], paddings: int = 5) -> Iterator[Twin]:
-    """Yield the readings of one file that are worth a closer look, with at most so many `paddings`."""
+def rivals(frames: Array, is_bare: bool, candidates: Sequence[Candidate], is_quick: bool = False) -> Iterator[Twin]:
+    """Yield the readings of one file that are worth a closer look. A quick search leaves out much padding."""
+    shares, paddings = _QUICK if is_quick else _THOROUGH
     types = [np.dtype(name) for name in _TYPES] if is_bare else [frames.dtype]
+    views = [frames.view(dtype) for dtype in types if frames[0].nbytes % dtype.itemsize == 0]
+    for most, least in pairwise((np.inf, *shares)):
+        pairs = [(view, each) for view in views for each in candidates if least <= each.size / view.shape[1] < most]
+        yield from (twins := list(_finalists(pairs, paddings)))
+        if any(min(twin.likeness, twin.following) > _BEYOND_CHANCE for twin in twins):
+            return
+
+
+def _finalists(pairs: Sequence[tuple[Array, Candidate]], paddings: int) -> Iterator[Twin]:
     readings = []
-    for values in (frames.view(dtype) for dtype in types if frames[0].nbytes % dtype.itemsize == 0):
-        for candidate in candidates:
-            table = storages(candidate.form, values.shape[1])
-            if len(table := table[table[:, PADDINGS] <= paddings]):
-                readings.append((*_best_storage(values, candidate, table), values, candidate))
+    for values, candidate in pairs:
+        table = storages(candidate.form, values.shape[1])
+        if len(table := table[table[:, PADDINGS] <= paddings]):
+            readings.append((*_best_storage(values, candidate, table), values, candidate))
     scores = sorted(score for score, *_ in readings)[-_MOST_FINALISTS:]
     for score, storage, values, candidate in readings:
-        if score >= max(scores[0], min(_FINALIST * scores[-1], scores[-1])):
+        is_near_best = score >= max(scores[0], min(_FINALIST * scores[-1], scores[-1]))
+        if is_near_best or (scores[-1] < STRAY and not storage[PADDINGS]):
             if storage[PADDINGS]:
                 _, storage = _best_storage(values, candidate, _shifted(storage, candidate.form, values.shape[1]))
             yield _ranked(Twin(candidate.name, candidate.form, values.dtype, storage), candidate.values, values)
@@ -131,12 +154,15 @@ def _ranked(twin: Twin, real: Array, frames: Array) -> Twin:
     a, b = (twin.form.table(tamed(each)).swapaxes(0, 1) for each in (real, twin.read(frames)))
     a, b = (each.reshape(1, len(each), -1) for each in (a, b))
     form = Form(a.shape[1:], channels=(0,))
-    alike = likeness(form, a, b)
+    alike, by_channel = _correlations(form, a, b)
+    following = float(np.mean(by_channel > _FOLLOWS))
     distribution = likeness(form, np.sort(a), np.sort(b))  # this shows a sigmoid, whatever the noise
-    explained = np.count_nonzero(np.ptp(b, axis=2)) * b.shape[2] / frames.size
+    explained = following * b.size / frames.size
     distance = min(float(np.abs(a - b).mean() / (a.std() + _TINY)), 1) if twin.dtype.kind == "f" else 0
-    rank = alike * (1 + _SHARE_BONUS * explained) + 2 * distribution - _COST * (twin.storage[PADDINGS] + distance)
-    return replace(twin, likeness=alike, rank=float(rank))
+    oddities = twin.storage[PADDINGS] + distance + (1 - following) / 2  # padding may pass for further channels
+    rank = alike * (1 + _SHARE_BONUS * explained) + 2 * distribution - _COST * oddities
+    rank = rank if alike >= STRAY else -oddities
+    return replace(twin, likeness=alike, rank=float(rank), following=following)
 
 
 def _best_storage(values: Array, candidate: Candidate, table: Array) -> tuple[float, Array]:
