@@ -118,6 +118,7 @@ def _name_files(draft: Draft, prover: Prover, board: Board) -> None:
     files = {twin.tensor: name for name, twin in board.twins.items()}
     draft.override({"tensors.ignore": None})
     del draft.tree["tensors"]["ignore"]
+    scales = _scales(board, [files[prover.tail.own_name(entry["name"])] for _, entry in tensor_entries(draft.tree)])
     for key, entry in tensor_entries(draft.tree):
         tensor = prover.tail.own_name(entry["name"])
         twin = board.twins[name := files.pop(tensor)]
@@ -127,7 +128,7 @@ def _name_files(draft: Draft, prover: Prover, board: Board) -> None:
         )
         draft.comments[key] = f"{tensor}, with a correlation of {twin.likeness:.2f}"
         real, stored = board.real(name), board.stored(name)
-        if twin.dtype.kind != "f" and (fitted := fit_scale(twin.form, real, stored)):
+        if fitted := scales.get(name):
             entry["quantization"] = plain(exact := _own_scale(prover.quantization(tensor), fitted) or fitted)
             if exact is fitted:
                 draft.mark(f"{key}.quantization.scale", _FITTED, "estimated_scale")
@@ -143,6 +144,16 @@ def _name_files(draft: Draft, prover: Prover, board: Board) -> None:
             draft.warn("no_role", f'"{name}" is ignored: it is {board.twins[name].tensor}, which no result needs.')
         else:
             draft.warn("no_twin", f'"{name}" is ignored: its values are those of no tensor in the model.')
+
+
+def _scales(board: Board, names: list[str]) -> dict[str, Quantization | None]:
+    """A board that plainly gives one tensor's channels their own scales does so for all."""
+    names = [name for name in names if board.twins[name].dtype.kind != "f"]
+    values = {name: (board.twins[name].form, board.real(name), board.stored(name)) for name in names}
+    scales = {name: fit_scale(*values[name]) for name in names}
+    if any(scale and scale.per_channel for scale in scales.values()):
+        return {name: fit_scale(*values[name], is_per_channel=True) for name in names}
+    return scales
 
 
 def _own_scale(own: Quantization | None, fitted: Quantization) -> Quantization | None:

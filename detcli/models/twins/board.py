@@ -61,7 +61,7 @@ class Board:
 
     def __init__(self, prover: Prover, frames: Input, right: Feeding, wanted: Wanted = EVERYTHING) -> None:
         self.right = self.feeding = right
-        self._has_queries = bool(prover.tail.queries)
+        self._has_queries, self._added = bool(prover.tail.queries), prover.tail.squashed
         self._sample(Sampler(frames, count=_FRAMES, values=_VALUES), wanted)
         self.input, self._forms = photo_input(prover.graph.inputs), _forms(prover)
         self._model = FloatModel(prover, list(self._forms))
@@ -157,7 +157,10 @@ class Board:
 
     def _candidates(self, feeding: Feeding, count: int) -> list[Candidate]:
         runs = [self._model(photo, feeding) for photo in self.photos[:count]]
-        return [Candidate(name, form, [run[name] for run in runs]) for name, form in self._forms.items()]
+        return [
+            Candidate(name, form, [run[name] for run in runs], name in self._added)
+            for name, form in self._forms.items()
+        ]
 
     def _match(self) -> None:
         """Find the twins, and then a better feeding, in turns. Two mistakes may hide each other."""

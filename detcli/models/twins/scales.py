@@ -9,22 +9,26 @@ from detcli.core.arrays import Array
 from detcli.models.twins.storage import Form
 
 _PER_CHANNEL = 0.5  # scales for each channel must leave only this share of the squared error
+_NOISY = 0.15  # of the integers' variance, that the real values do not explain
 _SHARED_ZERO = 1.25  # and then one zero point for all may leave this many times as much
 
 
-def fit_scale(form: Form, real: Array, stored: Array) -> Quantization | None:
+def fit_scale(form: Form, real: Array, stored: Array, is_per_channel: bool = False) -> Quantization | None:
     """Return the best fit for [frames, *shape], with lists if each channel has its own. None if the values are even.
 
-    The noise is in the integers, so those are fitted to the real values, and not the other way round.
+    The noise is in the integers, so those are fitted to the real values, and not the other way round. Where there
+    is much of it, that line comes out too flat, and the sorted values give a better one.
     """
     limits = np.iinfo(stored.dtype)
     x, y = (np.moveaxis(form.table(each), 1, 0).astype(np.float64) for each in (real, stored))
     x, y = x.reshape(len(x), -1), y.reshape(len(y), -1)
     gains, zeros, error = _lines(x.reshape(1, -1), y.reshape(1, -1), limits)
-    if len(x) > 1 and (own := _lines(x, y, limits))[2] < _PER_CHANNEL * error:
+    if len(x) > 1 and (own := _lines(x, y, limits))[2] < (1 if is_per_channel else _PER_CHANNEL) * error:
         usual = {(limits.min + limits.max + 1) // 2, limits.min, round(float(np.median(own[1])))}
         shared = min((_lines(x, y, limits, zero) for zero in usual), key=lambda lines: lines[2])
         gains, zeros, _ = shared if shared[2] < _SHARED_ZERO * own[2] else own
+    elif gains[0] > 0 and error > _NOISY * y.var() * y.size:
+        gains, zeros, _ = _lines(np.sort(x.reshape(1, -1)), np.sort(y.reshape(1, -1)), limits)
     if not (gains > 0).any():
         return None
     scales = 1 / np.where(gains > 0, gains, np.median(gains[gains > 0]))

@@ -19,6 +19,7 @@ _ROUNDS = ((32, 200), (400, 8), (6000, 1))
 _THOROUGH, _QUICK = ((1, 1 / 4, 0), 5), ((1, 1 / 8), 2)
 _BEYOND_CHANCE, STRAY = 0.9, 0.35  # in likeness; of readings under the latter, the plainest wins
 _COST = 0.01  # in correlation, so that the plainer of two equal readings wins
+_ADDED = 4  # in those costs: small logits look just like a sigmoid that a vendor adds
 _SHARE_BONUS = 0.2
 _FOLLOWS = 0.5  # the least correlation of a channel that is not padding
 _FINALIST = 0.8  # of the best reading's correlation
@@ -27,10 +28,10 @@ _TINY, _LARGEST = 1e-12, 1e6  # padding and misread floats have values beyond th
 
 
 class Candidate:
-    """A tensor's real values in a few frames, as [frames, *form.shape]."""
+    """A tensor's real values in a few frames, as [frames, *form.shape]. `is_added` if the graph itself lacks it."""
 
-    def __init__(self, name: str, form: Form, frames: Sequence[Array]) -> None:
-        self.name, self.form, self.size = name, form, frames[0].size
+    def __init__(self, name: str, form: Form, frames: Sequence[Array], is_added: bool = False) -> None:
+        self.name, self.form, self.size, self.is_added = name, form, frames[0].size, is_added
         self.values = tamed(np.stack([array.reshape(form.shape) for array in frames]))
 
     @cached_property
@@ -146,12 +147,12 @@ def _finalists(pairs: Sequence[tuple[Array, Candidate]], paddings: int) -> Itera
         if is_near_best or (scores[-1] < STRAY and not storage[PADDINGS]):
             if storage[PADDINGS]:
                 _, storage = _best_storage(values, candidate, _shifted(storage, candidate.form, values.shape[1]))
-            yield _ranked(Twin(candidate.name, candidate.form, values.dtype, storage), candidate.values, values)
+            yield _ranked(Twin(candidate.name, candidate.form, values.dtype, storage), candidate, values)
 
 
-def _ranked(twin: Twin, real: Array, frames: Array) -> Twin:
+def _ranked(twin: Twin, candidate: Candidate, frames: Array) -> Twin:
     """Likeness alone does not tell a tensor from a part of it, or from a later step that only rescales it."""
-    a, b = (twin.form.table(tamed(each)).swapaxes(0, 1) for each in (real, twin.read(frames)))
+    a, b = (twin.form.table(tamed(each)).swapaxes(0, 1) for each in (candidate.values, twin.read(frames)))
     a, b = (each.reshape(1, len(each), -1) for each in (a, b))
     form = Form(a.shape[1:], channels=(0,))
     alike, by_channel = _correlations(form, a, b)
@@ -160,8 +161,13 @@ def _ranked(twin: Twin, real: Array, frames: Array) -> Twin:
     explained = following * b.size / frames.size
     distance = min(float(np.abs(a - b).mean() / (a.std() + _TINY)), 1) if twin.dtype.kind == "f" else 0
     oddities = twin.storage[PADDINGS] + distance + (1 - following) / 2  # padding may pass for further channels
+    if alike < STRAY:
+        return replace(twin, likeness=alike, rank=float(-oddities), following=following)
+    oddities += _ADDED * candidate.is_added
+    oddities += (
+        1 - likeness(Form((a.size,)), a.reshape(1, -1), b.reshape(1, -1))
+    ) / 2  # int8 for uint8 shifts channels
     rank = alike * (1 + _SHARE_BONUS * explained) + 2 * distribution - _COST * oddities
-    rank = rank if alike >= STRAY else -oddities
     return replace(twin, likeness=alike, rank=float(rank), following=following)
 
 
