@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from tests.support import ROOT, SAMPLES, call
+from tests.support.boards import write_model
 from tests.support.tiny_models import write_onnx_recording
 
 REFERENCE = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -28,6 +29,8 @@ def prose(page):
 def run_script(script, folder):
     """Run a script in `folder`/work, and return all that it prints. `curl` only copies from `folder`/downloads."""
     (work := folder / "work").mkdir(exist_ok=True)
+    if "float.onnx" in script:  # the reader's own model; this one has YOLOv8's form, and random weights
+        write_model(work).rename(work / "float.onnx")
     (tools := folder / "bin").mkdir()
     python = shlex.quote(sys.executable)
     bodies = {"detcli": f'{python} -m detcli "$@"', "python": f'{python} "$@"'}
@@ -50,10 +53,10 @@ def run_script(script, folder):
 
 
 def check_output(guide, printed):
-    """Each line that a guide shows was printed; `...` stands for any text. Where the output is that of a downloaded
+    """Each line that a guide shows was printed; `...` stands for any text. Where the output is that of a published
     model, which the tests do not have, the numbers and the run's summary may differ."""
     shown = blocks(guide, "text")
-    if "curl" in guide.read_text("utf-8"):
+    if re.search(r"curl|float\.onnx", guide.read_text("utf-8")):
         shown = [re.sub(r"\d[\d.]*", "...", block) for block in shown if "\ndone: " not in block]
     assert shown
     for line in "".join(shown).splitlines():
@@ -82,6 +85,16 @@ def test_the_first_guide_works_without_the_model(tmp_path):
     script, count = re.subn(r"curl .*\s+detcli run .*", blocks(guide, "bash")[0], "\n".join(blocks(guide, "sh")))
     assert count == 1
     check_output(guide, run_script(script, tmp_path))
+
+
+def test_the_readmes_way_from_a_model_to_a_board_works(tmp_path):
+    [script] = [block for block in blocks(ROOT / "README.md", "bash") if "detcli cut" in block]
+    board = f"python {shlex.quote(str(SAMPLES / 'board.py'))} npu/model.onnx photos dump"
+    script, count = re.subn(r"^# Compile .*", lambda _: board, script, flags=re.MULTILINE)
+    assert count == 1
+    shutil.copytree(SAMPLES / "photos", tmp_path / "work/photos")
+    printed = run_script(script, tmp_path)
+    assert all(f"\n{words}" in printed for words in ("verified: ", "A and B agree", "passed: "))
 
 
 def test_every_link_leads_somewhere():
