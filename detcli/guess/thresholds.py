@@ -50,6 +50,7 @@ CLASS_OF_OBJECT, ONLY_CLASS_OF_OBJECT = 0.35, 0.6  # the best class's score wher
 UNTRAINED_CLASS = 0.1  # and in an empty row, which the classes beside an objectness are not trained on
 TRAINED_CLASS = 0.02  # classes that are trained on empty rows are below this there
 FAR_LOWER = 300, 0.003  # times below a best class above this; measured: another class is at most 50 times below
+POINTS_AGREE = 0.3  # `KeypointFit.score`; measured: 0.67 to 2.5 under the right coding
 SECOND_CLASS = 0.25  # of an object's best class score, which its next one stays below
 LOST_SCORES = 0.1  # of a sum of classes, which quantized classes round to 0
 
@@ -96,7 +97,10 @@ SLOPES = {
     3: (0.66, 1.15),
     0: (0.56, 1.3),
 }  # that are right, from so many frames; one can fall far short
-POSSIBLE_SLOPES = 0.58, 1.35  # beyond these, on several frames, the scale is surely wrong
+POSSIBLE_SLOPES = (
+    0.48,
+    1.35,
+)  # beyond these, on several frames, the scale is surely wrong; measured: 0.52 on a fine grid
 AXES_DIFFER = 0.15  # beyond their scatter, for x and y to get scales of their own
 
 # Keypoints, angles and masks

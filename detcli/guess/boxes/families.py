@@ -276,9 +276,10 @@ class HeatMap(Family):
 
     def codings(self, pyramid: Pyramid, config: Config) -> Iterator[BoxCoding]:
         box_format: Centred = "cycxhw" if config.tensors.all()[0].layout == "HWC" else "cxcywh"  # as TensorFlow's has
-        points = generators.PointAnchors(offset=0.0, **pyramid.placement)
-        for decode in (decoders.Linear(format=box_format), decoders.Grid(format=box_format)):
-            yield _coding(pyramid, points, decode, 0.0)
+        for offset, penalty in ((0.0, 0), (0.5, penalties.OTHER_OFFSET)):
+            points = generators.PointAnchors(offset=offset, **pyramid.placement)
+            for decode in (decoders.Linear(format=box_format), decoders.Grid(format=box_format)):
+                yield _coding(pyramid, points, decode, penalty)
 
 
 FAMILIES = (Distances(), Cells(), Shares(), Yolo(), PixelOffsets(), Priors(), CornerPriors(), Decoded())

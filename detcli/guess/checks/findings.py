@@ -98,6 +98,7 @@ MESSAGES = {
     "sizes_miss_edge": "the outer cells' boxes end at the input's edge only if they are {factor} times as large",
     # Keypoints, angles and masks
     "keypoints_unread": "{columns} more columns follow the keypoints, and nothing reads them",
+    "keypoints_disagree": "the rows that see one object disagree on its keypoints, which may be coded otherwise",
     "keypoints_off_box": "the keypoints do not lie on their boxes",
     "keypoints_stray": "the keypoints stray from their boxes. These columns may be a mask's coefficients",
     "keypoints_fit_better": (

@@ -40,6 +40,8 @@ def _against_another_reading(own: Examination, trial: Trial, best: Trial) -> tup
     offered, sees_nothing = _offered(best, own), trial.evidence.top.best_score < thresholds.FAINT / 10
     explains = (errors(trial.faults) and best.config.keypoints) or (not own.fits_labels and fits_labels(best.reading))
     is_better = trial.has_support and best.has_support and best.score > trial.score + thresholds.CLEAR_SCORE_GAIN
+    if trial.evidence.agreement > thresholds.CONVINCING and best.config.model.input_size != own.start.model.input_size:
+        is_better = False  # among all sizes and readings, one agrees more by chance
     if offered and not errors(best.faults) and (sees_nothing or explains or is_better):
         return "error", offered
     return ("warning", offered) if best.has_support and best.is_convincing and trial.box_faults else (None, None)

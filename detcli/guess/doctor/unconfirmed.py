@@ -9,6 +9,7 @@ from detcli.core.arrays import sigmoid
 from detcli.core.tensors.heads import read
 from detcli.guess import thresholds
 from detcli.guess.boxes.edges import is_clearly_more
+from detcli.guess.boxes.extras import KeypointFit
 from detcli.guess.boxes.families import family_of
 from detcli.guess.checks.extras import unread_columns
 from detcli.guess.checks.findings import Finding, Fix
@@ -23,7 +24,7 @@ def unconfirmed(config: Config, trial: Trial) -> Iterator[Finding]:
     is_usual = config.scores.combine in ("product", usual) or config.tensors.keypoints
     if reading.heads.objectness and not is_usual:
         yield Finding.warning("combine_unconfirmed")
-    yield from filter(None, (_of_boxes(config, trial), _of_format(config, trial), _of_classes(config, trial)))
+    yield from filter(None, (check(config, trial) for check in (_of_boxes, _of_format, _of_classes, _of_keypoints)))
 
 
 def _of_boxes(config: Config, trial: Trial) -> Finding | None:
@@ -76,3 +77,12 @@ def _of_classes(config: Config, trial: Trial) -> Finding | None:
     scores = sigmoid(scores) if config.scores.activation == "sigmoid" else scores
     second = float(np.median(np.sort(scores, axis=1)[:, -2]))
     return Finding.warning("several_classes", score=second) if second > thresholds.SECOND_CLASS else None
+
+
+def _of_keypoints(config: Config, trial: Trial) -> Finding | None:
+    """The best known coding may not be the model's. The rows of one object then disagree on its points."""
+    if config.keypoints is None or trial.is_decoded or trial.faults:
+        return None
+    fit = KeypointFit(config, trial.reading, trial.evidence)
+    is_poor = len(fit.pairs.first) >= thresholds.SUPPORT and fit.score(config.keypoints) < thresholds.POINTS_AGREE
+    return Finding.warning("keypoints_disagree") if is_poor else None

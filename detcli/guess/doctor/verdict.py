@@ -16,8 +16,7 @@ _REMEDIES: dict[str, Remedy] = {
     **dict.fromkeys(("odd_logits", "odd_bins", "heads_differ", "scores_capped", "columns_unread"), "setting"),
 }
 _KEYS = {  # that a warning is about, if it has no fix to show that. Otherwise it is about the decode
-    "keypoints_stray": "keypoints",
-    "keypoints_drift": "keypoints",
+    **dict.fromkeys(("keypoints_stray", "keypoints_disagree"), "keypoints"),
     "masks_off_box": "masks",
     **dict.fromkeys(("shapes_agree_poorly", "sizes_miss_edge"), "anchors"),
     **dict.fromkeys(("several_classes", "combine_unconfirmed"), "scores"),

@@ -7,8 +7,8 @@ import numpy as np
 from detcli.config.changes import changes, plain
 from detcli.config.flow import flow
 from detcli.config.schema import Config
-from detcli.guess import thresholds
-from detcli.guess.boxes.extras import angle_codes
+from detcli.guess import penalties, thresholds
+from detcli.guess.boxes.extras import KeypointFit, angle_codes, keypoint_codings
 from detcli.guess.boxes.families import family_of, suits
 from detcli.guess.checks.scores import is_surely_softmax
 from detcli.guess.facts import Facts
@@ -27,6 +27,7 @@ def note_doubts(draft: Draft, best: Trial, config: Config, rankings: Sequence[Ra
     """`config` is the best trial's, with its defaults. Of two doubts about one key, the first stays."""
     _of_anchors(draft, best)
     _of_scores(draft, best, config)
+    _of_keypoints(draft, best)
     for rival in _rivals(best, rankings):
         differences = {key: value for key, value in changes(best.config, rival.config).items() if key not in _ROUNDING}
         if differences and not any(map(facts.states, differences)):
@@ -70,6 +71,20 @@ def _of_scores(draft: Draft, best: Trial, config: Config) -> None:
         if not is_surely_softmax(reading.sampled.scores, background):
             reason = "a sigmoid suits these logits as well as the softmax, and gives other scores"
             draft.doubt("scores.activation", reason, "close_rival", "reference", rival={"scores.activation": "sigmoid"})
+
+
+def _of_keypoints(draft: Draft, best: Trial) -> None:
+    if best.config.keypoints is None or best.is_decoded:
+        return
+    fit = KeypointFit(best.config, best.reading, best.evidence)
+    if (own := fit.best()) is None:
+        return
+    codings = keypoint_codings(fit.codes, best.config.decode, has_cells=bool(best.evidence.levels))
+    rarity = {coding: penalty for coding, penalty in codings if coding.values == own.values}
+    usual = min(rarity, key=rarity.__getitem__)
+    if rarity[own] >= rarity[usual] + penalties.OTHER_KEYPOINTS:
+        reason = f"this coding fits best, but such detectors usually have {flow(plain(usual))}"
+        draft.doubt("keypoints", reason, "close_rival", "reference", rival={"keypoints": plain(usual)})
 
 
 def _is_surely_angle(best: Trial) -> bool:

@@ -95,7 +95,8 @@ class Trial(msgspec.Struct, frozen=True, eq=False, dict=True):
         if not found and family_of(config.decode).from_cell_corner:  # with several levels, this is only a hint
             found += check_offset(config, evidence, reading.sampled_under(config))
         found += check_angle(config, reading)
-        found += check_keypoints(config, reading, evidence)
+        if not any(each.code == "codes_off_scale" for each in found):  # else larger keypoints always seem to agree more
+            found += check_keypoints(config, reading, evidence)
         return [*found, *check_masks(config, reading, evidence)]
 
     @property
