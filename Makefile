@@ -96,7 +96,7 @@ bench-boards: .venv/dev
 bench-slowest: .venv/dev
 	$(BIN)/python -m benchmarks.instructions.slowest
 
-# Memory and growth at 100,000 frames, and the tables of docs/doctor.md and docs/unknown-dumps.md (these need ../shared).
+# Memory and growth at 100,000 frames, and the tables of docs/doctor.md (these need ../shared).
 studies: .venv/dev
 	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.run_study
@@ -105,7 +105,7 @@ studies: .venv/dev
 	$(BIN)/python -m benchmarks.gallery
 	$(BIN)/python -m benchmarks.doctor_study
 	$(BIN)/python -m benchmarks.doctor_planted
-	$(BIN)/python -m benchmarks.doctor_subsets
+	$(BIN)/python -m benchmarks.verdict_study --parts tensors,blind,run
 	$(BIN)/python -m benchmarks.init_study
 
 clean:

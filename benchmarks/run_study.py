@@ -62,7 +62,8 @@ for name in os.listdir(folder):
 
 def seconds(*command: object) -> float:
     before = os.times()
-    subprocess.run([sys.executable, *map(str, command)], check=True, capture_output=True)
+    done = subprocess.run([sys.executable, *map(str, command)], capture_output=True, text=True)
+    assert done.returncode == 0 or "\ndoubtful: " in done.stderr, done.stderr
     after = os.times()
     return after.children_user + after.children_system - before.children_user - before.children_system
 

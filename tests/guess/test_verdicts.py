@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 
 from detcli.config.loading import load_config, override
+from detcli.guess.checks.findings import Finding
 from detcli.guess.doctor.doctor import diagnose
+from detcli.guess.doctor.remaining import as_sentence
 from detcli.verdict import passes
 
 from tests.support import ROOT, SAMPLES, call, needs_cases, verdicts
@@ -164,3 +166,9 @@ def test_run_with_no_config_does_not_pass_collapsed_scores(tmp_path):
     done = call("run", tmp_path / "m.onnx", SAMPLES / "photos" / "coffee.png", "-o", "-", status=None)
     assert done.returncode != 0
     assert "collapsed the scores" in done.stderr
+
+
+def test_a_rival_that_differs_in_several_sections_is_named_by_its_first_fault():
+    fix = {"model.input_size": 320, "anchors": {"type": "points", "strides": [8]}}
+    finding = as_sentence(Finding.warning("usual_fits_too", fix), load_config("yolox"))
+    assert finding.message.startswith("perhaps the input size is wrong: it should be 320x320, not 416x416: ")

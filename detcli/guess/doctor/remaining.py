@@ -13,7 +13,7 @@ from detcli.guess import thresholds
 from detcli.guess.boxes.coding import swapped
 from detcli.guess.boxes.families import family_of
 from detcli.guess.checks.findings import Finding
-from detcli.guess.checks.fixes import name_fault
+from detcli.guess.checks.fixes import grouped, name_fault
 from detcli.guess.checks.frames import check_saturation
 from detcli.guess.checks.scores import check_threshold
 from detcli.guess.doctor.examine import Examination
@@ -29,7 +29,7 @@ def as_sentence(finding: Finding, config: Config | None = None) -> Finding:
     """End a finding's message. Given the config that its fix is for, put the fault's name before the evidence."""
     if not (config and finding.fix):
         return replace(finding, message=f"{finding.message}.")
-    title = name_fault(config, override(config, finding.fix), finding.fix)
+    title = name_fault(config, override(config, finding.fix), grouped(finding.fix)[0])
     return replace(finding, message=f"{'' if finding.is_error else 'perhaps '}{title}: {finding.message}.")
 
 
