@@ -72,10 +72,11 @@ class Board:
 
     @property
     def likeness(self) -> float:
-        """The mean of the twins' own, by their sizes."""
-        twins = self.twins.values()
-        sizes = [math.prod(twin.form.shape) for twin in twins]
-        return float(np.average([twin.likeness for twin in twins], weights=sizes)) if twins else 0.0
+        """The mean of the twins' own, by their sizes. A few strays, such as score sums, are left out."""
+        sizes = {twin: math.prod(twin.form.shape) for twin in self.twins.values()}
+        related = {twin: size for twin, size in sizes.items() if twin.likeness >= STRAY}
+        sizes = related if 2 * sum(related.values()) > sum(sizes.values()) else sizes
+        return fmean([twin.likeness for twin in sizes], list(sizes.values())) if sizes else 0.0
 
     @property
     def own_lead(self) -> float:
@@ -111,7 +112,8 @@ class Board:
     def doubt(self) -> str:
         """Why the twins do not convince."""
         if not self.is_of_these_photos:
-            return "the dump is not what this model gives for these photos. Check the model, and each frame's photo."
+            checks = "Check the model, each frame's photo, and the quantisation."
+            return f"the dump is not what this model gives for these photos. {checks}"
         cause = (
             "Its queries may be in another order"
             if self._has_queries
