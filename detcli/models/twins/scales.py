@@ -10,6 +10,7 @@ from detcli.models.twins.storage import Form
 
 _PER_CHANNEL = 0.5  # scales for each channel must leave only this share of the squared error
 _NOISY = 0.15  # of the integers' variance, that the real values do not explain
+_TOP = 10  # values
 _SHARED_ZERO = 1.25  # and then one zero point for all may leave this many times as much
 
 
@@ -32,8 +33,9 @@ def fit_scale(form: Form, real: Array, stored: Array, is_per_channel: bool = Fal
     if not (gains > 0).any():
         return None
     scales = 1 / np.where(gains > 0, gains, np.median(gains[gains > 0]))
-    if x.min() >= 0 and x.max() <= 1 and len(scales) == 1:  # no probability may come out above 1
-        scales = np.minimum(scales, 1 / np.maximum(y.max() - zeros, 1))
+    if x.min() >= 0 and x.max() <= 1 and len(scales) == 1:  # probabilities err least at the top, and end at 1
+        top_x, top_y = np.sort(x, None)[-_TOP:], np.maximum(np.sort(y, None)[-_TOP:] - zeros, 1)
+        scales = np.minimum(scales, min(top_x.sum() / top_y.sum(), 1 / top_y[-1]))
     scale, zero = [float(f"{each:.4g}") for each in scales], [int(each) for each in zeros]
     dtype: Any = stored.dtype.name
     return Quantization(

@@ -19,7 +19,7 @@ _ROUNDS = ((32, 200), (400, 8), (6000, 1))
 _THOROUGH, _QUICK = ((1, 1 / 4, 0), 5), ((1, 1 / 8), 2)
 _BEYOND_CHANCE, STRAY = 0.9, 0.35  # in likeness; of readings under the latter, the plainest wins
 _COST = 0.01  # in correlation, so that the plainer of two equal readings wins
-_ADDED = 4  # in those costs: small logits look just like a sigmoid that a vendor adds
+_ADDED = 40  # in those costs, times the unlikeness: with noise, small logits look like a sigmoid that a vendor adds
 _SHARE_BONUS = 0.2
 _FOLLOWS = 0.5  # the least correlation of a channel that is not padding
 _FINALIST = 0.8  # of the best reading's correlation
@@ -163,7 +163,7 @@ def _ranked(twin: Twin, candidate: Candidate, frames: Array) -> Twin:
     oddities = twin.storage[PADDINGS] + distance + (1 - following) / 2  # padding may pass for further channels
     if alike < STRAY:
         return replace(twin, likeness=alike, rank=float(-oddities), following=following)
-    oddities += _ADDED * candidate.is_added
+    oddities += _ADDED * (1 - alike) * candidate.is_added
     oddities += (
         1 - likeness(Form((a.size,)), a.reshape(1, -1), b.reshape(1, -1))
     ) / 2  # int8 for uint8 shifts channels
