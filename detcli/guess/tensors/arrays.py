@@ -280,8 +280,8 @@ class Arrays(Values):
             key = f"tensors.{role}.{at}" if len(group) > 1 else f"tensors.{role}"
             raise MissingScaleError(
                 f"{tensor.title} is {dtype.name}, and tensors cannot show their scale and zero point.",
-                f"add --from with the quantised model, or --set '{key}.quantization={{scale: S, zero_point: Z}}' "
-                "for each tensor (heads count from the finest).",
+                f"add --set '{key}.quantization={{scale: S, zero_point: Z}}' for each tensor (heads count from the "
+                "finest). Or give `detcli init --from` the quantised model, or the float one with --images.",
             )
         quantization, self._assumed[role, group] = assumed
         return replace(tensor, quantization=quantization)
