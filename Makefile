@@ -67,9 +67,9 @@ test-boards: .venv/dev
 # The parity, batch and command tests with Windows' own Python, under Wine, and the native engine as MinGW-w64 builds it.
 # Needs Debian's wine and g++-mingw-w64-x86-64-posix, and micromamba.
 WINDOWS := $(CURDIR)/build/windows
-WINE_ENV := WINEPREFIX=$(WINDOWS)/wine WINEDEBUG=-all WINEDLLOVERRIDES=ucrtbase=n,b
+WINE_ENV := UNDER_WINE=1 WINEPREFIX=$(WINDOWS)/wine WINEDEBUG=-all WINEDLLOVERRIDES=ucrtbase=n,b
 WINDOWS_TESTS ?= tests/core tests/ops tests/batch tests/frames tests/files tests/analysis tests/cli tests/readers tests/writers \
-	tests/importers/test_init.py $(filter-out tests/batch/% tests/embed/%,$(wildcard tests/*/test_*command*.py))
+	tests/models/test_cut.py tests/importers/test_init.py $(filter-out tests/batch/% tests/embed/%,$(wildcard tests/*/test_*command*.py))
 # Under Wine, Python cannot start with a file as a standard stream, so it gets pipes. The test that runs a .tflite model
 # is left out, because LiteRT's own library crashes under Wine 8.
 test-windows: SHELL := bash -o pipefail

@@ -63,7 +63,8 @@ def test_a_run_on_the_samples_writes_every_format_and_sums_up():
     assert record["config"]["nms"]["method"] == "fast"
     assert done.stdout == ""
     assert "\x1b" not in done.stderr
-    for words in (record["engine"], "5 frames, 50 detections", "person", f"results: out{os.sep}"):
+    assert "engine" not in done.stderr
+    for words in ("5 frames, 50 detections", "person", f"results: out{os.sep}"):
         assert words in done.stderr
 
 
