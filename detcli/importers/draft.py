@@ -20,7 +20,7 @@ UNCONFIRMED = "this was only guessed. If you know that it is right, take it off 
 _FAULTS = ("does_not_fit", "reference_differs")
 _CAUSES = ("unlike_model", "rows_differ", "inexpressible", "not_checked", "no_decode")  # of a failed proof, in order
 _REASONS = {
-    "verified": "the config gives the boxes and scores of the model's own graph",
+    "verified": "the config gives the boxes and scores of the model's own graph. CHECK in it marks what is assumed",
     "likely": "the evidence supports the config, and no rival comes near. CHECK in it marks what is assumed",
     None: "the config is as its source states it, but no tensors have confirmed it",
     "doubtful": "the model's graph does not prove the config",

@@ -91,6 +91,13 @@ def test_run_keeps_the_padding_and_the_resampling_of_the_preset_that_fits(tmp_pa
     assert (is_right, line.partition(":")[0]) == (True, "likely")
 
 
+@needs_cases
+def test_a_scaling_that_wins_only_in_the_other_channel_order_is_found(tmp_path):
+    photos = verdicts.photos_of("rtmdet-nano-nms")
+    is_right, line = verdicts.through_run("rtmdet-nano-nms", [photos[0], photos[5]], tmp_path)
+    assert (is_right, line.partition(":")[0]) == (True, "verified")
+
+
 def test_estimated_anchors_stay_doubtful_until_the_user_confirms_them(tmp_path):
     Planted("yolov5-heads-5d", tmp_path, frames=3)
     path = tmp_path / "c.yaml"
