@@ -12,7 +12,7 @@ from detcli.config.values import Quantization
 from detcli.errors import DetcliError
 from detcli.guess.init.from_model import open_model, with_usual_settings
 from detcli.guess.init.from_reference import fit_draft
-from detcli.guess.init.init import apply_settings, frames_of, make_draft, stated_size, within
+from detcli.guess.init.init import apply_settings, frames_of, make_draft, review, stated_size, within
 from detcli.importers.draft import Draft, tensor_entries
 from detcli.importers.saving import config_of
 from detcli.models.network import photo_input
@@ -44,7 +44,11 @@ def from_board(path: str, overrides: Mapping[str, object], reference: str | None
         else:
             if draft := _from_twins(path, prover, board, stated, facts, frames.images):
                 apply_settings(draft, overrides)
-                return fit_draft(draft, overrides, frames, reference) if reference else draft
+                if reference:
+                    return fit_draft(draft, overrides, frames, reference)
+                if draft.verdict == "verified":  # the right config for collapsed scores still gives no detections
+                    review(draft, frames)
+                return draft
             doubt = board.doubt if board.verdict == "doubtful" else _no_config(board.strays)
     try:
         model = path if isinstance(prover, Draft) else prover

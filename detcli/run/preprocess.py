@@ -33,7 +33,7 @@ _LENIENT: dict[str, Any] = {"score_threshold": 0.1, "max_detections": 30, "class
 _USUAL_RESPONSE, _OTHER_RANGE = 0.6, 16
 _NOISE_OBJECTS = 5  # so many sure detections in random noise rule a way out
 _ONE_OBJECT = 0.2  # the agreement on one detection that scores about 0.5
-_LEAD, _CLEAR_LEAD = 1.05, 1.15  # in agreement: that a less usual way needs; that, and one object more, settles it
+_LEAD, _CLEAR_LEAD = 1.05, 1.15  # in agreement: that a less usual way needs; that leaves no doubt
 _SAME_DETECTIONS = 0.8  # the share of two ways' sure detections that the other finds too
 _SAME_BOX, _SAME_SCORE = 0.8, 0.15  # at this IoU, and with a score this near
 
@@ -148,7 +148,7 @@ def note_choice(draft: Draft, choice: Choice, stated: Collection[str]) -> None:
         elif best.agreement < _ONE_OBJECT:
             reason = f"the model finds nothing in these photos, so the {part} is only a guess"
             draft.doubt(key, reason, "no_objects", "frames")
-        elif _CLEAR_LEAD * rival.agreement + _ONE_OBJECT > best.agreement and not _finds_the_same(best, rival):
+        elif _CLEAR_LEAD * rival.agreement > best.agreement and not _finds_the_same(best, rival):
             other = {f"preprocess.{name}": to_plain(getattr(rival.way, name)) for name in keys}
             named = ", ".join(f"{name}={flow(value)}" for name, value in other.items())
             reason = f"these photos also suit {named}, which gives other detections"
