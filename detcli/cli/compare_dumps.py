@@ -28,6 +28,9 @@ def print_costs(costs: Costs) -> None:
         loss = [f"{value:.3f}" for value in each.AP_loss.values()]
         return [each.name, "+".join(each.roles), each.dtype, *values, *counts(each), *loss]
 
+    if unrelated := [each for each in costs.findings if each.code == "unrelated" and not each.tensor]:
+        terminal.say(f"A and B differ. {unrelated[0].message}")  # the figures would mean nothing
+        return
     _print_verdict(costs)
     frames = plural(costs.frames, "frame")
     terminal.say(f"\nA has {plural(costs.detections, 'detection')} with a score of {MIN_SCORE} or more, in {frames}.")

@@ -10,8 +10,11 @@ _BOX_TITLES = {"box": "Boxes", "rotated box": "Rotated boxes", "upright box": "U
 def print_evaluation(found: Evaluation) -> None:
     terminal.say(
         f"{plural(found.frames, 'frame')} evaluated, of {found.frames_run:,} run and {found.frames_annotated:,} "
-        f"annotated, with {plural(found.detections, 'detection')}.\n"
+        f"annotated, with {plural(found.detections, 'detection')}."
     )
+    if found.frames_without_objects:
+        terminal.say(f"The annotations have no object for {found.frames_without_objects:,} of them.")
+    terminal.say()
     title = _BOX_TITLES[found.box_metric] if found.masks or found.keypoints or found.box_metric != "box" else None
     _print_metrics(title, found.metrics, "upright " if found.box_metric == "upright box" else "")
     for title, metrics in (("Masks", found.masks), ("Keypoints", found.keypoints)):

@@ -10,7 +10,7 @@ from detcli.cli import terminal
 from detcli.cli.options import SetOption, SizesOption, overrides_from
 from detcli.cli.pipes import while_read
 from detcli.config.loading import load_config
-from detcli.config.overrides import to_plain
+from detcli.config.overrides import split_key, to_plain
 from detcli.config.schema import Input
 from detcli.errors import DetcliError, plural, suggest
 from detcli.files.guard import check_folder, check_target
@@ -27,6 +27,7 @@ from detcli.writers.formats import CHUNKS, TEXT_FORMATS, write_format
 from detcli.writers.labelled import Labelled
 
 _FORMATS = (*TEXT_FORMATS, *DATASETS)
+_WEAK = 0.1  # a score that suits AP, but is nearly always a false label
 
 
 def command(
@@ -62,6 +63,11 @@ def command(
     format = _known(format.strip().lower())
     if settings and not config:
         raise DetcliError("--set changes a config, but none is given.", "add --config.")
+    if other := [key for key in overrides_from(settings, {}) if split_key(key)[0] not in ("model", "output")]:
+        raise DetcliError(
+            f"export changes no detection, so --set {other[0]} would have no effect.",
+            "give it to `detcli postprocess`, and export those results.",
+        )
     if scores and format in DATASETS:
         raise DetcliError("a data set has no scores.", "leave out --scores, or write the format yolo.")
     loaded = load_config(config, overrides_from(settings, {})) if config else None
@@ -116,6 +122,11 @@ def _write_dataset(frames: "_Frames", format: str, output: str) -> None:
             f'no photo was found for {plural(len(bare), "frame")}, such as "{bare[0]}", so the labels name a .jpg that '
             "may not be there. Give the photos' folder with --images."
         )
+    if frames.weak:
+        terminal.warn(
+            f"{frames.weak:,} of these labels have a score under {_WEAK}. For fewer to correct, run "
+            "`detcli postprocess` with a higher nms.score_threshold first."
+        )
     if labelled.without_area:
         terminal.warn(f"detections without an area were left out: {labelled.without_area:,}.")
     if labelled.has_shapes and format == "voc":
@@ -139,13 +150,14 @@ class _Frames:
     def __init__(self, found: ResultSet, space: InputSpace | None) -> None:
         self.found = found
         self.space = input_space(found) if found.record else space  # to which the boxes may belong
-        self.frames = self.detections = 0
+        self.frames = self.detections = self.weak = 0
         self.has_categories = self.left_masks = False
 
     def __iter__(self) -> Iterator[FrameResult]:
         for result in self.found:
             self.frames += 1
             self.detections += len(result.detections)
+            self.weak += int((result.detections.scores < _WEAK).sum())
             self.has_categories |= result.labels.category_ids is not None
             placed = self._on_photo(result) if self.found.sizes.given else result
             if (photo := self.found.sizes.photo(result.id)) and (size := photo_size(photo)) != placed.size:

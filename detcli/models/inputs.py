@@ -26,7 +26,7 @@ class Preparer:
         if any(fixed not in (None, side) for fixed, side in zip(input.sides, (size.width, size.height), strict=True)):
             raise DetcliError(
                 f"model.input_size is {size}, but the model's input is {input}.",
-                f"if the config is for this model, add --input-size {input.size or 'WxH'}.",
+                f"if the config is for this model, set model.input_size to {input.size or 'a size that fits'}.",
             )
         self.input, self.model = input, model
         self._bgr, self._interpolation = preprocess.channels == "bgr", preprocess.interpolation

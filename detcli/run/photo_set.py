@@ -39,12 +39,16 @@ class PhotoSet:
         ids = {*self._take(found, are_named=False), *self._take(iter(named), are_named=True)}
         self.ids = sorted(ids, key=natural_key)
         if not self.ids:
-            below = any(path.endswith("/") for path in self.left_out)
-            video = "for a video, save its frames first: ffmpeg -i VIDEO frames/%06d.jpg"
-            raise DetcliError(
-                f"{arguments[0]}: found no photos ({', '.join(EXTENSIONS)}).",
-                "add --recursive for those in subfolders." if below else video,
-            )
+            raise DetcliError(f"{arguments[0]}: found no photos ({', '.join(EXTENSIONS)}).", self._hint(arguments[0]))
+
+    def _hint(self, path: str) -> str | None:
+        if any(each.endswith("/") for each in self.left_out):
+            return "add --recursive for those in subfolders."
+        if path.lower().endswith((".onnx", ".tflite")):
+            return "the model comes first, and the photos after it."
+        if path.lower().endswith((".yaml", ".yml", ".json", ".xml")):
+            return "for a data set, name its folder of photos, such as images/val."
+        return "for a video, save its frames first: ffmpeg -i VIDEO frames/%06d.jpg" if os.path.isfile(path) else None
 
     def _take(self, files: Iterator[File], are_named: bool) -> Iterator[str]:
         """Yield the photos' ids. A named file in a format that cannot be read is a frame too, which then fails."""

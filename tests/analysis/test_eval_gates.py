@@ -178,6 +178,7 @@ def test_a_yolo_data_set_scores_as_its_coco_form():
     call("postprocess", "-c", REGULAR, "--no-annotate", "-o", "run", "--format", "coco")
     expected = scored("run", ANNOTATIONS)
     assert 0.5 < expected["AP"] < 1
+    assert expected["frames_without_objects"] == 5 - len({one["image_id"] for one in truth["annotations"]}) > 0
     assert "not its size" in call("eval", "run/detections.coco.json", "--annotations", "ds", status=2).stderr
     without_photos = scored("run", "ds")
     shutil.copytree(SAMPLES / "photos", "ds/images")

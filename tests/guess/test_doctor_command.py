@@ -1,5 +1,6 @@
 import json
 import shlex
+import shutil
 
 import numpy as np
 import pytest
@@ -138,3 +139,11 @@ def test_a_tensors_name_does_not_change_the_advice(name, tmp_path):
     [finding] = json.loads(call("doctor", "-c", "yolov8-raw", tmp_path, "--json", status=1).stdout)["findings"]
     assert (finding["code"], name in finding["message"]) == ("cannot_read", True)
     assert "init --from MODEL" in finding["message"]
+
+
+def test_a_device_that_repeats_one_frame_is_doubted(tmp_path):
+    for frame in "abc":
+        for name in ("boxes", "scores"):
+            shutil.copy(SAMPLES / f"ssd/coffee.{name}.npy", tmp_path / f"{frame}.{name}.npy")
+    found = json.loads(call("doctor", "-c", "ssd-mobilenet-v1", tmp_path, "--json", status=1).stdout)
+    assert (found["verdict"], found["findings"][0]["code"]) == ("doubtful", "frames_identical")

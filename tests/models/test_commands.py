@@ -132,3 +132,30 @@ def test_photos_supply_the_decode_that_the_graph_lacks(tmp_path):
         found.append(Postprocessor(every_row)(load_network(str(path))(photo)))
     np.testing.assert_allclose(*(each.xyxy[np.argsort(each.anchors)] for each in found), atol=1e-4)
     assert len(found[0]) == 896
+
+
+def test_doctor_doubts_a_config_whose_tensors_the_model_lacks(yolov8):
+    _, model = yolov8
+    ssd = "doctor", "-c", "ssd-mobilenet-v1", SAMPLES / "ssd"
+    assert report(*ssd)["verdict"] == "likely"
+    checked = report(*ssd, "--model", model, status=1)
+    assert (checked["verdict"], checked["findings"][0]["code"]) == ("doubtful", "other_model")
+
+
+def test_run_does_not_verify_a_flood(tmp_path):
+    """The graph is proven, but pixels that are far too large make most rows pass."""
+    net = Net()
+    model = net.save(tmp_path, *tails.yolov8(net))
+    options = "--set", "preprocess={channels: rgb, mean: 0, std: 0.01}", "-o", tmp_path / "out"
+    said = call("run", model, SAMPLES / "photos/rocket.jpg", *options, status=1).stderr
+    assert said.splitlines()[-1].startswith("wrong: ")
+    assert "scaling" in said
+
+
+def test_run_names_the_outputs_that_a_boards_config_does_not_fit(yolov8, tmp_path):
+    tensors = "{boxes: {name: out0, shape: [9, 4], dtype: int8}, scores: {name: out1, shape: [9, 7], dtype: int8}}"
+    (config := tmp_path / "board.yaml").write_text(f"extends: ssd-mobilenet-v1\ntensors: {tensors}\n")
+    options = "-c", config, "--input-size", "96x64", "-o", tmp_path / "out"
+    said = call("run", yolov8[1], SAMPLES / "photos/rocket.jpg", *options, status=2).stderr
+    assert "expected boxes" in said
+    assert "[1, " in said

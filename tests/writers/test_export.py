@@ -9,7 +9,7 @@ import pytest
 from detcli.errors import DetcliError
 from detcli.frames.results import read_results
 
-from tests.support import CASES, SAMPLES, needs_cases, posix_only, run
+from tests.support import CASES, SAMPLES, call, needs_cases, posix_only, run
 from tests.support.results import line
 
 PHOTOS = {
@@ -217,3 +217,13 @@ def test_coco_output_is_that_of_litert(tmp_path, mode, settings):
         )
     # The expected boxes are rounded to three decimals; a float32 near 640 adds 0.0001.
     np.testing.assert_allclose([each["bbox"] for each in found], [each["bbox"] for each in expected], 0, 0.0007)
+
+
+def test_a_threshold_is_refused_and_weak_labels_are_counted(tmp_path):
+    (results := tmp_path / "r.jsonl").write_text(
+        '{"id":"a","width":9,"height":9,"unit":"pixels","detections":['
+        '{"box":[1,1,5,5],"score":0.9,"class_id":0},{"box":[2,2,6,6],"score":0.01,"class_id":0}]}'
+    )
+    export = "export", results, "--format", "voc", "--output", tmp_path / "labels"
+    assert "no effect" in call(*export, "-c", "yolox", "--set", "nms.score_threshold=0.5", status=2).stderr
+    assert "1 of these labels" in call(*export).stderr

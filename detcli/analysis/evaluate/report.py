@@ -44,6 +44,7 @@ class Evaluation(msgspec.Struct, frozen=True, kw_only=True):
     frames: int  # that were scored
     frames_run: int
     frames_annotated: int
+    frames_without_objects: int  # of those that were scored; a lost folder of labels shows here
     frames_failed: int  # annotated, but left out because they could not be processed or do not fit their annotations
     frames_missing: int  # annotated, but left out because they are not in the results, which were to have them
     detections: int
@@ -148,6 +149,7 @@ def evaluate(
         frames=len(evaluator.images),
         frames_run=len(pairing.images) + len(pairing.skipped) + len(frames.misfits),
         frames_annotated=len(truth.images),
+        frames_without_objects=len(evaluator.images) - len(evaluator.annotated_images),
         frames_failed=len(lost),
         frames_missing=len(unscored - lost) if coverage == "expected" else 0,
         detections=len(found.rows),

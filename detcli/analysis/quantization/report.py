@@ -255,7 +255,8 @@ def _misplaced(pair: DumpPair, config: Config) -> Iterator[Finding]:
 
 def _renamed(pair: DumpPair) -> Iterator[str]:
     names = zip(pair.names(pair.a), pair.names(pair.b), strict=True)
-    if None in pair.follower.names and (pairs := [f'"{b}" is A\'s "{a}"' for a, b in names if a and b and a != b]):
+    pairs = [f'"{b}" is A\'s "{a}"' for a, b in names if a and b and a != b]
+    if pairs and None in pair.follower.names and not pair.a.is_model:  # a board's files never have a model's names
         yield f"the names differ, so tensors were paired by size and values. In B, {', '.join(pairs)}."
 
 

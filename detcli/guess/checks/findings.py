@@ -113,6 +113,7 @@ MESSAGES = {
     # What only `doctor` says
     "frame_fails": 'the frame "{frame}" fails: {reason} No setting can fix that',
     "frames_fail": 'the frame "{frame}" fails: {reason} So do {others} more of those examined. No setting can fix that',
+    "frames_identical": "all {count} frames have the same values. Check that the device writes its outputs for each",
     "shapes_transposed": (
         "the tensors are transposed: their shapes fit, but the rows agree on their boxes only if the numbers are read "
         "in the other order. The files state the wrong shapes, so dump them again"

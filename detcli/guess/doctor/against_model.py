@@ -41,7 +41,7 @@ def check_against_model(config: Config, path: str, has_dump: bool) -> tuple[Verd
     if named is None:
         named, notes = _by_role(prover, config), [Note("not_checked", _BY_ROLE)]
     if named is None:
-        return "doubtful", [Finding("warning", "not_checked", _NO_TENSORS)]
+        return "doubtful", [Finding("warning", "other_model", _NO_TENSORS)]
     proof = check_config(prover, named)
     findings = [_finding(note, proof.verdict) for note in (*proof.findings, *notes)]
     if proof.verdict == "wrong" and (fix := _fix(named, proof, has_names=not notes)):

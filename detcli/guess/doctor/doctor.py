@@ -58,11 +58,12 @@ def diagnose(config: Config, reference: str | None = None, model: str | None = N
 
     has_dump = bool(config.input.path or reference)
     verdict, findings = check_against_model(config, model, has_dump)
-    judgement = Judgement(verdict, _BY_GRAPH[verdict])
+    is_other = any(each.code == "other_model" for each in findings)
+    judgement = Judgement(verdict, "the config may be another model's" if is_other else _BY_GRAPH[verdict])
     if verdict == "wrong" or not has_dump:
         return Report(findings, 0, judgement)
     report = _examine(config, reference)
-    is_settled = verdict == "verified" or any(each.code == "rows_differ" for each in findings)
+    is_settled = verdict == "verified" or is_other or any(each.code == "rows_differ" for each in findings)
     if errors(report.findings) or not is_settled:
         judgement = report.judgement
     return Report([*findings, *report.findings], report.frames, judgement)
@@ -78,7 +79,7 @@ def _examine(config: Config, reference: str | None) -> Report:
         if own.error and own.pipeline and not sampler.has_read:
             sampler.stacks(EVERYTHING)  # raises if no file can be read, whatever the config says of it
         findings, final = _with_reference(own, sampler, trusted) if trusted else _from_tensors(own, sampler)
-    findings = [*_broken_frames(final, sampler), *findings]
+    findings = [*_broken_frames(final, sampler), *_stuck_frames(final), *findings]
     is_verified = any(each.code == "reference_agrees" for each in findings)
     for key in config.unconfirmed if not trusted else ():
         findings.append(as_sentence(Finding.warning("unconfirmed", key=key, reason=UNCONFIRMED)))
@@ -221,3 +222,9 @@ def _broken_frames(final: Examination, sampler: Sampler) -> Iterator[Finding]:
         (frame, error), *others = failed.items()
         code = "frames_fail" if others else "frame_fails"
         yield as_sentence(Finding.error(code, frame=frame, reason=error.message, others=len(others)))
+
+
+def _stuck_frames(final: Examination) -> Iterator[Finding]:
+    first, *others = final.reading.arrays if final.reading else [()]
+    if len(others) > 1 and all(all(map(np.array_equal, first, other)) for other in others):
+        yield as_sentence(Finding.warning("frames_identical", count=len(others) + 1))

@@ -12,7 +12,7 @@ NO_FIX = " No setting that was tried fixes this. `detcli init --from MODEL` read
 _HARMLESS = {"final_rows_unconfirmed", "arrays_unread", "labels_do_not_fit", "nothing_passes", "scores_coarse"}
 _REMEDIES: dict[str, Remedy] = {
     **dict.fromkeys(("boxes_unconfirmed", "nothing_scores", "rows_disagree_in_crowd"), "frames"),
-    "cells_disagree_in_crowd": "frames",
+    **dict.fromkeys(("cells_disagree_in_crowd", "frames_identical"), "frames"),
     **dict.fromkeys(("odd_logits", "odd_bins", "heads_differ", "scores_capped", "columns_unread"), "setting"),
 }
 _KEYS = {  # that a warning is about, if it has no fix to show that. Otherwise it is about the decode

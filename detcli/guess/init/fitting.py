@@ -40,6 +40,8 @@ def fit_to_dump(draft: Draft, frames: Input, overrides: Mapping[str, object] | N
     stated = build_config(draft.tree).tensors.all() if is_whole else []
     wanted = Wanted(tuple(stated)) if stated and all(each.shape for each in stated) else EVERYTHING
     arrays = sampler.stacks(wanted)[0].tensors
+    if not any(array.size for array in arrays.values()):  # the dump has other names, and unwanted arrays are not read
+        arrays = sampler.stacks(EVERYTHING)[0].tensors
     if not is_whole:
         _rename_outputs(draft, arrays)
         return

@@ -141,7 +141,7 @@ class Arrays(Values):
         self.samples, self.facts, self.reshaped, self.penalty = samples, facts, reshaped or set(), penalty
         self.first = samples[0].tensors
         self.padded: dict[str, Shape] = {}  # the stored shapes of those that have been cropped
-        self._few = samples[: max(_VALUES // sum(array.size for array in self.first.values()), 2)]
+        self._few = samples[: max(_VALUES // (sum(array.size for array in self.first.values()) or 1), 2)]
         self._assumed: dict[tuple[str, Group], Note] = {}  # the origin of a role's quantization, if it was not stated
         self._columns: dict[object, Columns] = {}
         self._tensors: dict[object, tuple[Tensor, ...]] = {}
