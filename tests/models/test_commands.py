@@ -142,14 +142,13 @@ def test_doctor_doubts_a_config_whose_tensors_the_model_lacks(yolov8):
     assert (checked["verdict"], checked["findings"][0]["code"]) == ("doubtful", "other_model")
 
 
+@needs_cases
 def test_run_does_not_verify_a_flood(tmp_path):
-    """The graph is proven, but pixels that are far too large make most rows pass."""
-    net = Net()
-    model = net.save(tmp_path, *tails.yolov8(net))
-    options = "--set", "preprocess={channels: rgb, mean: 0, std: 0.01}", "-o", tmp_path / "out"
-    said = call("run", model, SAMPLES / "photos/rocket.jpg", *options, status=1).stderr
-    assert said.splitlines()[-1].startswith("wrong: ")
-    assert "scaling" in said
+    """The graph is proven, but pixels that are 255 times too large make a third of the rows pass."""
+    model, options = CASES / "yolov8n-onnx/yolov8n.onnx", ("--set", "preprocess.std=1", "-o", tmp_path / "out")
+    last = call("run", model, SAMPLES / "photos", *options, "--no-annotate", status=1).stderr.splitlines()[-1]
+    assert last.startswith("wrong: ")
+    assert "scaling" in last
 
 
 def test_run_names_the_outputs_that_a_boards_config_does_not_fit(yolov8, tmp_path):

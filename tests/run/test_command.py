@@ -242,7 +242,7 @@ def test_mistakes_are_named_and_write_nothing(tmp_path):
     assert "cannot load the model" in run(model="cut.onnx", status=2).stderr
     assert "cannot load the model" in run(model="cut.tflite", status=2).stderr
     assert "expected an .onnx or .tflite" in run(model="model.pt", status=2).stderr
-    assert "add --input-size 64x64" in run(config=("-c", "yolov8"), status=2).stderr
+    assert "set model.input_size to 64x64" in run(config=("-c", "yolov8"), status=2).stderr
     assert "found no photos" in call("run", "tiny.onnx", ".", "-o", "out", status=2).stderr
     assert "detcli run tiny.onnx" in call("postprocess", "-c", "tiny.onnx", "x", "-o", "out", status=2).stderr
     assert not (tmp_path / "out").exists()

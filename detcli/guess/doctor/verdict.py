@@ -22,7 +22,8 @@ _KEYS = {  # that a warning is about, if it has no fix to show that. Otherwise i
     **dict.fromkeys(("several_classes", "combine_unconfirmed"), "scores"),
     **dict.fromkeys(("odd_logits", "odd_bins", "heads_differ", "scores_capped", "columns_unread"), "tensors"),
 }
-_NOT_OF_THE_CONFIG = ("frame_fails", "frames_fail", "nothing_passes")  # in a run, which has its own words for these
+# A run has its own words for the first three, and may be given one photo several times.
+_NOT_OF_THE_CONFIG = ("frame_fails", "frames_fail", "nothing_passes", "frames_identical")
 
 
 def key_of(finding: Finding) -> str:
@@ -52,14 +53,14 @@ def judge_findings(findings: list[Finding], otherwise: Judgement) -> Judgement:
 def note_findings(draft: Draft, findings: list[Finding], is_guessed: Callable[[str], bool]) -> None:
     """Give a draft what `doctor` has against it. A key that is stated needs no evidence, so only a better rival or an
     error puts it in doubt."""
+    findings = [finding for finding in findings if finding.code not in _NOT_OF_THE_CONFIG]
     for finding in errors(findings):
-        if finding.code not in _NOT_OF_THE_CONFIG:
-            message = finding.message.removesuffix(NO_FIX)
-            if finding.fix:
-                message += f" Try {as_options(finding.fix)}"
-            elif not finding.needs_export:
-                message = f"the config does not fit the tensors: {message}"
-            draft.warn("does_not_fit", message, finding=finding.code, fix=finding.fix)
+        message = finding.message.removesuffix(NO_FIX)
+        if finding.fix:
+            message += f" Try {as_options(finding.fix)}"
+        elif not finding.needs_export:
+            message = f"the config does not fit the tensors: {message}"
+        draft.warn("does_not_fit", message, finding=finding.code, fix=finding.fix)
     for finding in findings:
         if finding.code == "labels_do_not_fit":
             draft.mark("model.labels", finding.message, "poor_fit")
