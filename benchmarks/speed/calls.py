@@ -87,7 +87,8 @@ def float32_heads():
                 {name: workloads.dequantized(a, *workloads.HEAD_QUANTIZATION) for name, a in frame.items()}
                 for frame in work.frames
             ]
-            yield from compare(f"{title}, {layout}", replace(work, frames=frames), Target(READ, 3), NO_SLOWER)
+            work = replace(work, frames=frames)  # the peers' front ends read only int8 heads
+            yield from compare(f"{title}, {layout}", work, Target(READ, 3), NO_SLOWER, without=PEERS)
 
 
 def transposed_view():
