@@ -28,7 +28,7 @@ def print_costs(costs: Costs) -> None:
         loss = [f"{value:.3f}" for value in each.AP_loss.values()]
         return [each.name, "+".join(each.roles), each.dtype, *values, *counts(each), *loss]
 
-    if unrelated := [each for each in costs.findings if each.code == "unrelated" and not each.tensor]:
+    if unrelated := [each for each in costs.findings if each.cause == "unrelated" and not each.tensor]:
         terminal.say(f"A and B differ. {unrelated[0].message}")  # the figures would mean nothing
         return
     _print_verdict(costs)

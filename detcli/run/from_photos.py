@@ -199,7 +199,7 @@ class _Search:
             from detcli.guess.init.init import review
 
             with _dumped(tensors) as dump:
-                review(draft, Input(path=(dump,)), tiles=None)
+                review(draft, Input(path=(dump,)), has_set_scaling=bool(self._overrides("preprocess")), tiles=None)
         return draft
 
     def _as_floats(self, arrays: Mapping[str, Array]) -> dict[str, Array]:

@@ -30,7 +30,7 @@ def costs_of(*dumps_and_config):
 
 
 def causes(*dumps_and_config):
-    return [(finding.tensor, finding.code) for finding in costs_of(*dumps_and_config).findings]
+    return [(finding.tensor, finding.cause) for finding in costs_of(*dumps_and_config).findings]
 
 
 def rewrite(folder, change):
@@ -131,7 +131,7 @@ def test_a_config_for_the_float_dump_serves_in_either_order(tmp_path):
     plain = override(config, {"tensors": yolox().tree["tensors"]})
     for first, second in ((floats, integers), (integers, floats)):
         costs = costs_of(first, second, plain)
-        assert [(finding.tensor, finding.code) for finding in costs.findings] == [("boxes0", "clipped")]
+        assert [(finding.tensor, finding.cause) for finding in costs.findings] == [("boxes0", "clipped")]
         assert sum("fitted to the floats" in warning for warning in costs.warnings) == 3
 
 
@@ -188,7 +188,7 @@ def test_harm_that_is_spread_over_all_tensors_fails_and_points_to_the_input(tmp_
     floats, integers, config = written(tmp_path, sample_dump("ssd", "ssd-mobilenet-v1"))
     shutil.copy(tmp_path / "int" / "rocket.npz", tmp_path / "int" / "chelsea.npz")
     costs = costs_of(floats, integers, config)
-    assert (costs.agree, costs.comparison.agree, [each.code for each in costs.findings]) == (False, False, ["noise"])
+    assert (costs.agree, costs.comparison.agree, [each.cause for each in costs.findings]) == (False, False, ["noise"])
 
 
 def test_two_runs_whose_configs_differ_are_told(tmp_path):

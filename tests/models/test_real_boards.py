@@ -35,7 +35,7 @@ def init(board, status=0):
 
 def findings(dump, config, status):
     report = json.loads(call("compare", MODEL, dump, "--config", config, "--json", status=status).stdout)
-    return [finding["code"] for finding in report["findings"]]
+    return [finding["cause"] for finding in report["findings"]]
 
 
 def detect(board):

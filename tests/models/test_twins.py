@@ -49,8 +49,8 @@ def compare(model, folder, config, *options, status):
     return json.loads(call("compare", model, *paths, *options, "--json", status=status).stdout or "null")
 
 
-def codes(notes):
-    return [note["code"] for note in notes]
+def codes(notes, key="code"):
+    return [note[key] for note in notes]
 
 
 @pytest.fixture(scope="module")
@@ -136,7 +136,7 @@ def test_a_mistake_in_the_input_is_named(code, words, prepare, board, tmp_path):
     write_dump(tmp_path, int8_files(heads(prepare)))
     assert "wrong_input" in codes(init(board[0], tmp_path, status=None)["notes"])
     [finding] = compare(board[0], tmp_path, tmp_path / "board.yaml", status=1)["findings"]
-    assert finding["code"] == code
+    assert finding["cause"] == code
     assert words in finding["message"]
 
 
@@ -149,19 +149,21 @@ def test_a_dump_that_is_not_the_models_never_passes(spoil, board, tmp_path):
     report = init(board[0], tmp_path, status=1)
     assert report["verdict"] in ("doubtful", "wrong")
     assert "unlike_model" in codes(report["notes"])
-    assert codes(compare(board[0], tmp_path, board[1], status=1)["findings"]) == ["unrelated"]
+    assert codes(compare(board[0], tmp_path, board[1], status=1)["findings"], "cause") == ["unrelated"]
 
 
 def test_a_config_that_decodes_otherwise_than_the_graph_fails(board):
     model, config = board
-    assert codes(compare(model, config.parent, config, "--set=anchors.offset=0", status=1)["findings"]) == ["config"]
+    assert codes(compare(model, config.parent, config, "--set=anchors.offset=0", status=1)["findings"], "cause") == [
+        "config"
+    ]
 
 
 def test_one_file_that_the_board_does_not_write_is_named(board, tmp_path):
     files = int8_files(heads())
     write_dump(tmp_path, files | {"out2": np.full_like(files["out2"], -128)})
     [finding] = compare(board[0], tmp_path, board[1], status=1)["findings"]
-    assert (finding["code"], finding["tensor"]) == ("unrelated", "out2")
+    assert (finding["cause"], finding["tensor"]) == ("unrelated", "out2")
 
 
 def test_without_photos_init_asks_for_them_and_empty_files_are_refused(board, tmp_path):

@@ -28,16 +28,9 @@ _EARLIER = (
 
 
 class Finding(msgspec.Struct, frozen=True):
-    """`code` and `cause` are the same: every command's findings have a code, and this one's had a cause first."""
-
     tensor: str
-    code: Cause
     cause: Cause
     message: str
-
-    @staticmethod
-    def of(tensor: str, code: Cause, message: str) -> "Finding":
-        return Finding(tensor, code, code, message)
 
 
 class Evidence(msgspec.Struct, frozen=True, kw_only=True):
@@ -66,15 +59,15 @@ def diagnose(tensors: Sequence[Evidence], is_harmed: bool) -> list[Finding]:
     """
     tensors = sorted(tensors, key=lambda each: -each.change.changed)
     faults = [_wrong_scale(each) or _clipped(each) or _few_levels(each) for each in tensors]
-    findings = [Finding.of(each.name, *fault) for each, fault in zip(tensors, faults, strict=True) if fault]
+    findings = [Finding(each.name, *fault) for each, fault in zip(tensors, faults, strict=True) if fault]
     others = [each for each, fault in zip(tensors, faults, strict=True) if not fault and each.change.changed]
     if not is_harmed or not others:
         return findings
     if not findings and len(tensors) > 1 and not any(each.has_rounded_field for each in tensors):
-        return [Finding.of(others[0].name, "noise", f"Every tensor differs by more than its own rounding, {_EARLIER}")]
+        return [Finding(others[0].name, "noise", f"Every tensor differs by more than its own rounding, {_EARLIER}")]
     heavy = [each for each in others if each.matters(each.change.changed, _HEAVY_SHARE)]
     blamed = heavy if heavy or findings else others[:1]
-    return findings + [Finding.of(each.name, *_plain_error(each)) for each in blamed]
+    return findings + [Finding(each.name, *_plain_error(each)) for each in blamed]
 
 
 def _straightened(sums: Sums, step: float) -> Line | None:

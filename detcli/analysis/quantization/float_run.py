@@ -89,21 +89,21 @@ class FloatRun(Dump):
         if (board := self._board) is None:
             return
         if not board.is_of_these_photos:
-            yield Finding.of("", "unrelated", sentence(board.doubt))
+            yield Finding("", "unrelated", sentence(board.doubt))
             return
         for name in board.strays if is_harmed else ():
             if name in self._files:
                 message = "follows none of the model's tensors. Check that the board writes it anew for each frame."
-                yield Finding.of(name, "unrelated", f'"{name}" {message}')
+                yield Finding(name, "unrelated", f'"{name}" {message}')
         for part, message in board.mistakes(self.feeding).items():
             if is_harmed or part != "margins":
                 way_out = f" If that is meant, add --set model.resize={board.feeding.model.resize}."
-                yield Finding.of(
+                yield Finding(
                     "", part, sentence(message) + (way_out if part == "resize" and not board.feeding.crops else "")
                 )
         if board.feeding.model.resize == self.feeding.model.resize != self._config.model.resize:
             message = f"The config does not undo the board's resize: set model.resize to {self.feeding.model.resize}."
-            yield Finding.of("", "config", message)
+            yield Finding("", "config", message)
 
 
 def sentence(text: str) -> str:

@@ -236,7 +236,7 @@ def _misplaced(pair: DumpPair, config: Config) -> Iterator[Finding]:
     if pair.follower.counterparts:  # those of a model, whose tensors the config is not meant to read
         if pair.is_read_rightly is False:
             message = "The config does not decode these tensors as the model's graph does. Write it again: "
-            yield Finding.of("", "config", f"{message}detcli init --from {pair.a.path} --tensors {pair.b.path} ...")
+            yield Finding("", "config", f"{message}detcli init --from {pair.a.path} --tensors {pair.b.path} ...")
         return
     side = "A" if pair.follower is pair.a else "B"
     described = zip(config.tensors.all(), pair.counterparts, pair.follower.names, pair.follower_shapes, strict=True)
@@ -244,13 +244,13 @@ def _misplaced(pair: DumpPair, config: Config) -> Iterator[Finding]:
         name = counterpart.name
         if picked not in (None, name):
             message = f'In {side}, {tensor.title} is in the array "{name}", but the config reads it from "{picked}".'
-            yield Finding.of(name, "swapped", f"{message} Check the order of that model's outputs.")
+            yield Finding(name, "swapped", f"{message} Check the order of that model's outputs.")
         if counterpart.twin.is_rearranged and (picked or not pair.is_read_rightly):
             message = (
                 f'"{name}" is in another layout in {side}: {counterpart.describe(shape, array.shape, tensor.layout)}. '
                 "The figures below are for its values put back in order."
             )
-            yield Finding.of(name, "layout", message)
+            yield Finding(name, "layout", message)
 
 
 def _renamed(pair: DumpPair) -> Iterator[str]:

@@ -82,17 +82,23 @@ def apply_settings(draft: Draft, overrides: Mapping[str, object]) -> None:
 
 
 def review(
-    draft: Draft, frames: Input, is_guessed: Callable[[str], bool] = lambda key: False, **sections: object
+    draft: Draft,
+    frames: Input,
+    is_guessed: Callable[[str], bool] = lambda key: False,
+    *,
+    has_set_scaling: bool = False,
+    **sections: object,
 ) -> None:
     """Read the frames as `postprocess` will, and give the draft `doctor`'s verdict. A proof from the model's graph
-    stands, unless the model or its input has a fault. `sections` stand in for the draft's own."""
+    stands, unless the model itself has a fault, or a scaling that the user has set floods the results. `sections`
+    stand in for the draft's own."""
     from detcli.guess.doctor.doctor import diagnose
     from detcli.guess.doctor.verdict import note_findings
 
     with suppress(DetcliError), arrays_on_disk(draft) as paths:  # what the config still lacks has a mark of its own
         findings = diagnose(replace(build_config(draft.tree, paths), input=frames, **sections)).findings
         if draft.verdict == "verified":
-            findings = [finding for finding in findings if finding.needs_export or finding.code == "flood"]
+            findings = [each for each in findings if each.needs_export or (has_set_scaling and each.code == "flood")]
         elif not any(finding.code == "boxes_unconfirmed" for finding in findings):
             draft.verdict = draft.verdict or "likely"
         note_findings(draft, findings, is_guessed)
