@@ -179,3 +179,12 @@ def test_a_rival_that_differs_in_several_sections_is_named_by_its_first_fault():
     fix = {"model.input_size": 320, "anchors": {"type": "points", "strides": [8]}}
     finding = as_sentence(Finding.warning("usual_fits_too", fix), load_config("yolox"))
     assert finding.message.startswith("perhaps the input size is wrong: it should be 320x320, not 416x416: ")
+
+
+@pytest.mark.parametrize(("photo", "verdict"), [("600x400", "wrong"), ("416x416", "likely")])
+def test_rows_on_the_inputs_grid_are_not_in_a_photos_pixels(photo, verdict, tmp_path):
+    np.save(tmp_path / "a.npy", yolox_rows()["coffee"][:, :5])
+    settings = {"model.input_size": 416, "model.labels": ["thing"], "tensors.fused.layout": "NC"}
+    settings |= {"decode.format": "xyxy", "decode.unit": "image_pixels"}
+    config = load_config("yolov8", settings | {"input.path": str(tmp_path), "input.image_size": photo})
+    assert diagnose(config).judgement.verdict == verdict

@@ -114,6 +114,7 @@ MESSAGES = {
     "frame_fails": 'the frame "{frame}" fails: {reason} No setting can fix that',
     "frames_fail": 'the frame "{frame}" fails: {reason} So do {others} more of those examined. No setting can fix that',
     "frames_identical": "all {count} frames have the same values. Check that the device writes its outputs for each",
+    "rows_on_input": "the rows lie on the grids of the {size} input, though their photo is {photo}",
     "shapes_transposed": (
         "the tensors are transposed: their shapes fit, but the rows agree on their boxes only if the numbers are read "
         "in the other order. The files state the wrong shapes, so dump them again"

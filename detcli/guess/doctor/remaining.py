@@ -36,7 +36,12 @@ def as_sentence(finding: Finding, config: Config | None = None) -> Finding:
 def remaining_findings(final: Examination, trial: Trial) -> Iterator[Finding]:
     config, reading = final.config, trial.reading
     threshold = list(check_threshold(config, reading.sampled)) or _nothing_passes(config, trial)
-    for finding in (*check_saturation(reading), *threshold, *_swapped_axes(final, trial)):
+    for finding in (
+        *check_saturation(reading),
+        *threshold,
+        *_swapped_axes(final, trial),
+        *_not_on_photo(config, trial),
+    ):
         yield as_sentence(finding, config)
     yield from map(as_sentence, _repeats(config, trial))
     yield from _labels(final, trial)
@@ -86,6 +91,15 @@ def _swapped_axes(final: Examination, trial: Trial) -> Iterator[Finding]:
         is_sure = (trial.evidence.top.scores > thresholds.SURE).sum() >= 2 * thresholds.SUPPORT
         fix = {"decode.format": other.config.decode.format}
         yield Finding.of(is_sure, "boxes_in_padding", fix, share=in_padding(trial, model))
+
+
+def _not_on_photo(config: Config, trial: Trial) -> Iterator[Finding]:
+    """Rows in a photo's pixels would sweep that photo, and not the input's own grid."""
+    size, photo = config.model.input_size, trial.reading.samples[0].image_size
+    if not (config.boxes_in_image and photo and trial.decoded and trial.decoded.grid_size == size):
+        return
+    if abs(np.log([photo.width / size.width, photo.height / size.height])).max() > thresholds.OTHER_REACH:
+        yield Finding.error("rows_on_input", {"decode.unit": "pixels"}, size=str(size), photo=str(photo))
 
 
 def _labels(final: Examination, trial: Trial) -> Iterator[Finding]:
