@@ -60,9 +60,9 @@ test-arm:
 test-embed: .venv/dev
 	$(BIN)/pytest --numprocesses auto -q -k "$(ONLY)" tests/embed/sweep.py
 
-# Needs the packages in .ci/run.
+# Emulated boards, which need the packages in .ci/run; and a real model's dumps, which need ../shared.
 test-boards: .venv/dev
-	$(BIN)/pytest -qs tests/embed/boards.py
+	$(BIN)/pytest -qs tests/embed/boards.py tests/models/real_boards.py
 
 # The parity, batch and command tests with Windows' own Python, under Wine, and the native engine as MinGW-w64 builds it.
 # Needs Debian's wine and g++-mingw-w64-x86-64-posix, and micromamba.
